@@ -1,0 +1,1 @@
+"""Monitoring for gen-AI apps."""

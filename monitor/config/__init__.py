@@ -1,0 +1,1 @@
+"""Models of everything that a user writes."""

@@ -1,0 +1,52 @@
+"""Where the requests come from, and how their columns are read."""
+
+from typing import Literal
+from zoneinfo import ZoneInfo
+
+from pydantic import field_validator
+
+from monitor.config.base import Section, Text, unknown
+
+SOURCE_COLUMNS = (
+    "request_id",
+    "timestamp",
+    "request",
+    "response",
+    "status_code",
+    "execution_time_ms",
+    "retrieved_context",
+    "trace",
+    "app_version",
+    "session_id",
+    "error",
+    "model",
+    "input_tokens",
+    "output_tokens",
+    "cost_usd",
+)
+
+
+class SourceConfig(Section):
+    url: Text
+    columns: dict[str, Text] = {}
+    timezone: Text = "UTC"
+    date_order: Literal["day_first", "month_first"] | None = None
+
+    @field_validator("columns")
+    @classmethod
+    def _maps_our_names(cls, columns: dict[str, str]) -> dict[str, str]:
+        for ours in columns:
+            if ours not in SOURCE_COLUMNS:
+                raise ValueError(
+                    f"the keys are our names and the values yours: {unknown('name', ours, SOURCE_COLUMNS)}"
+                )
+        return columns
+
+    @field_validator("timezone")
+    @classmethod
+    def _zone_exists(cls, name: str) -> str:
+        try:
+            ZoneInfo(name)
+        except (KeyError, ValueError, OSError):
+            raise ValueError(f"{name!r} is not a time zone name such as 'Europe/Oslo'") from None
+        return name

@@ -1,0 +1,1 @@
+"""From traces to assessments. Nothing here stores anything."""

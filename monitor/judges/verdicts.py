@@ -1,0 +1,97 @@
+"""What a judge is asked about a trace, and what it answers."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Literal
+
+from monitor.config.judge import GUIDELINES, Questions
+
+Rating = Literal["yes", "no"]
+
+
+@dataclass(frozen=True, slots=True)
+class Check:
+    """One metric, or one named guideline of guideline_adherence."""
+
+    metric: str
+    name: str | None = None
+    sentences: tuple[str, ...] = ()
+
+    @property
+    def key(self) -> str:
+        return self.metric if self.name is None else f"{self.metric}/{self.name}"
+
+
+def checks_for(questions: Questions) -> list[Check]:
+    checks = []
+    for metric in dict.fromkeys(questions.metrics):
+        if metric == GUIDELINES:
+            checks += [Check(metric, name, tuple(text)) for name, text in questions.global_guidelines.items()]
+        else:
+            checks.append(Check(metric))
+    return checks
+
+
+class Outcome(StrEnum):
+    RATED = "rated"
+    NOT_APPLICABLE = "not_applicable"
+    REFUSED = "refused"
+    ERROR = "error"
+
+
+@dataclass(frozen=True, slots=True)
+class ChunkVerdict:
+    """A rating; or only a rationale (not applicable); or only an error message."""
+
+    rating: Rating | None = None
+    rationale: str | None = None
+    error_message: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    """The answer to one check. Only RATED has a rating; only REFUSED and ERROR have an error message."""
+
+    outcome: Outcome
+    rating: Rating | None = None
+    rationale: str | None = None
+    error_message: str | None = None
+    score: float | None = None  # 0 to 1; for chunk_relevance, the precision
+    chunks: tuple[ChunkVerdict, ...] = ()
+
+    @classmethod
+    def rated(cls, passes: bool, rationale: str, score: float | None = None) -> "Verdict":
+        return cls(Outcome.RATED, "yes" if passes else "no", rationale, score=float(passes) if score is None else score)
+
+    @classmethod
+    def not_applicable(cls, why: str) -> "Verdict":
+        return cls(Outcome.NOT_APPLICABLE, rationale=why)
+
+    @classmethod
+    def failed(cls, message: str, outcome: Outcome = Outcome.ERROR) -> "Verdict":
+        return cls(outcome, error_message=message)
+
+    @classmethod
+    def of_chunks(cls, chunks: list[ChunkVerdict]) -> "Verdict":
+        """Retrieval passes if any chunk is relevant, and fails only if every chunk is known not to be."""
+        ratings = [chunk.rating for chunk in chunks if chunk.rating]
+        relevant = ratings.count("yes")
+        precision = relevant / len(ratings) if ratings else None
+        if relevant or len(ratings) == len(chunks):
+            summary = f"{relevant} of {len(chunks)} retrieved chunks are relevant."
+            return cls(Outcome.RATED, "yes" if relevant else "no", summary, score=precision, chunks=tuple(chunks))
+        if message := next((chunk.error_message for chunk in chunks if chunk.error_message), None):
+            return cls(Outcome.ERROR, error_message=message, chunks=tuple(chunks))
+        why = f"No chunk was found relevant, but {len(chunks) - len(ratings)} of {len(chunks)} could not be rated."
+        return cls(Outcome.NOT_APPLICABLE, rationale=why, score=precision, chunks=tuple(chunks))
+
+
+@dataclass(frozen=True, slots=True)
+class Assessment:
+    """A verdict with its provenance."""
+
+    check: Check
+    verdict: Verdict
+    model: str
+    rubric_version: str
+    cost_usd: float = 0.0  # this check's share of what judging the trace cost

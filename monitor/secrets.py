@@ -1,0 +1,28 @@
+"""Secrets are written as ${NAME}, read from the environment when used, and kept out of messages."""
+
+import os
+import re
+
+from monitor.errors import ConfigError
+
+REFERENCE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
+_URL_PASSWORD = re.compile(r"(://[^/\s:@]*:)(?!\$\{)[^\s]+(?=@)")
+MASK = "***"
+
+
+def expand(text: str) -> str:
+    if missing := unset_names(text):
+        raise ConfigError(f"The environment variable {missing[0]} is not set.")
+    return REFERENCE.sub(lambda match: os.environ[match[1]], text)
+
+
+def unset_names(text: str) -> list[str]:
+    return [name for name in REFERENCE.findall(text) if not os.environ.get(name)]
+
+
+def scrub(message: str, *settings: str) -> str:
+    """Make `message` safe to show, given the unexpanded settings whose secrets it may quote."""
+    for name in {name for setting in settings for name in REFERENCE.findall(setting)}:
+        if value := os.environ.get(name):
+            message = message.replace(value, f"${{{name}}}")
+    return _URL_PASSWORD.sub(rf"\1{MASK}", message)

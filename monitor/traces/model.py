@@ -1,0 +1,54 @@
+"""One request to an app, whatever format it was logged in."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+
+
+@dataclass(slots=True)
+class Chunk:
+    content: str
+    doc_uri: str | None = None
+
+
+@dataclass(slots=True)
+class Turn:
+    role: str  # system, user, assistant or tool
+    content: str
+
+
+@dataclass(slots=True)
+class ToolCall:
+    name: str
+    arguments: str
+
+
+@dataclass(slots=True)
+class Trace:
+    request_id: str | None = None
+    timestamp: datetime | None = None  # in UTC
+    request: str | None = None  # the latest user message
+    response: str | None = None
+    request_raw: str | None = None
+    trace: str | None = None  # the spans, as JSON text
+    history: list[Turn] = field(default_factory=list)  # the system prompt and the turns before `request`
+    tool_calls: list[ToolCall] = field(default_factory=list)  # made in answer to `request`
+    chunks: list[Chunk] = field(default_factory=list)  # retrieved documents, else documents in the prompt
+    tool_results: list[str] = field(default_factory=list)  # evidence for groundedness, but not retrieval
+    status_code: int | None = None
+    execution_time_ms: int | None = None
+    error: str | None = None  # set whenever the request failed
+    app_version: str | None = None
+    session_id: str | None = None
+    model: str | None = None
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cost_usd: float | None = None
+
+    @property
+    def has_reply(self) -> bool:
+        return self.response is not None or bool(self.tool_calls)
+
+    @property
+    def evidence(self) -> list[str]:
+        """The text that the response should rest on."""
+        return [chunk.content for chunk in self.chunks] + self.tool_results
