@@ -1,7 +1,9 @@
 """One request to an app, whatever format it was logged in."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from datetime import datetime
+
+from monitor.traces.jsontext import clean
 
 
 @dataclass(slots=True)
@@ -43,6 +45,7 @@ class Trace:
     input_tokens: int | None = None
     output_tokens: int | None = None
     cost_usd: float | None = None
+    span_count: int | None = None
 
     @property
     def has_reply(self) -> bool:
@@ -52,3 +55,27 @@ class Trace:
     def evidence(self) -> list[str]:
         """The text that the response should rest on."""
         return [chunk.content for chunk in self.chunks] + self.tool_results
+
+    def storable(self) -> "Trace":
+        """This trace, with any lone surrogate replaced: Arrow and UTF-8 cannot hold one."""
+        texts = [self.request_id, self.request, self.response, self.request_raw, self.trace, self.error]
+        texts += (self.app_version, self.session_id, self.model, *self.tool_results)
+        for chunk in self.chunks:
+            texts += (chunk.content, chunk.doc_uri)
+        for turn in self.history:
+            texts.append(turn.content)
+        for call in self.tool_calls:
+            texts += (call.name, call.arguments)
+        for text in texts:
+            if text and not text.isascii() and clean(text) is not text:
+                self._replace_surrogates()
+                break
+        return self
+
+    def _replace_surrogates(self) -> None:
+        self.tool_results = [clean(text) for text in self.tool_results]
+        parts: list[Trace | Chunk | Turn | ToolCall] = [self, *self.chunks, *self.history, *self.tool_calls]
+        for part in parts:
+            for slot in fields(part):
+                if isinstance(value := getattr(part, slot.name), str):
+                    setattr(part, slot.name, clean(value))

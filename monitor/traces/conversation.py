@@ -1,0 +1,104 @@
+"""From the messages that went in and came out to the fields of a Trace."""
+
+from typing import Any
+
+from monitor.traces.documents import read_tool_result
+from monitor.traces.messages import Message
+from monitor.traces.model import Chunk, Trace, Turn
+from monitor.traces.prompts import documents_in_prompt
+
+
+def latest_question(messages: list[Message]) -> int:
+    """The position of the latest user message, or -1. Tool results sent under the role `user` are not one."""
+    for position in range(len(messages) - 1, -1, -1):
+        message = messages[position]
+        if message.role == "user" and not message.results and (message.text or message.documents):
+            return position
+    return -1
+
+
+def this_turn(messages: list[Message]) -> list[Message]:
+    return messages[latest_question(messages) + 1 :]
+
+
+def final_text(messages: list[Message]) -> str | None:
+    for message in reversed(messages):
+        if message.role == "assistant" and message.text:
+            return message.text
+    return None
+
+
+def history_of(messages: list[Message]) -> list[Turn]:
+    latest = latest_question(messages)
+    turns = []
+    for position, message in enumerate(messages):
+        if position < latest or message.role == "system":
+            for name, result in message.results or ():
+                chunks, text = read_tool_result(name, result)
+                turns.append(Turn("tool", text or "\n\n".join(chunk.content for chunk in chunks)))
+            if message.text:
+                turns.append(Turn(message.role, message.text))
+    return turns
+
+
+def prompt_documents(messages: list[Message]) -> list[Chunk]:
+    latest = latest_question(messages)
+    chunks: list[Chunk] = []
+    for position, message in enumerate(messages):
+        if message.documents:
+            chunks += message.documents
+        elif message.role == "system" or position == latest:
+            chunks += documents_in_prompt(message.text)
+    return chunks
+
+
+def tool_results_of(messages: list[Message]) -> list[tuple[str, Any]]:
+    """Each result with its tool's name. A result that names none answers the call in the same position."""
+    names: list[str] = []
+    results: list[tuple[str, Any]] = []
+    for message in messages:
+        if message.calls:
+            names += [call.name for call in message.calls]
+        for name, result in message.results or ():
+            results.append((name or (names[len(results)] if len(results) < len(names) else ""), result))
+    return results
+
+
+def add_tool_results(trace: Trace, results: list[tuple[str, Any]]) -> None:
+    """Documents become the chunks, unless a retriever has given those. The rest is other evidence."""
+    retrieved = {chunk.content for chunk in trace.chunks}
+    found: list[Chunk] = []
+    for name, result in results:
+        chunks, text = read_tool_result(name, result)
+        found += chunks
+        if text:
+            trace.tool_results.append(text)
+    if retrieved:
+        trace.tool_results += [chunk.content for chunk in distinct(found) if chunk.content not in retrieved]
+    else:
+        trace.chunks = distinct(found)
+
+
+def distinct(chunks: list[Chunk]) -> list[Chunk]:
+    first: dict[str, Chunk] = {}
+    for chunk in chunks:
+        first.setdefault(chunk.content, chunk)
+    return list(first.values())
+
+
+def add_conversation(trace: Trace, asked: list[Message], answered: list[Message]) -> None:
+    latest = latest_question(asked)
+    if latest >= 0:
+        trace.request = asked[latest].text or None
+    if len(asked) > 1 or latest < 0:
+        trace.history = history_of(asked)
+    trace.response = final_text(answered) or trace.response
+    retrieved = bool(trace.chunks)
+    turn = asked[latest + 1 :] + answered
+    for message in turn:
+        if message.calls or message.results:
+            trace.tool_calls = [call for message in turn for call in message.calls or ()]
+            add_tool_results(trace, tool_results_of(turn))
+            break
+    if not retrieved and (pasted := prompt_documents(asked)):
+        trace.chunks = distinct(pasted + trace.chunks) if trace.chunks else pasted

@@ -1,0 +1,133 @@
+"""One chat message, in the dialect of any provider or framework. They differ in spelling, and get mixed freely."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from monitor.traces.documents import read_documents
+from monitor.traces.jsontext import as_dict, as_list, as_str, as_text, dicts_in, first_of
+from monitor.traces.model import Chunk, ToolCall
+from monitor.traces.pyrepr import CLASS
+
+_ROLES = {
+    **dict.fromkeys(("user", "human", "HumanMessage"), "user"),
+    **dict.fromkeys(("assistant", "ai", "model", "bot", "chatbot", "AIMessage", "AIMessageChunk"), "assistant"),
+    **dict.fromkeys(("system", "developer", "SystemMessage"), "system"),
+    **dict.fromkeys(("tool", "function", "ToolMessage"), "tool"),
+}
+_BODY_KEYS = ("content", "parts", "blocks", "contents", "text", "refusal")
+_TEXT_PARTS = frozenset(("text", "input_text", "output_text", "refusal", ""))
+_CALL_PARTS = frozenset(
+    ("tool_use", "server_tool_use", "mcp_tool_use", "tool_call", "tool-call", "function_call", "custom_tool_call")
+)
+_RESULT_ENDINGS = ("tool_result", "tool-result", "_call_output", "tool_call_response")
+_MEDIA = ("image", "audio", "video", "file", "document", "blob", "uri")
+
+
+@dataclass(slots=True)
+class Message:
+    role: str
+    text: str = ""
+    calls: list[ToolCall] | None = None
+    results: list[tuple[str, Any]] | None = None  # the tool's name if it is given, and what it returned
+    documents: list[Chunk] | None = None
+
+
+def read_messages(items: Any) -> list[Message]:
+    """The messages in a list; empty if it is a list of something else."""
+    if not isinstance(items, list):
+        return []
+    if len(items) == 1 and isinstance(items[0], list) and dicts_in(items[0]):  # LangChain's batch of one
+        items = items[0]
+    return [message for item in items if (message := read_message(item))]
+
+
+def read_message(item: Any, default_role: str | None = None) -> Message | None:
+    if not isinstance(item, dict):
+        if isinstance(item, list) and len(item) == 2 and as_str(item[0]) in _ROLES:
+            return Message(_ROLES[item[0]], as_text(item[1]))
+        return None
+    named = item.get("role")
+    if named and type(named) is str:
+        role = _ROLES.get(named) or _ROLES.get(named.lower()) or default_role
+    else:
+        kind = as_str(item.get("type"))
+        if kind in _CALL_PARTS or kind.endswith(("_call", "_call_output")):  # an item of the Responses API
+            return _from_parts(Message("assistant"), [item])
+        if kind == "constructor":  # LangChain's serialised form
+            kind, item = as_str(next(reversed(as_list(item.get("id"))), "")), as_dict(item.get("kwargs"))
+        elif kind in _ROLES and "content" in as_dict(item.get("data")):
+            item = item["data"]
+        role = _ROLES.get(kind) or _ROLES.get(as_str(item.get(CLASS))) or default_role
+    if role is None:
+        return None
+    body = item.get("content") or first_of(item, _BODY_KEYS)
+    if role == "tool" and not any(_is_result(part) for part in dicts_in(body)):
+        return Message(role, results=[(as_str(item.get("name")), body)])
+    message = Message(role, body) if type(body) is str else _from_body(role, body)
+    if role == "assistant":
+        extra = as_dict(item.get("additional_kwargs"))
+        calls = item.get("tool_calls") or extra.get("tool_calls") or item.get("function_call")
+        if calls:
+            message.calls = [_call(call) for call in dicts_in([calls] if isinstance(calls, dict) else calls)]
+        if not message.text:
+            message.text = as_str(item.get("refusal") or as_dict(item.get("audio")).get("transcript"))
+    return message
+
+
+def _from_body(role: str, body: Any) -> Message:
+    if isinstance(body, list):
+        return _from_parts(Message(role), body)
+    if isinstance(body, dict) and isinstance(body.get("text"), str):
+        return Message(role, body["text"])
+    return Message(role, as_text(body))
+
+
+def _is_result(part: dict[Any, Any]) -> bool:
+    return as_str(part.get("type")).endswith(_RESULT_ENDINGS)
+
+
+def _from_parts(message: Message, parts: list[Any]) -> Message:
+    texts, media = [], []
+    calls: list[ToolCall] = []
+    results: list[tuple[str, Any]] = []
+    documents: list[Chunk] = []
+    for part in parts:
+        if not isinstance(part, dict):
+            texts.append(as_text(part))
+            continue
+        kind = as_str(part.get("type") or part.get("block_type"))
+        if kind in _TEXT_PARTS:
+            if not part.get("thought"):
+                texts.append(as_text(first_of(part, ("text", "content", "refusal"))))
+        elif kind in _CALL_PARTS:
+            calls.append(_call(part))
+        elif _is_result(part):
+            results.append((as_str(part.get("name")), first_of(part, ("content", "output", "response", "result"))))
+        elif kind.endswith("_call"):  # a tool that the provider ran itself
+            name = as_str(part.get("name")) or kind.removesuffix("_call")
+            calls.append(ToolCall(name, as_text(first_of(part, ("arguments", "queries", "action", "code")))))
+            if result := first_of(part, ("results", "output", "outputs")):
+                results.append((name, result))
+        elif kind in ("document", "search_result") and (found := _documents(part)):
+            documents += found
+        else:
+            media += [f"[{name}]" for name in _MEDIA if name in kind][:1]
+    # A reply is cut into blocks at each citation, in mid-sentence.
+    joint = "" if message.role == "assistant" and any(as_dict(part).get("citations") for part in parts) else "\n"
+    message.text = joint.join(filter(None, texts)) or " ".join(media)
+    message.calls, message.results, message.documents = calls, results, documents
+    return message
+
+
+def _call(call: dict[Any, Any]) -> ToolCall:
+    call = as_dict(call.get("function")) or as_dict(call.get("custom")) or call
+    arguments = first_of(call, ("arguments", "input", "args", "tool_kwargs"))
+    return ToolCall(as_text(first_of(call, ("name", "tool_name", "toolName"))), as_text(arguments))
+
+
+def _documents(part: dict[Any, Any]) -> list[Chunk]:
+    source = part.get("source")
+    if not isinstance(source, dict):
+        return read_documents([part]) if part.get("content") else []
+    content = source.get("data") if source.get("type") == "text" else source.get("content")
+    return read_documents([{"content": content, "title": part.get("title")}])

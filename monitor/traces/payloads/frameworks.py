@@ -1,0 +1,50 @@
+"""What apps and agent frameworks answer with: a list of messages, one message, an error, or text in an envelope."""
+
+from monitor.traces.conversation import this_turn
+from monitor.traces.documents import DOCUMENT_LIST_KEYS, read_documents
+from monitor.traces.jsontext import as_dict, as_list, first_of
+from monitor.traces.messages import Message, read_message, read_messages
+from monitor.traces.payloads.reply import Body, Reply, reply_of
+from monitor.traces.usage import read_usage
+from monitor.traces.values import read_error
+
+ANSWER_KEYS = (
+    *("answer", "response", "output", "result", "reply", "completion", "output_text", "generated_text", "generation"),
+    *("final_output", "text", "content", "value"),
+)
+_ENVELOPE_KEYS = frozenset(
+    (*DOCUMENT_LIST_KEYS, "usage", "model", "id", "request_id", "created", "created_at", "metadata", "session_id"),
+) | {"input", "query", "question", "chat_history", "databricks_output", "error"}
+_ERROR_KEYS = frozenset(
+    ("error", "error_code", "message", "type", "code", "status", "status_code", "detail", "details")
+)
+
+
+def read_body(body: Body) -> Reply | None:
+    if messages := read_messages(body.get("messages")):
+        return with_documents(reply_of(body, this_turn(messages)), body)
+    if message := read_message(body.get("message")) or (read_message(body) if "content" in body else None):
+        reply = reply_of(body, [message])
+        reply.usage = reply.usage or read_usage(body.get("usage_metadata"), reply.model)
+        return reply
+    if generations := as_list(body.get("generations")):  # LangChain's LLMResult
+        best = as_dict(next(iter(as_list(generations[0])), generations[0]))
+        if message := read_message(best.get("message") or best, "assistant"):
+            output = as_dict(body.get("llm_output"))
+            return reply_of({"model": output.get("model_name"), "usage": output.get("token_usage")}, [message])
+    keys = {key for key, value in body.items() if value is not None}
+    if keys & {"error", "error_code"} and keys <= _ERROR_KEYS | _ENVELOPE_KEYS:
+        failed = read_error(first_of(body, ("error", "error_code")))
+        return Reply([], read_error(body)) if failed else None
+    # Only known companions show that the object is an envelope, rather than an answer written in JSON.
+    answers = keys - _ENVELOPE_KEYS
+    if len(keys) > 1 and len(answers) == 1 and (key := answers.pop()) in ANSWER_KEYS and isinstance(body[key], str):
+        return with_documents(reply_of(body, [Message("assistant", body[key])]), body)
+    return None
+
+
+def with_documents(reply: Reply, body: Body) -> Reply:
+    documents = first_of(body, DOCUMENT_LIST_KEYS)
+    if isinstance(documents, list | str):
+        reply.documents = read_documents(documents)
+    return reply

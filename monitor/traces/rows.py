@@ -1,0 +1,168 @@
+"""One row of a log or table, read as a Trace."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime, time
+from types import MappingProxyType
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from monitor.errors import BadRowError
+from monitor.traces.columns import COLUMN_NAMES, Path, column_named, find_columns, folded, follow, milliseconds_per_unit
+from monitor.traces.documents import read_documents
+from monitor.traces.exchange import add_exchange
+from monitor.traces.jsontext import as_mapping, as_text, clean, decoded, shown
+from monitor.traces.model import Trace
+from monitor.traces.times import DateOrder, read_time
+from monitor.traces.usage import Prices, Usage, cost_of, read_usage
+from monitor.traces.values import read_cost, read_count, read_error, read_id, read_label, read_milliseconds, read_status
+
+_MAX_LAYOUTS = 256
+_CONTENT = ("request", "response", "trace")
+
+
+@dataclass(slots=True)
+class _Layout:
+    """How to read every row that has one set of columns."""
+
+    paths: dict[str, Path]
+    plain: list[tuple[str, str]]
+    nested: list[tuple[str, Path]]
+    duration_scale: float | None
+    date: str | None  # the column beside a `time` that may hold the time of day alone
+    second_status: str | None
+    usage: str | None
+    vague_context: bool  # a column named `context` may hold anything
+
+
+class RowReader:
+    def __init__(
+        self,
+        columns: Mapping[str, str] = MappingProxyType({}),
+        timezone: str = "UTC",
+        date_order: DateOrder | None = None,
+        prices: Prices = MappingProxyType({}),
+    ) -> None:
+        self._columns = dict(columns)
+        self._zone = UTC if timezone == "UTC" else ZoneInfo(timezone)
+        self._date_order = date_order
+        self._prices = prices
+        self._layouts: dict[tuple[Any, ...], _Layout] = {}
+
+    def recognise(self, names: Iterable[str]) -> dict[str, str]:
+        """Our name to their column or dotted path, for those that these columns hold."""
+        return {ours: ".".join(path) for ours, path in self._layout(tuple(names)).paths.items()}
+
+    def read(self, row: Any) -> Trace:
+        if not isinstance(row, dict):
+            raise BadRowError(
+                f"a row must be an object with named fields, not {shown(row) if row is not None else 'null'}"
+            )
+        names = tuple(row)
+        layout = self._layouts.get(names) or self._layout(names)
+        cells = {ours: row[theirs] for ours, theirs in layout.plain}
+        for ours, path in layout.nested:
+            cells[ours] = follow(row, path)
+
+        trace = Trace(read_id(cells.get("request_id")), self._timestamp(cells.get("timestamp"), row, layout))
+        context = cells.get("retrieved_context")
+        if context is not None and not (layout.vague_context and _is_settings(context)):
+            trace.chunks = read_documents(context)
+        usage = add_exchange(trace, cells, self._prices)
+        self._add_outcome(trace, cells, row, layout)
+        if layout.usage and not usage:
+            usage = read_usage(as_mapping(row[layout.usage]))
+        self._add_usage(trace, cells, usage)
+        if not (trace.request_raw or trace.has_reply or trace.request or trace.span_count):
+            self._refuse_unless_failed(trace, names, layout)
+        return trace.storable()
+
+    def _layout(self, names: tuple[Any, ...]) -> _Layout:
+        paths = find_columns(names, self._columns)
+        used = {path[0] for path in paths.values()}
+        spare = [name for name in names if isinstance(name, str) and name not in used]
+        last = {ours: path[-1] for ours, path in paths.items()}
+        scale = milliseconds_per_unit(last.get("execution_time_ms", ""))
+        layout = _Layout(
+            paths,
+            plain=[(ours, path[0]) for ours, path in paths.items() if len(path) == 1],
+            nested=[(ours, path) for ours, path in paths.items() if len(path) > 1],
+            duration_scale=scale or (1.0 if "execution_time_ms" in self._columns else None),
+            date=column_named("date", spare),
+            second_status=None if "status_code" in self._columns else column_named("status", spare),
+            usage=column_named("usage", spare) or column_named("token_usage", spare),
+            vague_context=folded(last.get("retrieved_context", "")) == "context"
+            and "retrieved_context" not in self._columns,
+        )
+        if len(self._layouts) >= _MAX_LAYOUTS:
+            self._layouts.clear()
+        self._layouts[names] = layout
+        return layout
+
+    def _timestamp(self, value: Any, row: dict[str, Any], layout: _Layout) -> datetime | None:
+        if value is None:
+            return None
+        if layout.date and (isinstance(value, time) or (isinstance(value, str) and ":" in value[:3])):
+            value = f"{as_text(row[layout.date])} {value}"
+        try:
+            return read_time(value, self._zone, self._date_order)
+        except BadRowError as error:
+            raise BadRowError(f"column {shown('.'.join(layout.paths['timestamp']))}: {shown(value)} {error}") from None
+
+    def _add_outcome(self, trace: Trace, cells: dict[str, Any], row: dict[str, Any], layout: _Layout) -> None:
+        """A column wins over what a payload or trace says of the same thing."""
+        get = cells.get
+        if (cell := get("error")) is not None:
+            trace.error = read_error(cell) or trace.error
+        if (cell := get("status_code")) is not None:
+            code, failure = read_status(cell)
+            trace.status_code = trace.status_code if code is None else code
+            trace.error = trace.error or failure
+        if layout.second_status:
+            trace.error = trace.error or read_status(row[layout.second_status])[1]
+        if (cell := get("execution_time_ms")) is not None:
+            duration = read_milliseconds(cell, layout.duration_scale)
+            trace.execution_time_ms = trace.execution_time_ms if duration is None else duration
+        if (cell := get("app_version")) is not None:
+            trace.app_version = read_label(cell) or trace.app_version
+        if (cell := get("session_id")) is not None:
+            trace.session_id = read_id(cell) or trace.session_id
+        if (cell := get("model")) is not None:
+            trace.model = read_label(cell) or trace.model
+
+    def _add_usage(self, trace: Trace, cells: dict[str, Any], usage: Usage | None) -> None:
+        if "input_tokens" in cells or "output_tokens" in cells:
+            counts = read_count(cells.get("input_tokens")), read_count(cells.get("output_tokens"))
+            known = (usage.input_tokens, usage.output_tokens) if usage else (trace.input_tokens, trace.output_tokens)
+            if counts not in (known, (None, None)):
+                usage = Usage(
+                    known[0] if counts[0] is None else counts[0], known[1] if counts[1] is None else counts[1]
+                )
+        if usage:
+            usage.model = trace.model
+            trace.input_tokens, trace.output_tokens = usage.input_tokens, usage.output_tokens
+            trace.cost_usd = cost_of(usage, self._prices)
+        if "cost_usd" in cells and (cost := read_cost(cells["cost_usd"])) is not None:
+            trace.cost_usd = cost
+
+    def _refuse_unless_failed(self, trace: Trace, names: tuple[Any, ...], layout: _Layout) -> None:
+        content = [shown(".".join(layout.paths[ours])) for ours in _CONTENT if ours in layout.paths]
+        if content and trace.error:
+            return  # a failure counts, even if none of its text was logged
+        found = clean(", ".join(as_text(name)[:60] for name in names[:40])) + (", …" if len(names) > 40 else "")
+        if content:
+            raise BadRowError(f"no request, response or trace in {', '.join(content)}; the columns are: {found}")
+        absent = [f"{self._columns[ours]!r}" for ours in _CONTENT if ours in self._columns]
+        fix = (
+            f"the source's `columns` names {', '.join(absent)}, which this row lacks"
+            if absent
+            else "name yours in the source's `columns`, such as {request: my_column}"
+        )
+        raise BadRowError(f"no column was recognised as request, response or trace among: {found or '(none)'}; {fix}")
+
+
+def _is_settings(context: Any) -> bool:
+    value = decoded(context)
+    return isinstance(value, dict) and not any(
+        key in value for key in ("content", "page_content", "text", *COLUMN_NAMES["retrieved_context"])
+    )
