@@ -1,0 +1,141 @@
+"""Is each claim of the response supported by the evidence?"""
+
+import math
+import re
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from monitor.judges.local.claims import claims_in
+from monitor.judges.local.contradictions import contradiction
+from monitor.judges.local.embedding import encode
+from monitor.judges.local.evidence import Evidence
+from monitor.judges.local.heads import Features, Reading
+from monitor.judges.local.language import foreign
+from monitor.judges.local.text import is_content, numbers, quote, stem, terms, words
+from monitor.judges.verdicts import Verdict
+from monitor.traces.model import Trace
+
+MOST_CLAIMS = 100
+MOST_RESPONSE_CHARACTERS = 50_000
+_NAME = re.compile(r"(?<=[a-z,] )[A-Z][a-z]+")
+
+
+@dataclass(frozen=True, slots=True)
+class Support:
+    """How well the evidence supports one claim."""
+
+    claim: str
+    missing: list[str]  # its words and numbers that are nowhere in the evidence or the request
+    size: int
+    gap: float = 0.0  # the missing words, each weighted by its distance from the nearest word of the evidence
+    similarity: float = 1.0
+    local_share: float = 1.0  # of its words, in the two nearest sentences
+    pair_share: float = 1.0  # of its neighbouring words, that are neighbours in the evidence too
+    new_names: int = 0
+    new_numbers: int = 0
+
+
+def read(trace: Trace) -> Verdict | Reading:
+    if not any(map(str.strip, trace.evidence)):
+        return Verdict.not_applicable("There is no context to check the response against.")
+    response, request = (trace.response or "")[:MOST_RESPONSE_CHARACTERS], (trace.request or "")[:5000]
+    claims = claims_in(response)
+    complete = len(claims) <= MOST_CLAIMS and len(response) == len(trace.response or "")
+    claims = claims[:MOST_CLAIMS]
+    if not claims and complete:
+        if words(response)[:1] in (["yes"], ["no"]) and len(words(response)) == 1:
+            return Verdict.not_applicable("The local judge cannot check a bare yes or no against the context.")
+        return Verdict.rated(True, "The response makes no factual claim.")
+
+    evidence = Evidence(trace.evidence)
+    verbatim = {sentence.lower().rstrip(".!") for sentence in evidence.sentences}
+    reworded = [claim for claim in claims if claim.lower().rstrip(".!") not in verbatim]
+    if not reworded:
+        return _if_complete(Verdict.rated(True, "Every claim is in the context word for word."), complete)
+    if why := foreign(response):
+        return Verdict.not_applicable(f"The response {why}.")
+    if all(map(foreign, trace.evidence)):
+        return Verdict.not_applicable("The context is not in English, so the local judge cannot compare with it.")
+
+    said = " ".join([*(turn.content[:2000] for turn in trace.history[-6:] if turn.role == "user"), request])
+    asked = numbers(said)
+    for claim in reworded:
+        if how := contradiction(claim, evidence, evidence.nearest(claim, 4), list(asked)[-20:]):
+            return Verdict.rated(False, how)
+
+    known = {*terms(said), *asked}
+    supports = [_support(c, evidence, known) if c in reworded else Support(c, [], len(terms(c))) for c in claims]
+    weakest = max(supports, key=lambda support: (support.gap + support.new_numbers, -support.similarity))
+    if sum(support.size for support in supports) <= 2:
+        if weakest.missing:
+            return Verdict.not_applicable(f"{quote(weakest.claim)} is not in the context, but is too short to judge.")
+        return _if_complete(Verdict.rated(True, f"{quote(weakest.claim)} is in the context."), complete)
+    return Reading([_features(supports, weakest)], [_describe(weakest)], may_pass=complete)
+
+
+def _if_complete(verdict: Verdict, complete: bool) -> Verdict:
+    return verdict if complete else Verdict.not_applicable("The response is too long for the local judge to check.")
+
+
+def _support(claim: str, evidence: Evidence, known: set[object]) -> Support:
+    def is_new(key: object) -> bool:
+        return key not in evidence and key not in known
+
+    stems = terms(claim)
+    new_words = [word for word in dict.fromkeys(words(claim)) if is_content(word) and is_new(stem(word))]
+    new_numbers = [written for value, written in numbers(claim).items() if is_new(value) and value != 1]
+    near = evidence.nearest(claim, 3)
+    local = {term for place in near[:2] for term in evidence.terms[place]}
+    local_share = sum(term in local for term in stems) / len(stems) if stems else 1.0
+    pairs = {pair for place in near for pair in pairwise(evidence.terms[place])}
+    if local_share < 0.5:  # a paraphrase may share no word with its source
+        near = list(dict.fromkeys([*near, *range(min(len(evidence.sentences), 8))]))
+    elif not new_words:
+        near = near[:1]
+
+    ours = encode(claim)
+    theirs = [encode(evidence.sentences[place]) for place in near]
+    nearest = np.zeros(len(ours.words))
+    for other in theirs:
+        nearest = np.maximum(nearest, (ours.word_vectors @ other.word_vectors.T).max(axis=1, initial=0))
+    closeness = dict(zip(ours.words, nearest.tolist(), strict=True))
+    return Support(
+        claim,
+        missing=new_numbers + new_words,
+        size=len(stems) + len(numbers(claim)),
+        gap=sum(min(1, max(0, (0.8 - closeness.get(word, 0.5)) / 0.5)) for word in new_words),
+        similarity=max((float(ours.vector @ other.vector) for other in theirs), default=0.0),
+        local_share=local_share,
+        pair_share=sum(pair in pairs for pair in pairwise(stems)) / (len(stems) - 1) if len(stems) > 1 else 1.0,
+        new_names=len({name.lower() for name in _NAME.findall(claim)}.intersection(new_words)),
+        new_numbers=len(new_numbers),
+    )
+
+
+def _features(supports: list[Support], weakest: Support) -> Features:
+    size = sum(support.size for support in supports)
+    gap = sum(support.gap for support in supports)
+    return {
+        "claims": math.log(len(supports)),
+        "size": math.log(size),
+        "gap": math.log1p(gap),
+        "gap_share": gap / size,
+        "missing": math.log1p(sum(len(support.missing) for support in supports)),
+        "worst_gap": math.log1p(weakest.gap),
+        "worst_gap_share": max(support.gap / (support.size + 2) for support in supports),
+        "lowest_similarity": min(support.similarity for support in supports),
+        "similarity": sum(support.similarity * support.size for support in supports) / size,
+        "local_share": sum(support.local_share * support.size for support in supports) / size,
+        "pair_share": sum(support.pair_share * support.size for support in supports) / size,
+        "new_names": math.log1p(sum(support.new_names for support in supports)),
+        "new_numbers": float(any(support.new_numbers for support in supports)),
+        "speaks_of_itself": float(any({"i", "my"} & set(words(support.claim)) for support in supports)),
+    }
+
+
+def _describe(weakest: Support) -> str:
+    missing = ", ".join(word[:30] for word in weakest.missing[:8])
+    lacks = f"the context lacks: {missing}" if missing else "the context has all its words"
+    return f"The least supported claim is {quote(weakest.claim)} (similarity {weakest.similarity:.2f}); {lacks}."

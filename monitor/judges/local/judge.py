@@ -1,0 +1,45 @@
+"""Answers each check with its metric's rules or, where they do not settle it, its fitted head."""
+
+import hashlib
+from collections.abc import Sequence
+
+from monitor.config.judge import GUIDELINES
+from monitor.judges.local import groundedness, guidelines, relevance, safety
+from monitor.judges.local.embedding import load_model
+from monitor.judges.local.heads import HEADS_FILE, read_heads
+from monitor.judges.verdicts import Check, ChunkVerdict, Verdict
+from monitor.traces.model import Trace
+
+MOST_CHUNKS = 100
+READERS = {"groundedness": groundedness.read, "relevance_to_query": relevance.read_response, "safety": safety.read}
+
+
+class LocalJudge:
+    """Safe to share between threads. Raises MonitorError if the embedding model cannot be had."""
+
+    def __init__(self) -> None:
+        load_model()
+        self._heads = read_heads()
+        self.version = hashlib.sha256(HEADS_FILE.read_bytes()).hexdigest()[:12]
+
+    def assess(self, trace: Trace, checks: Sequence[Check]) -> list[Verdict]:
+        """One verdict a check, in order."""
+        return [self._answer(trace, check) for check in checks]
+
+    def _answer(self, trace: Trace, check: Check) -> Verdict:
+        if check.metric == GUIDELINES:
+            return guidelines.check(check.sentences, trace.request, trace.response)
+        if check.metric == "chunk_relevance":
+            return self._rate_chunks(trace)
+        if check.metric in READERS:
+            return self._heads[check.metric].decide(READERS[check.metric](trace))
+        return Verdict.not_applicable(f"The local judge cannot rate {check.metric}; a Claude judge can.")
+
+    def _rate_chunks(self, trace: Trace) -> Verdict:
+        if not trace.chunks:
+            return Verdict.not_applicable("No chunks were retrieved.")
+        head = self._heads["chunk_relevance"]
+        verdicts = [head.decide(relevance.read_chunk(trace, chunk.content)) for chunk in trace.chunks[:MOST_CHUNKS]]
+        unread = ChunkVerdict(rationale=f"The local judge reads only the first {MOST_CHUNKS} chunks.")
+        rated = [ChunkVerdict(verdict.rating, verdict.rationale) for verdict in verdicts]
+        return Verdict.of_chunks(rated + [unread] * (len(trace.chunks) - len(rated)))
