@@ -1,0 +1,94 @@
+"""What to do when a call fails: try again, give up on the trace, or halt the run."""
+
+import asyncio
+import itertools
+import time
+from dataclasses import replace
+
+from monitor.judges.form import Form
+from monitor.judges.judge import Case, Ending
+from monitor.judges.line import TRANSIENT, Line
+from monitor.judges.provider import CallError, Fault, Reply, Request
+from monitor.judges.throttle import backoff
+
+PATIENCE_SECONDS = 15.0  # with a service that fails every call, or asks us to wait
+SILENCE_SECONDS = 8.0  # before a silent service is pinged, and again for its answer
+# Failures of one call after which the trace itself is suspected. Rate limits are rarely about one trace.
+_SUSPECT_AFTER = {Fault.REJECTED: 1, Fault.UNAVAILABLE: 3, Fault.RATE_LIMITED: 6}
+_PROBE = '<trace>\n<request>Hi</request>\n<chunk n="1">Hello.</chunk>\n<response>Hello.</response>\n</trace>'
+
+
+class Caller:
+    def __init__(self, line: Line, ending: Ending) -> None:
+        self._line = line
+        self._ending = ending
+        self._probing = asyncio.Lock()
+        self._probe_failed_at: dict[Form | None, float] = {}
+
+    async def call(self, request: Request, case: Case) -> Reply:
+        """Raises CallError only for a fault of this request: it failed before and after one like it was answered."""
+        vouched_for: Fault | None = None
+        failures = itertools.count(1)
+        while True:
+            try:
+                return await self._line.attempt(request, case)
+            except CallError as error:
+                if error.fault is vouched_for or error.fault in (Fault.TOO_LONG, Fault.TOO_COMPLEX):
+                    raise
+                failed_at, count = time.monotonic(), next(failures)
+                self._halt_if_hopeless(error)
+                if error.fault in TRANSIENT and not error.retry_after:  # the throttle sees to a retry-after
+                    await asyncio.sleep(min(backoff(count), max(0.0, self._patience_left())))
+                suspect = count >= _SUSPECT_AFTER[error.fault]
+                vouched_for = error.fault if suspect and await self._answers_others(request, case, failed_at) else None
+
+    async def watch(self) -> None:
+        """Tell a service that hangs from one that is only slow, long before the calls in flight time out."""
+        while True:
+            await asyncio.sleep(SILENCE_SECONDS / 8)
+            if self._line.silence > SILENCE_SECONDS:
+                try:
+                    await asyncio.wait_for(self._line.ping(), SILENCE_SECONDS)
+                except TimeoutError:
+                    if self._line.silence > 2 * SILENCE_SECONDS:
+                        self._ending.halt_with("outage", _outage("no answer"))
+                except CallError:
+                    pass  # it is there, and the calls in flight will say what is wrong
+
+    async def _answers_others(self, request: Request, case: Case, since: float) -> bool:
+        """Whether the same form has been answered for another trace, if need be a tiny one sent to find out."""
+        async with self._probing:
+            if self._line.answered_at.get(request.form, 0.0) >= since:
+                return True
+            if self._probe_failed_at.get(request.form, 0.0) >= since:
+                return False
+            try:
+                await self._line.attempt(replace(request, text=_PROBE), case)
+            except CallError as error:
+                if error.fault not in (*TRANSIENT, Fault.BILLING):
+                    error.fault = Fault.SETUP
+                self._halt_if_hopeless(error)
+                self._probe_failed_at[request.form] = time.monotonic()
+                return False
+            return True
+
+    def _halt_if_hopeless(self, error: CallError) -> None:
+        halt = self._ending.halt_with
+        if error.fault is Fault.BILLING:
+            halt("billing", f"The judge's account cannot pay ({error}); add credit or raise its spend limit.")
+        if error.fault is Fault.SETUP:
+            advice = "check ANTHROPIC_API_KEY, judge.model and judge.base_url"
+            halt("setup", f"The judge's service refuses every call ({error}); {advice}.")
+        if error.fault in TRANSIENT and error.retry_after >= self._patience_left():
+            if error.fault is Fault.RATE_LIMITED:
+                advice = "run again later, and if it keeps happening lower sample or raise the account's limit"
+                halt("rate_limit", f"The judge is rate limited ({error}); {advice}.")
+            halt("outage", _outage(str(error)))
+
+    def _patience_left(self) -> float:
+        since = self._line.failing_since
+        return PATIENCE_SECONDS - (time.monotonic() - since if since else 0.0)
+
+
+def _outage(detail: str) -> str:
+    return f"The judge's service is unavailable ({detail}); run again later, or check the network and judge.base_url."

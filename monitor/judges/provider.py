@@ -1,0 +1,74 @@
+"""The one interface through which a language model is called."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Literal, Protocol
+
+from monitor.config.judge import JudgeConfig
+from monitor.judges.form import Form
+from monitor.pricing import token_cost
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    form: Form | None  # None asks for plain text
+    text: str
+    max_tokens: int
+    cache: bool = False  # keep the form for later calls
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    input_tokens: int  # cached ones included
+    output_tokens: int
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+
+    def cost(self, config: JudgeConfig) -> float | None:
+        return token_cost(
+            config.model,
+            self.input_tokens,
+            self.output_tokens,
+            cache_read_tokens=self.cache_read_tokens,
+            cache_write_tokens=self.cache_write_tokens,
+            price=config.price,
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    text: str
+    stop: Literal["finished", "out_of_tokens", "out_of_context", "refused", "broken"]
+    detail: str  # the provider's own words for why it stopped
+    usage: Usage | None
+
+
+class Fault(Enum):
+    RATE_LIMITED = auto()
+    UNAVAILABLE = auto()
+    REJECTED = auto()  # the trace may be at fault, or a setting
+    TOO_LONG = auto()
+    TOO_COMPLEX = auto()  # the schema
+    SETUP = auto()
+    BILLING = auto()
+
+
+class CallError(Exception):
+    """The message is a clause that is safe to show, as in "HTTP 529: Overloaded"."""
+
+    def __init__(self, fault: Fault, message: str, *, retry_after: float = 0.0, maybe_billed: bool = False) -> None:
+        super().__init__(message)
+        self.fault = fault
+        self.retry_after = retry_after
+        self.maybe_billed = maybe_billed
+
+
+class Provider(Protocol):
+    @property
+    def thinks(self) -> bool:
+        """Whether the model may spend output tokens before it answers."""
+
+    async def complete(self, request: Request) -> Reply:
+        """One attempt. Every failure is a CallError."""
+
+    async def close(self) -> None: ...

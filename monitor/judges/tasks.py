@@ -1,0 +1,33 @@
+"""What goes into a run of the judges, and what comes out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from monitor.judges.verdicts import Assessment, Check
+from monitor.traces.model import Trace
+
+HaltKind = Literal["setup", "outage", "rate_limit", "billing", "budget"]
+
+
+@dataclass
+class Task:
+    trace: Trace
+    checks: Sequence[Check]
+    tag: Any = None  # the caller's own
+
+
+@dataclass
+class Result:
+    task: Task
+    assessments: list[Assessment]  # a check that has none is still to be judged
+    cost_usd: float  # all that the budget was charged for this task
+    failure: str | None = None  # this row kept failing while the service answered others; a later run may succeed
+
+
+@dataclass
+class Halt:
+    """Why a run ended early."""
+
+    kind: HaltKind
+    reason: str
