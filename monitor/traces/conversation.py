@@ -71,7 +71,7 @@ def add_tool_results(trace: Trace, results: list[tuple[str, Any]]) -> None:
     for name, result in results:
         chunks, text = read_tool_result(name, result)
         found += chunks
-        if text:
+        if text.strip():
             trace.tool_results.append(text)
     if retrieved:
         trace.tool_results += [chunk.content for chunk in distinct(found) if chunk.content not in retrieved]

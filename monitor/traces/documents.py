@@ -87,7 +87,8 @@ def _unknown_document(item: dict[Any, Any]) -> Chunk | None:
     if not rest:
         if any(key in item for key in _TEXT_KEYS):
             return None  # it says itself that it is empty
-        rest = {key: value for key, value in item.items() if value is not None}
+        # Ids and scores alone are no context: an answer rated against them would always fail.
+        rest = {key: value for key, value in item.items() if " " in as_text(value)}
     if not rest:
         return None
     texts = [value for value in rest.values() if isinstance(value, str)]

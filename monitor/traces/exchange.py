@@ -3,12 +3,15 @@
 from typing import Any
 
 from monitor.traces.conversation import add_conversation, this_turn
-from monitor.traces.jsontext import as_text, decoded
+from monitor.traces.embedded import fill_from, read_trace_cell
+from monitor.traces.jsontext import as_text
 from monitor.traces.messages import Message
 from monitor.traces.model import Trace
 from monitor.traces.payloads import read_request, read_response
+from monitor.traces.payloads.reply import Reply
 from monitor.traces.prompts import documents_in_prompt
 from monitor.traces.pyrepr import structured
+from monitor.traces.tables import databricks
 from monitor.traces.times import time_or_none
 from monitor.traces.usage import Prices, Usage
 from monitor.traces.values import read_id, read_label
@@ -18,39 +21,63 @@ _PAYLOAD_STARTS = frozenset("{[ \t\r\nde:")
 
 
 def add_exchange(trace: Trace, cells: dict[str, Any], prices: Prices) -> Usage | None:
-    """Fills in what the cells hold, and returns the usage that the response reports."""
-    request, response = cells.get("request"), cells.get("response")
-    raw = request if type(request) is str else as_text(request)
-    asked: list[Message] = []
-    if raw and not raw.isspace():
-        trace.request_raw = raw
-        if raw[0] in _PAYLOAD_STARTS:
-            request = structured(request)
-            asked = read_request(request)
-        if not asked:
-            trace.request = raw
-        elif isinstance(request, dict):
-            trace.model = read_label(request.get("model"))
-
-    reply = None
-    if type(response) is not str or response[:1] in _PAYLOAD_STARTS:
-        body = decoded(response)
-        reply = read_response(body)
-    if not reply:
-        text = response if type(response) is str else as_text(response)
-        trace.response = text if text and not text.isspace() else None
-    else:
-        trace.error = reply.error
-        trace.model = reply.model or trace.model
-        trace.request_id = trace.request_id or read_id(reply.id)
-        trace.timestamp = trace.timestamp or time_or_none(reply.created)
-        trace.chunks = trace.chunks or reply.documents or []
+    """Fills in what the cells hold, and returns the usage that the response reports, unless spans give that."""
+    request, asked = _add_request(trace, cells.get("request"))
+    response, reply = _add_response(trace, cells.get("response"))
+    cell = cells.get("trace") or (databricks.trace_in(response) if reply else None)
+    inner = read_trace_cell(cell, prices) if cell else None
+    if inner:
+        trace.chunks = trace.chunks or inner.chunks
+    if reply and reply.documents:
+        trace.chunks = trace.chunks or reply.documents
 
     if asked or reply:
         answered = reply.messages if reply else []
         if "response" not in cells and (answered := this_turn(asked)):  # one column holds the whole conversation
             asked = asked[: -len(answered)]
         add_conversation(trace, asked, answered)
-    if not asked and not trace.chunks:
-        trace.chunks = documents_in_prompt(raw)
-    return reply.usage if reply else None
+    if not asked and not trace.chunks and trace.request:
+        trace.chunks = documents_in_prompt(trace.request)
+
+    usage = reply.usage if reply else None
+    if inner:
+        # A function's arguments and result are no API payload, but the spans can tell the text in them.
+        if not asked and isinstance(request, dict | list):
+            trace.request = inner.request or trace.request
+        if not reply and isinstance(response, dict | list):
+            trace.response = inner.response or trace.response
+        fill_from(trace, inner)
+        usage = usage if inner.input_tokens is None else None
+    if reply:
+        trace.request_id = trace.request_id or read_id(reply.id)
+        trace.timestamp = trace.timestamp or time_or_none(reply.created)
+    return usage
+
+
+def _add_request(trace: Trace, request: Any) -> tuple[Any, list[Message]]:
+    raw = request if type(request) is str else as_text(request)
+    if not raw or raw.isspace():
+        return None, []
+    trace.request_raw = raw
+    asked: list[Message] = []
+    if raw[0] in _PAYLOAD_STARTS:
+        request = structured(request)
+        asked = read_request(request)
+    if not asked:
+        trace.request = raw
+    elif isinstance(request, dict):
+        trace.model = read_label(request.get("model"))
+    return request, asked
+
+
+def _add_response(trace: Trace, response: Any) -> tuple[Any, Reply | None]:
+    body = response
+    if type(response) is not str or response[:1] in _PAYLOAD_STARTS:
+        body = structured(response)
+        if reply := read_response(body):
+            trace.error = reply.error
+            trace.model = reply.model or trace.model
+            return body, reply
+    text = response if type(response) is str else as_text(response)
+    trace.response = text if text and not text.isspace() else None
+    return body, None

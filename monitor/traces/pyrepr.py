@@ -11,9 +11,15 @@ MAX_REPR_CHARS = 1_000_000
 CLASS = "__class__"
 
 _OPENS_REPR = re.compile(r"""[\[({]\s*["'{]|\[?[A-Z]\w*\(\w+=""")
+_OBJECT_REPR = re.compile(r"\[?(?:<[\w.]+(?:\(\w+=| object\b| at 0x)|[A-Z]\w*\((?:\w+=|\)$))")
 _STRING = r"""'(?:[^'\\\n]|\\.)*+'?|"(?:[^"\\\n]|\\.)*+"?"""
 _STRING_OR_OPAQUE = re.compile(rf"({_STRING})|<[\w.]++: ('\w*')>|<[^<>]*+>")
 _STRING_OR_GAP = re.compile(rf"({_STRING})(\s+(?=['\"]))?")
+
+
+def is_repr(value: Any) -> bool:
+    """Whether it is the repr of an object, which may be cut short, rather than anyone's words."""
+    return isinstance(value, str) and _OBJECT_REPR.match(value) is not None
 
 
 def structured(value: Any) -> Any:

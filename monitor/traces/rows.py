@@ -13,6 +13,7 @@ from monitor.traces.documents import read_documents
 from monitor.traces.exchange import add_exchange
 from monitor.traces.jsontext import as_mapping, as_text, clean, decoded, shown
 from monitor.traces.model import Trace
+from monitor.traces.tables import Table, table_with
 from monitor.traces.times import DateOrder, read_time
 from monitor.traces.usage import Prices, Usage, cost_of, read_usage
 from monitor.traces.values import read_cost, read_count, read_error, read_id, read_label, read_milliseconds, read_status
@@ -32,6 +33,7 @@ class _Layout:
     date: str | None  # the column beside a `time` that may hold the time of day alone
     second_status: str | None
     usage: str | None
+    table: Table | None
     vague_context: bool  # a column named `context` may hold anything
 
 
@@ -51,7 +53,11 @@ class RowReader:
 
     def recognise(self, names: Iterable[str]) -> dict[str, str]:
         """Our name to their column or dotted path, for those that these columns hold."""
-        return {ours: ".".join(path) for ours, path in self._layout(tuple(names)).paths.items()}
+        layout = self._layout(tuple(names))
+        found = {ours: ".".join(path) for ours, path in layout.paths.items()}
+        return found | {
+            ours: theirs for ours, theirs in (layout.table.holds if layout.table else {}).items() if ours not in found
+        }
 
     def read(self, row: Any) -> Trace:
         if not isinstance(row, dict):
@@ -63,6 +69,8 @@ class RowReader:
         cells = {ours: row[theirs] for ours, theirs in layout.plain}
         for ours, path in layout.nested:
             cells[ours] = follow(row, path)
+        if layout.table:
+            cells = layout.table.cells(row) | cells
 
         trace = Trace(read_id(cells.get("request_id")), self._timestamp(cells.get("timestamp"), row, layout))
         context = cells.get("retrieved_context")
@@ -91,6 +99,7 @@ class RowReader:
             date=column_named("date", spare),
             second_status=None if "status_code" in self._columns else column_named("status", spare),
             usage=column_named("usage", spare) or column_named("token_usage", spare),
+            table=table_with(names),
             vague_context=folded(last.get("retrieved_context", "")) == "context"
             and "retrieved_context" not in self._columns,
         )

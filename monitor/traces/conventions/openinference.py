@@ -1,0 +1,73 @@
+"""OpenInference, the convention of Phoenix's instrumentations and of our own Tracer."""
+
+from typing import Any
+
+from monitor.traces.conventions.step import Step, indexed, usage_of
+from monitor.traces.documents import read_documents
+from monitor.traces.jsontext import as_str
+from monitor.traces.messages import Message, read_messages
+from monitor.traces.model import Chunk
+from monitor.traces.span import Span
+from monitor.traces.values import read_label
+
+
+def read_step(span: Span) -> Step | None:
+    attributes = span.attributes
+    get = attributes.get
+    kind = as_str(get("openinference.span.kind")).lower()
+    if not kind:
+        if "llm.model_name" not in attributes and "input.value" not in attributes and "output.value" not in attributes:
+            return None
+        kind = "llm" if "llm.model_name" in attributes else "chain"
+    step = Step(kind, get("input.value"), get("output.value"))
+    step.model = read_label(get("llm.model_name") or get("embedding.model_name") or get("reranker.model_name"))
+    step.usage = usage_of(
+        get("llm.token_count.prompt"),
+        get("llm.token_count.completion"),
+        get("llm.token_count.prompt_details.cache_read"),
+        get("llm.token_count.prompt_details.cache_write"),
+        get("llm.cost.total"),
+    )
+    if kind == "tool":
+        step.tool = read_label(get("tool.name"))
+    elif kind == "reranker":
+        step.documents = _documents(attributes, "reranker.output_documents.")
+    elif kind != "embedding":
+        step.documents = _documents(attributes, "retrieval.documents.")
+        if kind != "retriever":
+            step.prompt = _messages(attributes, "llm.input_messages.", "user")
+            step.completion = _messages(attributes, "llm.output_messages.", "assistant")
+    return step
+
+
+def _documents(attributes: dict[str, Any], prefix: str) -> list[Chunk]:
+    return read_documents(
+        [
+            {key.removeprefix("document."): value for key, value in item.items()}
+            for item in indexed(attributes, prefix)
+            if item.get("document.content")
+        ]
+    )
+
+
+def _messages(attributes: dict[str, Any], prefix: str, default_role: str) -> list[Message]:
+    return read_messages([_message(item, default_role) for item in indexed(attributes, prefix)])
+
+
+def _message(item: dict[str, Any], default_role: str) -> dict[str, Any]:
+    message = {"role": item.get("message.role") or default_role, "content": item.get("message.content")}
+    if len(item) > 2 or not message["content"]:
+        message["content"] = message["content"] or [
+            {"type": part.get("message_content.type"), "text": part.get("message_content.text")}
+            for part in indexed(item, "message.contents.")
+        ]
+        message["tool_calls"] = [
+            {"name": call.get("tool_call.function.name"), "arguments": call.get("tool_call.function.arguments")}
+            for call in indexed(item, "message.tool_calls.")
+        ]
+        message["name"] = item.get("message.name")
+        if (
+            item.get("message.tool_call_id") and message["role"] == "user"
+        ):  # Anthropic sends results under the role `user`
+            message["role"] = "tool"
+    return message

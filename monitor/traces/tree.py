@@ -1,0 +1,97 @@
+"""The spans of one trace as a tree. Nothing here recurses, so no depth or cycle can break it."""
+
+from dataclasses import dataclass
+
+from monitor.traces.conventions import read_step
+from monitor.traces.conventions.step import Step
+from monitor.traces.span import Span
+
+# Steps that serve a request, and whose own input and output are not the request's.
+SUPPORTING = frozenset(("retriever", "reranker", "embedding", "tool", "guardrail", "evaluator"))
+
+
+@dataclass(slots=True, eq=False)
+class Node:
+    """A gen-AI span. Other spans are left out, and their children move up."""
+
+    span: Span
+    step: Step
+    parent: "Node | None"
+    supporting: bool  # it is a supporting step, or inside one
+    children: int = 0
+
+
+def has_root(spans: list[Span]) -> bool:
+    """Whether the span that ends last has arrived.
+
+    A span whose parent is in another process counts, as the caller may send its spans elsewhere or nowhere. But a
+    service that only retrieved is serving another one, whose spans are worth waiting for.
+    """
+    whole = [span for span in spans if not span.fragment]
+    if any(span.parent_id is None for span in whole):
+        return True
+    ids = {span.span_id for span in whole}
+    orphans = [span for span in whole if span.parent_id not in ids]
+    if any(span.attributes.get("nat.event_type") == "WORKFLOW_START" for span in orphans):
+        return True
+    if not orphans or not all(span.remote_parent for span in orphans):
+        return False
+    return any((step := read_step(span)) and step.kind not in SUPPORTING for span in whole)
+
+
+def in_tree_order(spans: list[Span]) -> list[tuple[Span, int]]:
+    """Each span with its depth, parents before their children. `spans` are distinct, and siblings keep their order."""
+    ids = {span.span_id for span in spans}
+    children: dict[str | None, list[Span]] = {}
+    for span in spans:
+        children.setdefault(span.parent_id if span.parent_id in ids else None, []).append(span)
+    ordered: list[tuple[Span, int]] = []
+    for start in children.get(None, []) + spans:  # what the roots do not reach hangs on a cycle
+        stack = [(start, 0)]
+        while stack:
+            span, depth = stack.pop()
+            if span.span_id in ids:
+                ids.remove(span.span_id)
+                ordered.append((span, depth))
+                if below := children.get(span.span_id):
+                    stack += [(child, depth + 1) for child in reversed(below)]
+    return ordered
+
+
+def gen_ai_nodes(spans: list[Span]) -> list[Node]:
+    """Parents before their children."""
+    nodes = []
+    nearest: dict[str | None, Node | None] = {}
+    for span, _ in in_tree_order(spans):
+        node = parent = nearest.get(span.parent_id)
+        if step := read_step(span):
+            node = Node(span, step, parent, step.kind in SUPPORTING or (parent is not None and parent.supporting))
+            nodes.append(node)
+            if parent:
+                parent.children += 1
+                if step.kind == parent.step.kind == "llm":
+                    step.model = step.model or parent.step.model
+        nearest[span.span_id] = node
+    return nodes
+
+
+def innermost(chosen: list[Node]) -> list[Node]:
+    """Those with no other of them below."""
+    above: set[Node] = set()
+    for node in chosen:
+        parent = node.parent
+        while parent and parent not in above:
+            above.add(parent)
+            parent = parent.parent
+    return [node for node in chosen if node not in above]
+
+
+def outermost(chosen: list[Node], nodes: list[Node]) -> list[Node]:
+    """Those with no other of them above."""
+    if len(chosen) < 2:
+        return chosen
+    covered = set(chosen)
+    for node in nodes:
+        if node.parent in covered:
+            covered.add(node)
+    return [node for node in chosen if node.parent not in covered]
