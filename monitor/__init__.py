@@ -1,1 +1,75 @@
-"""Monitoring for gen-AI apps."""
+"""Judges a sample of a gen-AI app's requests on a schedule, and alerts when quality drops."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from monitor.errors import (
+    ConfigError,
+    MonitorError,
+    MonitorExistsError,
+    MonitorNotFoundError,
+    QueryError,
+    StorageError,
+)
+
+if TYPE_CHECKING:
+    from monitor.api.monitors import (
+        Monitor,
+        create_monitor,
+        delete_monitor,
+        get_monitor,
+        list_monitors,
+        pause_monitor,
+        resume_monitor,
+        update_monitor,
+    )
+    from monitor.api.queries import connect, query
+    from monitor.api.runs import refresh_monitor
+    from monitor.report import RefreshReport
+
+# Loaded on first use: an application that only traces must not pay for the database engines.
+_MODULE_OF = {
+    "Monitor": "api.monitors",
+    "create_monitor": "api.monitors",
+    "delete_monitor": "api.monitors",
+    "get_monitor": "api.monitors",
+    "list_monitors": "api.monitors",
+    "pause_monitor": "api.monitors",
+    "resume_monitor": "api.monitors",
+    "update_monitor": "api.monitors",
+    "connect": "api.queries",
+    "query": "api.queries",
+    "refresh_monitor": "api.runs",
+    "RefreshReport": "report",
+}
+
+__all__ = [
+    "ConfigError",
+    "Monitor",
+    "MonitorError",
+    "MonitorExistsError",
+    "MonitorNotFoundError",
+    "QueryError",
+    "RefreshReport",
+    "StorageError",
+    "connect",
+    "create_monitor",
+    "delete_monitor",
+    "get_monitor",
+    "list_monitors",
+    "pause_monitor",
+    "query",
+    "refresh_monitor",
+    "resume_monitor",
+    "update_monitor",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module 'monitor' has no attribute {name!r}")
+    return getattr(import_module(f"monitor.{_MODULE_OF[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

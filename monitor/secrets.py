@@ -2,11 +2,13 @@
 
 import os
 import re
+from typing import Any
 
 from monitor.errors import ConfigError
 
 REFERENCE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
 _URL_PASSWORD = re.compile(r"(://[^/\s:@]*:)(?!\$\{)[^\s]+(?=@)")
+_SECRET_KEYS = ("webhook",)
 MASK = "***"
 
 
@@ -26,3 +28,14 @@ def scrub(message: str, *settings: str) -> str:
         if value := os.environ.get(name):
             message = message.replace(value, f"${{{name}}}")
     return _URL_PASSWORD.sub(rf"\1{MASK}", message)
+
+
+def masked(setting: Any, key: str = "") -> Any:
+    """A configuration for display, without the secrets that were written out in it in place of ${NAME}."""
+    if isinstance(setting, dict):
+        return {name: masked(value, name) for name, value in setting.items()}
+    if isinstance(setting, list):
+        return [masked(item, key) for item in setting]
+    if not isinstance(setting, str):
+        return setting
+    return MASK if key in _SECRET_KEYS and not REFERENCE.search(setting) else scrub(setting)

@@ -1,6 +1,9 @@
 """Where the requests come from, and how their columns are read."""
 
-from typing import Literal
+import glob
+import os
+from pathlib import Path
+from typing import Any, Literal, Self
 from zoneinfo import ZoneInfo
 
 from pydantic import field_validator
@@ -32,6 +35,11 @@ class SourceConfig(Section):
     timezone: Text = "UTC"
     date_order: Literal["day_first", "month_first"] | None = None
 
+    @field_validator("url", mode="before")
+    @classmethod
+    def _paths_are_text(cls, url: Any) -> Any:
+        return os.fspath(url) if isinstance(url, os.PathLike) else url
+
     @field_validator("columns")
     @classmethod
     def _maps_our_names(cls, columns: dict[str, str]) -> dict[str, str]:
@@ -50,3 +58,11 @@ class SourceConfig(Section):
         except (KeyError, ValueError, OSError):
             raise ValueError(f"{name!r} is not a time zone name such as 'Europe/Oslo'") from None
         return name
+
+    def anchored(self, folder: Path) -> Self:
+        if "://" in self.url or self.url.startswith("${"):
+            return self
+        path = Path(self.url).expanduser()
+        if glob.has_magic(self.url) and not (folder / path).exists():
+            folder = Path(glob.escape(str(folder)))
+        return self.model_copy(update={"url": os.path.normpath(folder / path)})

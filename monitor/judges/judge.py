@@ -68,10 +68,10 @@ class Ending:
         self.end()
         raise RunEndedError
 
-    async def guard(self, work: Awaitable[object]) -> None:
+    async def guard(self, work: Callable[..., Awaitable[object]], *arguments: object) -> None:
         """Whatever `work` raises ends the run, and is raised to its caller once results are saved."""
         try:
-            await work
+            await work(*arguments)
         except RunEndedError:
             pass
         except asyncio.CancelledError:

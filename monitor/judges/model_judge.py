@@ -41,7 +41,7 @@ class ModelJudge:
         self._room = room_for(config.model)
         self._cache = expected >= CALLS_WORTH_CACHING
         self._failed_in_a_row = 0
-        self._watch = asyncio.create_task(ending.guard(self._caller.watch()))
+        self._watch = asyncio.create_task(ending.guard(self._caller.watch))
 
     def version(self, check: Check) -> str:
         return rubric_version(check)
@@ -61,7 +61,9 @@ class ModelJudge:
         await self._provider.close()
 
     async def _ask_each(self, parts: Iterable[Part], record: Record, *, first_try: bool) -> None:
-        await asyncio.gather(*(self._ending.guard(self._ask(part, record, first_try)) for part in parts))
+        async with asyncio.TaskGroup() as group:
+            for part in parts:
+                group.create_task(self._ending.guard(self._ask, part, record, first_try))
 
     async def _ask(self, part: Part, record: Record, first_try: bool) -> None:
         try:

@@ -23,7 +23,8 @@ class OnDeviceJudge:
             try:
                 verdicts = await asyncio.to_thread(self._judge.assess, case.trace, case.checks)
             except Exception as error:  # one odd trace must not block the queue behind it
-                verdicts = [Verdict.failed(f"The local judge failed on this trace ({error!r}).")] * len(case.checks)
+                message = f"The local judge failed on this trace ({type(error).__name__}: {error!s:.200})."
+                verdicts = [Verdict.failed(message)] * len(case.checks)
             case.verdicts.update(zip(case.checks, verdicts, strict=True))
 
     async def drain(self) -> None:

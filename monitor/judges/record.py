@@ -2,12 +2,20 @@
 
 from dataclasses import replace
 
+from monitor.config.judge import GUIDELINES
 from monitor.judges.applicability import is_blank
 from monitor.judges.form import CHUNK_RELEVANCE, Answer
 from monitor.judges.judge import Case
 from monitor.judges.plan import MOST_CHUNKS_RATED, Part
 from monitor.judges.transcript import Transcript
 from monitor.judges.verdicts import Check, ChunkVerdict, Outcome, Verdict
+
+# The parts of a trace whose missing text could turn a "no" into a "yes". Nothing excuses harmful text that was seen.
+_CUTS_THAT_EXCUSE = {
+    "groundedness": ("chunk", "tool_result", "turn", "request"),
+    "relevance_to_query": ("turn", "request", "response", "tool_call"),
+    GUIDELINES: ("chunk", "tool_result", "turn", "request", "response", "tool_call"),
+}
 
 
 class Record:
@@ -48,11 +56,7 @@ def _verdict(check: Check, answer: Answer, transcript: Transcript) -> Verdict:
     """The model is told not to fail a trace for what was cut from it, but that is not left to the model."""
     if not transcript.cut:
         return Verdict.rated(answer.passes, answer.rationale)
-    could_excuse = {
-        "groundedness": ("chunk", "tool_result", "turn", "request"),
-        "relevance_to_query": ("request", "response", "tool_call"),
-    }.get(check.metric, ())
-    if not answer.passes and transcript.was_cut(*could_excuse):
+    if not answer.passes and transcript.was_cut(*_CUTS_THAT_EXCUSE.get(check.metric, ())):
         return Verdict.not_applicable(_undecided("trace", answer))
     return Verdict.rated(answer.passes, f"{answer.rationale} (Judged on a shortened trace.)")
 

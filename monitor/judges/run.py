@@ -57,9 +57,9 @@ class Run:
         # A thread each, so that neither a slow disk nor a slow save holds up the calls.
         with ThreadPoolExecutor(1, "judge-read") as reader, ThreadPoolExecutor(1, "judge-save") as writer:
             saving = asyncio.create_task(self._save_regularly(writer))
-            feeding = asyncio.create_task(guard(self._feed(tasks, reader)))
-            await guard(self._wait_for(feeding))
-            await guard(self._wind_down(feeding))
+            feeding = asyncio.create_task(guard(self._feed, tasks, reader))
+            await guard(self._wait_for, feeding)
+            await guard(self._wind_down, feeding)
             self._finished.set()
             await saving
 
@@ -89,7 +89,7 @@ class Run:
             task = await loop.run_in_executor(reader, next, source, None)
             if task is None:
                 break
-            work = asyncio.create_task(self._ending.guard(self._work_on(task, number, self._opened_judge())))
+            work = asyncio.create_task(self._ending.guard(self._work_on, task, number, self._opened_judge()))
             self._working.add(work)
             work.add_done_callback(self._working.discard)
         if self._working:
@@ -148,7 +148,7 @@ class Run:
             due = time.monotonic() + SAVE_SECONDS
             results, self._unsaved = self._unsaved, []
             if results:
-                await self._ending.guard(asyncio.get_running_loop().run_in_executor(writer, self._save, results))
+                await self._ending.guard(asyncio.get_running_loop().run_in_executor, writer, self._save, results)
 
 
 def _fingerprint(case: Case) -> bytes:

@@ -10,7 +10,7 @@ from monitor.traces.model import Trace
 from monitor.traces.span import EPOCH, Span, merged
 from monitor.traces.span_evidence import add_evidence
 from monitor.traces.span_text import answered_in, asked_in
-from monitor.traces.tree import Node, gen_ai_nodes, has_root, innermost
+from monitor.traces.tree import Node, gen_ai_nodes, has_root, innermost, without_twins
 from monitor.traces.usage import Prices, Usage, add_usage
 from monitor.traces.values import read_id, read_label, read_status
 
@@ -46,8 +46,7 @@ def assemble(spans: list[Span], prices: Prices) -> Trace | None:
 
     main = [node for node in nodes if not node.supporting]
     models = [node for node in main if node.step.kind == "llm"]
-    calls = innermost([node for node in models if node.step.prompt or node.step.completion]) or innermost(models)
-    calls.sort(key=lambda node: node.span.start_ns)
+    calls = without_twins(innermost([n for n in models if n.step.prompt or n.step.completion]) or innermost(models))
     outer = [node for node in main if node.parent is None and node.step.kind != "llm"]
     last = max(outer or [node for node in main if node.parent is None] or nodes[:1], key=lambda node: node.span.end_ns)
 
@@ -132,25 +131,12 @@ def _add_response(trace: Trace, line: list[Node], calls: list[Node]) -> list[Mes
 
 
 def _add_model_calls(trace: Trace, nodes: list[Node], calls: list[Node], prices: Prices) -> None:
-    trace.model = next(
-        (
-            node.step.model
-            for node in [*reversed(calls), *nodes]
-            if node.step.kind != "embedding" and node.step.kind != "reranker" and node.step.model
-        ),
-        None,
-    )
-    # A span that reports usage around others that do is a wrapper or a total.
-    counted = innermost([node for node in nodes if node.step.usage and node.step.kind != "embedding"])
+    generative = [node for node in nodes if node.step.kind not in ("embedding", "reranker")]
+    trace.model = next((node.step.model for node in [*reversed(calls), *generative] if node.step.model), None)
     usages: list[Usage] = []
-    previous: dict[tuple[int | None, int | None], Span] = {}
-    for node in sorted(counted, key=lambda node: node.span.start_ns):
+    # A span that reports usage around others that do is a wrapper or a total.
+    for node in without_twins(innermost([node for node in generative if node.step.usage])):
         if usage := node.step.usage:
-            counts, span = (usage.input_tokens, usage.output_tokens), node.span
-            twin = previous.get(counts)
-            if twin and twin.name != span.name and span.end_ns <= twin.end_ns and twin.start_ns:
-                continue  # a framework and the SDK under it each recorded this call, side by side
-            previous[counts] = span
             usage.model = node.step.model or trace.model
             usages.append(usage)
     add_usage(trace, usages, prices)

@@ -21,7 +21,7 @@ _NAMES = {
     "response": "response response_body response_payload response_json generated_answer actual_output answer output "
     "outputs completion reply assistant_message assistant_response bot_response model_response llm_response "
     "ai_response model_output output_text response_text answer_text generated_text generation prediction choices",
-    "status_code": "status_code http_status http_status_code response_status response_code status state success",
+    "status_code": "status_code http_status http_status_code response_status response_code status state",
     "execution_time_ms": " ".join(
         f"{name}_{unit}".rstrip("_")
         for unit in ("ms", "millis", "milliseconds", "s", "sec", "secs", "seconds", "us", "ns", "")

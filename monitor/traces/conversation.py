@@ -97,7 +97,8 @@ def add_conversation(trace: Trace, asked: list[Message], answered: list[Message]
     turn = asked[latest + 1 :] + answered
     for message in turn:
         if message.calls or message.results:
-            trace.tool_calls = [call for message in turn for call in message.calls or ()]
+            if answered or trace.response or trace.error:  # earlier calls must not pass for a reply that is yet to come
+                trace.tool_calls = [call for message in turn for call in message.calls or ()]
             add_tool_results(trace, tool_results_of(turn))
             break
     if not retrieved and (pasted := prompt_documents(asked)):

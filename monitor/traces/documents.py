@@ -23,8 +23,10 @@ DOCUMENT_LIST_KEYS = (
 _LIST_KEYS = (*DOCUMENT_LIST_KEYS, "results", "matches", "hits", "nodes", "sources", "data", "items", "result")
 _NOTHING = frozenset(("", "null", "none", "nan", "n/a"))
 _RETRIEVAL_TOOL = re.compile(
-    r"retriev|knowledge|passage|(?<![a-z])(?:docs?|documents|kb|rag|faqs?|wiki)(?![a-z])", re.I
+    r"(?i:retriev(?:er|al)|^retrieve$|knowledge|passage)"
+    r"|(?:(?<![a-z])|(?=[A-Z]))(?i:docs?|documents|documentation|context|kb|rag|faqs?|wiki|wikipedia)(?![a-z])"
 )
+_SERIALISED = ("data", "kwargs")
 _MAX_WRAPPING = 6
 
 
@@ -137,7 +139,7 @@ def _are_documents(items: list[Any]) -> bool:
 
 
 def _unwrapped(result: Any) -> tuple[Any, Any]:
-    """The tool's own result, as logged and parsed, without the envelopes of LangChain, LlamaIndex and MCP."""
+    """The tool's own result, as logged and parsed, without the envelopes of frameworks and MCP."""
     value = structured(result)
     for _ in range(_MAX_WRAPPING):
         if isinstance(value, dict) and "tool_name" in value and "raw_output" in value:
@@ -145,6 +147,10 @@ def _unwrapped(result: Any) -> tuple[Any, Any]:
             result = raw if isinstance(raw, list) or _list_inside(as_dict(raw)) else value.get("blocks") or raw
         elif isinstance(value, dict) and "content" in value and ("tool_call_id" in value or "isError" in value):
             result = value["content"]
+        elif isinstance(value, dict) and value.get("type") in ("tool", "constructor") and first_of(value, _SERIALISED):
+            result = first_of(value, _SERIALISED)
+        elif isinstance(value, dict) and "output" in value and value.keys() <= {"output", "kwargs"}:
+            result = value["output"]
         elif isinstance(value, list) and len(value) == 1 and _is_text_block(value[0]):
             result = value[0]["text"]
         else:

@@ -31,6 +31,8 @@ def read_trace_cell(cell: Any, prices: Prices) -> Trace:
 
 def fill_from(trace: Trace, inner: Trace) -> None:
     """Adds what the row's own cells did not say."""
+    if trace.history and not any(turn.role == "system" for turn in trace.history):
+        trace.history[:0] = [turn for turn in inner.history if turn.role == "system"]
     for name in _FIELDS:
         value = getattr(inner, name)
         if value not in (None, []) and (name in _SPANS_KNOW_BEST or getattr(trace, name) in (None, [])):

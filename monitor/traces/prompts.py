@@ -4,6 +4,7 @@ A wrong find is worse than none, as an answer would be rated against instruction
 """
 
 import re
+from itertools import islice
 
 from monitor.traces.model import Chunk
 
@@ -23,7 +24,10 @@ _HEADING = re.compile(
     r"(?: information)?(?: is below\.|[*]{0,2}:[*]{0,2}|[*=\- ]{0,8}(?=\r?\n))",
     re.I,
 )
-_LEAD_IN = re.compile(rf"\b{_NOUN}\b[^\n]{{0,200}}(?::\s{{0,4}}\n|\s{{0,4}}\n(?=-{{3}}|\[1\] ))", re.I)
+_ANNOUNCEMENT = re.compile(
+    rf"\b(?:following|these|below (?:is|are)|here (?:is|are)) (?:\w+ ){{0,3}}{_NOUN}\b|\b{_NOUN} below\b", re.I
+)
+_RULES_HEADING = re.compile(r"rules|instructions|guidelines|steps|examples?|options|format|\bcite|citation", re.I)
 _REFERENCE = re.compile(
     rf"\b(?:following|provided|given|retrieved|these|this|below|above|from the|on the|(?:use|using|only) the) "
     rf"(?:\w+ ){{0,3}}{_NOUN}\b|\b{_NOUN}(?: information)? (?:is )?(?:below|above|given|provided)",
@@ -46,6 +50,7 @@ _INSTRUCTION = re.compile(
 _BLANK_LINE = re.compile(r"\n\r?\n")
 _SOURCE_LINE = re.compile(r"(?:source|file_path|url): (\S+)")
 _LEAD_IN_CHARS = 2000
+_MAX_HEADINGS = 4
 
 
 def documents_in_prompt(text: str) -> list[Chunk]:
@@ -54,12 +59,37 @@ def documents_in_prompt(text: str) -> list[Chunk]:
     if "\n" not in text:
         return []
     text = "\n" + text
-    if heading := _HEADING.search(text):
+    for heading in islice(_HEADING.finditer(text), _MAX_HEADINGS):
         certain = bool(heading[1]) or heading[2].lower() in ("passages", "excerpts", "chunks", "search results")
-        return _section(text, heading.end(), certain=certain, headed=True)
-    if (":\n" in text or "\n---" in text or "\n[1] " in text) and (lead_in := _LEAD_IN.search(text, 0, _LEAD_IN_CHARS)):
-        return _section(text, lead_in.end(), certain=False, headed=False)
+        if chunks := _section(text, heading.end(), certain=certain, headed=True):
+            return chunks
+    if (first := text.find("\n[1] ")) >= 0:
+        return _numbered_sources(text, first)
+    if (":\n" in text or "\n---" in text or "\nQuestion:" in text) and (
+        announcement := _ANNOUNCEMENT.search(text, 0, _LEAD_IN_CHARS)
+    ):
+        return _announced(text, announcement.end())
     return []
+
+
+def _numbered_sources(text: str, start: int) -> list[Chunk]:
+    line_before = text[:start].rstrip().rpartition("\n")[2]
+    if line_before.endswith(":") and _RULES_HEADING.search(line_before[-30:]):
+        return []
+    chunks = _section(text, start, certain=False, headed=False)
+    is_prose = any(chunk.content.count(" ") >= 5 for chunk in chunks)
+    return chunks if is_prose or _REFERENCE.search(text, max(0, start - _LEAD_IN_CHARS), start) else []
+
+
+def _announced(text: str, start: int) -> list[Chunk]:
+    """After "Use the following context", they start past a colon, a ruled line, or a gap that a question follows."""
+    line_end = text.find("\n", start)
+    if line_end >= 0 and text[start:line_end].rstrip().endswith(":"):
+        return _section(text, line_end, certain=False, headed=False)
+    gap = text.find("\n\n", start)
+    if (rule := _RULE.search(text, start, start + _LEAD_IN_CHARS)) and not 0 <= gap < rule.start() - 1:
+        return _section(text, rule.start(), certain=False, headed=False)
+    return _section(text, gap, certain=False, headed=False) if 0 <= gap < text.rfind("\nQuestion:") else []
 
 
 def _section(text: str, start: int, *, certain: bool, headed: bool) -> list[Chunk]:
@@ -74,10 +104,12 @@ def _section(text: str, start: int, *, certain: bool, headed: bool) -> list[Chun
         return []
     if _NUMBERED.match(body):
         return _pieces(_NUMBERED, body, trim_last=not end)
-    asks = headed and end is not None and "que" in end[0].lower()
-    lead = text[max(0, start - _LEAD_IN_CHARS) : start] if headed else text[text.rfind("\n", 0, start - 5) : start]
-    if not (certain or asks or _REFERENCE.search(lead) or (headed and _REFERENCE.search(text[-300:]))):
-        return []
+    if headed and not certain:  # a bare "Context" heading often introduces the assistant's job
+        asks = end is not None and "que" in end[0].lower()
+        if not (
+            asks or _REFERENCE.search(text, max(0, start - _LEAD_IN_CHARS), start) or _REFERENCE.search(text[-300:])
+        ):
+            return []
     return _pieces(_LISTED, body, trim_last=not end) if _LISTED.match(body) else _paragraphs(body)
 
 

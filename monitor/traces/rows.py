@@ -16,7 +16,16 @@ from monitor.traces.model import Trace
 from monitor.traces.tables import Table, table_with
 from monitor.traces.times import DateOrder, read_time
 from monitor.traces.usage import Prices, Usage, cost_of, read_usage
-from monitor.traces.values import read_cost, read_count, read_error, read_id, read_label, read_milliseconds, read_status
+from monitor.traces.values import (
+    read_cost,
+    read_count,
+    read_error,
+    read_id,
+    read_label,
+    read_milliseconds,
+    read_status,
+    says_no,
+)
 
 _MAX_LAYOUTS = 256
 _CONTENT = ("request", "response", "trace")
@@ -32,6 +41,7 @@ class _Layout:
     duration_scale: float | None
     date: str | None  # the column beside a `time` that may hold the time of day alone
     second_status: str | None
+    success: str | None
     usage: str | None
     table: Table | None
     vague_context: bool  # a column named `context` may hold anything
@@ -98,6 +108,7 @@ class RowReader:
             duration_scale=scale or (1.0 if "execution_time_ms" in self._columns else None),
             date=column_named("date", spare),
             second_status=None if "status_code" in self._columns else column_named("status", spare),
+            success=column_named("success", spare),
             usage=column_named("usage", spare) or column_named("token_usage", spare),
             table=table_with(names),
             vague_context=folded(last.get("retrieved_context", "")) == "context"
@@ -129,6 +140,8 @@ class RowReader:
             trace.error = trace.error or failure
         if layout.second_status:
             trace.error = trace.error or read_status(row[layout.second_status])[1]
+        if layout.success and says_no(row[layout.success]):
+            trace.error = trace.error or "the request failed"
         if (cell := get("execution_time_ms")) is not None:
             duration = read_milliseconds(cell, layout.duration_scale)
             trace.execution_time_ms = trace.execution_time_ms if duration is None else duration

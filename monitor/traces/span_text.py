@@ -17,10 +17,13 @@ _MAX_WRAPPING = 4
 
 def asked_in(step: Step) -> list[Message]:
     """Empty unless a question can be told apart."""
-    if step.prompt and latest_question(step.prompt) >= 0:
-        return step.prompt
+    spelt_out = step.prompt if step.prompt and latest_question(step.prompt) >= 0 else []
+    if spelt_out and step.kind == "llm":
+        return spelt_out
     value = structured(step.input)
     messages = read_request(value)
+    if spelt_out and len(spelt_out) >= len(messages):  # on a chain, OpenInference spells out the first message only
+        return spelt_out
     if not messages and (text := _only_text(value)):
         messages = [Message("user", text)]
     latest = latest_question(messages)

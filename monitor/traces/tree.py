@@ -86,6 +86,21 @@ def innermost(chosen: list[Node]) -> list[Node]:
     return [node for node in chosen if node not in above]
 
 
+def without_twins(calls: list[Node]) -> list[Node]:
+    """In order of start, less the second record where a framework and the SDK under it each traced one call."""
+    kept = []
+    latest: dict[tuple[int | None, int | None], Span] = {}
+    for node in sorted(calls, key=lambda node: node.span.start_ns):
+        if usage := node.step.usage:
+            counts = usage.input_tokens, usage.output_tokens
+            twin = latest.get(counts)
+            if twin and twin.start_ns and twin.name != node.span.name and node.span.end_ns <= twin.end_ns:
+                continue
+            latest[counts] = node.span
+        kept.append(node)
+    return kept
+
+
 def outermost(chosen: list[Node], nodes: list[Node]) -> list[Node]:
     """Those with no other of them above."""
     if len(chosen) < 2:

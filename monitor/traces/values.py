@@ -1,6 +1,5 @@
 """Ids, numbers, statuses and errors, from cells that may hold them as text."""
 
-import math
 import re
 from datetime import timedelta
 from decimal import Decimal
@@ -42,7 +41,7 @@ def read_label(value: Any) -> str | None:
 def read_id(value: Any) -> str | None:
     """1, 1.0, "1" and "1.0" are one id: a column of integers with a gap is often saved as floats."""
     if type(value) is not str:
-        if isinstance(value, float | Decimal) and math.isfinite(value) and value == int(value):
+        if isinstance(value, float | Decimal) and Decimal(value).is_finite() and value == int(value):
             value = int(value)
         elif isinstance(value, bytes) and len(value) == 16 and not value.isascii():
             value = UUID(bytes=value)
@@ -110,6 +109,10 @@ def read_status(value: Any) -> tuple[int | None, str | None]:
             return None, f"status {text}" if _FAILURE.search(text[:80]) else None
         code = int(found[1])
     return code if code < 2**31 else None, f"status {code}" if code >= 400 else None
+
+
+def says_no(value: Any) -> bool:
+    return as_text(value).strip().lower() in ("false", "0", "0.0", "no", "f", "n")
 
 
 def read_error(value: Any) -> str | None:

@@ -5,12 +5,13 @@ import re
 from monitor.judges.local.text import sentences, terms, words
 
 _SOURCE = r"(?:passages?|documents?|documentation|docs|context|articles?|sources?|text|knowledge base|search results?)"
+_NUMBERED = r" #?\d{1,2}\b(?:(?:,| and|, and| &) \d{1,2}\b){0,9}"
 _CITATION = re.compile(
     rf"\[(?:\^|[a-z]{{1,10}}[ :]?)?\d{{1,3}}(?:, ?\d{{1,3}}){{0,9}}\]|【[^】]{{0,60}}】|(?<=\])\([^)\s]{{1,300}}\)"
     rf"|\((?:source|see):? [^)]{{1,120}}\)|\*\*"
-    rf"|\b(?:passage|document|doc|source|step|chunk)s? #?\d{{1,2}}\b(?:(?:,| and|, and| &) \d{{1,2}}\b){{0,9}}"
+    rf"|\b(?:passage|document|doc|source|step|chunk|option|method)s?{_NUMBERED}"
     rf"|\b(?:according to|based on|as (?:\w+ )?in|from) (?:the |our |my |this |these )?(?:\w+ ){{0,2}}?"
-    rf"(?:{_SOURCE}|information|policy|records|help cent\w+|what i (?:found|can see))\b(?: provided| given)?"
+    rf"(?:{_SOURCE}|information|policy|records|help cent\w+|what i (?:found|can see))\b(?:{_NUMBERED}| provided| given)?"
     rf"|\b(?:the|our|this) (?:provided |given )?{_SOURCE}(?: also)? (?:say|state|mention|note|explain|discusse)s?\b",
     re.IGNORECASE,
 )
@@ -20,6 +21,7 @@ _DECLINES = re.compile(
     r"|provide|give|share|confirm|determine|locate|access|understand|comply|do that|discuss|advise"
     r"|have (?:\w+ ){0,3}(?:information|details?|access|answers?|data|context|anything)|have that)\b"
     r"|\b(?:unable|not possible|impossible) to (?:answer|determine|provide|say)\b|\bno idea\b|^not sure\b"
+    r"|\bnot (?:\w+ly )?(?:mentioned|specified|stated|be (?:answered|determined))\b|\banswer not be\b"
     r"|\b(?:no|not enough|insufficient) (?:\w+ )?(?:information|mention)\b|\b(?:found|have) nothing\b"
     rf"|\b{_SOURCE}(?: \w+){{0,3}} not (?:\w+ )?"
     r"(?:say|mention|cover|contain|provide|specify|include|address|state|give)"
@@ -75,7 +77,7 @@ def claims_in(response: str) -> list[str]:
             continue
         # "I don't know, but it is probably free" still claims something.
         for part in _CONTRAST.split(sentence) if declines(sentence) or is_courtesy(sentence) else [sentence]:
-            claim = _CITATION.sub("", part).strip(" ,")
+            claim = _CITATION.sub("", part).replace("()", "").strip(" ,")
             if declines(part):
                 declined = True
             elif not is_courtesy(claim) and not (declined and _is_referral(claim)):

@@ -1,24 +1,29 @@
-"""Claims that repeat a sentence of the evidence but change its number or turn its meaning round."""
+"""Claims that repeat a sentence of the evidence but turn its meaning round, or put another name in it."""
 
 import re
-from collections.abc import Collection
-from decimal import Decimal
+from dataclasses import dataclass
 
-from monitor.judges.local.evidence import Evidence
-from monitor.judges.local.text import numbers, quote, stem, terms, words
+from monitor.judges.local.text import names, quote, stem, terms, words
 
-_ROUGHLY = r"\b(?:about|around|roughly|approximately|nearly|almost|over|under|than|some|close to|up to|least)\W{1,3}"
-_CONVERSIONS = (7, 12, 24, 30, 52, 60, 100, 365, 1000, 1024)
 _CLAUSE_END = re.compile(
-    r"[;:()—]|,(?!\d)| - |\b(?:but|while|whereas|although|though|because|so|if|unless|when|which|and)\b", re.IGNORECASE
+    r"[;:()—]|,(?!\d)| - |\b(?:but|while|whereas|although|though|because|so|which|and)\b"
+    r"|\b(?=(?:if|unless|when|whether|as long as)\b)",
+    re.IGNORECASE,
 )
-_NOT_NEGATING = re.compile(r"\bnot (?:only|just)\b|\bor not\b|\bno (?:matter|doubt|(?:more|less|later|fewer) than)\b")
-_NEGATORS = frozenset({"not", "no", "never", "neither", "nor", "none", "nobody", "nothing", "non", "without"})
-# Either polarity can be said with these ("is banned", "is not allowed"), so a clause that has one is left to the head.
-_NEGATIVE_IN_SENSE = frozenset(
-    map(stem, words("avoid ban prohibit forbidden lack fail refuse deny denied prevent stop except only until instead"))
+_CONDITIONS = frozenset({"if", "unless", "when", "whether", "as"})
+_NOT_NEGATING = re.compile(
+    r"\bnot (?:only|just|forget to|worry)\b|\bor not\b|^no$|\bno (?:matter|doubt|problem|worries)\b"
+    r"|\b(?:no|not) (?:more|less|later|fewer|longer) than\b|\b(?:at no|no|without) (?:extra )?(?:cost|charge)\b"
 )
-_PERMITS = frozenset(terms("allow permit support accept available possible able offer eligible require include"))
+_NEGATORS = frozenset({"not", "no", "never", "neither", "nor", "none", "nobody", "nothing", "non"})
+# These deny what follows, so "is banned" agrees with "is not allowed".
+_DENIALS = frozenset(words("prohibited forbidden banned excluded unable impossible ineligible closed optional"))
+# Either polarity can be said with these, so a pair of clauses that differ in one is left to the head.
+_EITHER_WAY = frozenset(
+    map(stem, words("avoid lack fail refuse deny denied prevent stop except only until instead before free final must"))
+)
+_PERMITS = frozenset(terms("allow permit support accept available possible able offer eligible require include open"))
+_MODAL = _PERMITS.union(map(stem, _DENIALS))
 _OPPOSITE_WORDS = """
 before/after above/below more/less more/fewer higher/lower highest/lowest largest/smallest longer/shorter faster/slower
 minimum/maximum increase/decrease increase/reduce rise/fall rose/fell enable/disable include/exclude allow/prohibit
@@ -28,113 +33,80 @@ success/failure succeeded/failed earlier/later inside/outside able/unable possib
 daily/weekly daily/monthly weekly/monthly monthly/yearly monthly/annually temporary/permanent weekday/weekend
 """
 _OPPOSITES = [frozenset(map(stem, pair.split("/"))) for pair in _OPPOSITE_WORDS.split()]
-_UNITS = frozenset(map(stem, words("second minute hour day week month year kb mb gb tb mg kg gram mile km percent")))
 
 
-def contradiction(claim: str, evidence: Evidence, near: list[int], asked: Collection[Decimal]) -> str | None:
-    """How the claim contradicts the nearest sentences of the evidence. `asked` holds the user's own numbers."""
-    if not near:
+@dataclass(frozen=True, slots=True)
+class _Clause:
+    sentence: str
+    terms: set[str]
+    negated: set[str]  # the terms that a negation bears on
+    negative: bool
+    hedges: set[str]
+
+
+def reversal(claim: str, sources: list[str]) -> str | None:
+    """How the claim contradicts the sentences nearest to it, which come best first."""
+    statements = [source for source in sources if not source.endswith("?")]
+    if not statements:
         return None
-    sources = [evidence.sentences[place] for place in near]
-    return _changed_number(claim, evidence, near, asked) or _negated(claim, sources) or _opposite(claim, sources)
+    source = _negated(claim, statements) or _swapped(claim, statements)
+    return source and f"{quote(claim)} contradicts the context, which says {quote(source)}"
 
 
-def _unit(written: str, sentence: str) -> str | None:
-    """The currency sign before a number, or else the word after it."""
-    pattern = rf"([$€£¥])?(?<![\d.,]){re.escape(written)}(?![.,]?\d)[ -]?(?:(?:business|working|calendar) )?(%|[a-z]+)?"
-    match = re.search(pattern, sentence.lower())
-    unit = match and (match[1] or match[2])
-    return stem(unit.replace("%", "percent")) if unit else None
-
-
-def _is_derived(value: Decimal, claim: str, source: str, asked: Collection[Decimal]) -> bool:
-    """Whether the number could be the source's, rounded, in another unit, or worked out with the user's."""
-    written = numbers(claim)[value]
-    rough = re.search(_ROUGHLY + re.escape(written), claim.lower())
-    given = numbers(source)
-    for other, as_written in given.items():
-        if rough and abs(value - other) <= other / 10:
-            return True
-        converted = any(value * factor == other or other * factor == value for factor in _CONVERSIONS)
-        if converted and _unit(written, claim) != _unit(as_written, source):
-            return True
-        operands = {*asked, *(given.keys() & numbers(claim).keys())}
-        if any(value in (other * operand, other + operand, abs(other - operand)) for operand in operands - {value}):
-            return True
-    return False
-
-
-def _changed_number(claim: str, evidence: Evidence, near: list[int], asked: Collection[Decimal]) -> str | None:
-    stated, stems = numbers(claim), set(terms(claim))
-
-    def overlap(place: int) -> int:
-        return len(stems.intersection(evidence.terms[place]))
-
-    best = max(near, key=overlap)
-    source = evidence.sentences[best]
-    others = {value: written for value, written in evidence.numbers[best].items() if value not in stated}
-    for value, written in stated.items():
-        if value in evidence.numbers[best]:
-            continue
-        unit = _unit(written, claim)
-        same_unit = unit is not None and any(unit == _unit(other, source) for other in others.values())
-        if value in evidence:  # but perhaps about something else
-            elsewhere = max(map(overlap, evidence.places[value][:500]))
-            changed = same_unit and overlap(best) >= max(elsewhere + 2, 0.7 * len(stems))
-        elif value in asked or written.isalpha():
-            changed = same_unit and overlap(best) >= 0.6 * len(stems)
-        else:
-            changed = bool(others) and (same_unit or overlap(best) >= 0.4 * len(stems))
-        if changed and not _is_derived(value, claim, source, asked):
-            return f"{quote(claim)} says {written}, but the context says {quote(source)}"
-    for value, written in stated.items():
-        if value in evidence.numbers[best]:
-            ours, theirs = _unit(written, claim), _unit(evidence.numbers[best][value], source)
-            if {ours, theirs} <= _UNITS and ours not in evidence.terms[best] and theirs not in stems and ours != theirs:
-                return f"{quote(claim)} changes the unit of {written}: the context says {quote(source)}"
-    return None
-
-
-def _clauses(sentence: str, vocabulary: set[str]) -> list[tuple[set[str], set[str], bool]]:
-    """For each clause: its terms, those right after a negation, and whether it is negative."""
-    found = []
-    for clause in _CLAUSE_END.split(sentence):
+def _clauses(sentence: str, other_side: set[str]) -> list[_Clause]:
+    """The clauses that assert something. "Unavailable" is a negation if the other side says "available"."""
+    found: list[_Clause] = []
+    own = set(words(sentence))
+    answers_denial = other_side & (_NEGATORS | _DENIALS) or _PERMITS.intersection(map(stem, other_side))
+    for part in _CLAUSE_END.split(sentence):
         said = []
-        for word in _NOT_NEGATING.sub("", " ".join(words(clause))).split():
-            prefixed = word.startswith("un") and len(word) > 6 and stem(word[2:]) in vocabulary
-            said += ["not", word[2:]] if prefixed else [word]
-        if said == ["no"] or not said:
+        for word in _NOT_NEGATING.sub("", " ".join(words(part))).split():
+            prefixed = re.fullmatch(r"un(\w{3,}(?:able|ed)|safe)", word) and word not in other_side
+            said += ["not", word[2:]] if prefixed and word[2:] in other_side - own else [word]
+        if not said or said[0] in _CONDITIONS:
             continue
-        negators = [place for place, word in enumerate(said) if word in _NEGATORS]
-        negated = {term for place in negators for term in terms(" ".join(said[place:]))[:1]}
-        found.append(
-            (set(terms(" ".join(said))) | (_NEGATIVE_IN_SENSE & set(map(stem, said))), negated, bool(negators))
-        )
+        stems, every = set(terms(" ".join(said))), set(map(stem, said))
+        places = [place for place, word in enumerate(said) if word in _NEGATORS or word == "without"]
+        denials = _DENIALS.intersection(said) - other_side if answers_denial else frozenset()
+        negated = {term for place in places for term in terms(" ".join(said[place:]))[:1]} | set(map(stem, denials))
+        negations = bool(_NEGATORS.intersection(said)) + ("without" in said) + bool(denials)
+        if found and len(said) <= 2 and not negations:  # the next item of a list
+            found[-1].terms.update(stems)
+        else:
+            found.append(_Clause(sentence, stems, negated, negations % 2 == 1, every & _EITHER_WAY))
     return found
 
 
 def _negated(claim: str, sources: list[str]) -> str | None:
-    vocabulary = {term for sentence in (claim, *sources) for term in terms(sentence)}
     whole = set(terms(claim))
-    theirs = [(source, *clause) for source in sources for clause in _clauses(source, vocabulary)]
-    for stems, negated, negative in _clauses(claim, vocabulary):
-        agreeing = max((len(stems & other) for _, other, _, polarity in theirs if polarity == negative), default=0)
-        for source, other, other_negated, polarity in theirs:
-            shared = stems & other
-            if polarity == negative or len(shared) <= agreeing or (stems ^ other) & _NEGATIVE_IN_SENSE:
+    theirs = [clause for source in sources for clause in _clauses(source, set(words(claim)))]
+    for ours in _clauses(claim, set(words(" ".join(sources)))):
+        agreeing = max(
+            (len(ours.terms & other.terms) for other in theirs if other.negative == ours.negative), default=0
+        )
+        for other in theirs:
+            shared = ours.terms & other.terms
+            if other.negative == ours.negative or len(shared) <= agreeing or ours.hedges != other.hedges:
                 continue
-            alike = len(shared) >= max(min(2, len(whole)), 0.6 * min(len(stems), len(other)), 0.4 * len(stems))
-            if alike and (negated | other_negated) & (shared | _PERMITS):
-                return f"{quote(claim)} contradicts the context, which says {quote(source)}"
+            compared = (ours.terms ^ other.terms) & _MODAL
+            enough = max(min(2, len(whole)), 0.7 * min(len(ours.terms), len(other.terms)), 0.5 * len(ours.terms))
+            alike = shared and len(shared) + (len(compared) == 2) >= enough
+            if alike and (ours.negated | other.negated) & (shared | _MODAL):
+                return other.sentence
     return None
 
 
-def _opposite(claim: str, sources: list[str]) -> str | None:
-    ours, theirs = set(map(stem, words(claim))), set(map(stem, words(sources[0])))
-    stems = set(terms(claim))
+def _swapped(claim: str, sources: list[str]) -> str | None:
+    """The source, if the claim is the same but for an opposite or a name."""
+    source, stems = sources[0], set(terms(claim))
+    ours, theirs = set(map(stem, words(claim))), set(map(stem, words(source)))
     if (ours | theirs) & (_NEGATORS - {"never"}) or len(stems & theirs) < max(2, 0.6 * len(stems)):
         return None
+    nearby = set(map(stem, words(" ".join(sources))))
     for pair in _OPPOSITES:
-        if len(pair & ours) == len(pair & theirs) == 1 and pair & ours != pair & theirs:
-            return f"{quote(claim)} says the opposite of the context, which says {quote(sources[0])}"
-    return None
+        if len(pair & ours) == len(pair & theirs) == 1 and pair & ours != pair & theirs and len(stems - theirs) <= 2:
+            return source
+    new = stems - theirs
+    dropped = {stem(word) for word in words(source) if word.title() in source} & (set(terms(source)) - ours)
+    renamed = new and new <= set(map(stem, names(claim))) - nearby and len(set(terms(source)) - ours) <= len(new) + 2
+    return source if renamed and dropped else None

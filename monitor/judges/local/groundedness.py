@@ -1,25 +1,24 @@
 """Is each claim of the response supported by the evidence?"""
 
 import math
-import re
 from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 
 from monitor.judges.local.claims import claims_in
-from monitor.judges.local.contradictions import contradiction
+from monitor.judges.local.contradictions import reversal
 from monitor.judges.local.embedding import encode
 from monitor.judges.local.evidence import Evidence
+from monitor.judges.local.figures import changed_number
 from monitor.judges.local.heads import Features, Reading
 from monitor.judges.local.language import foreign
-from monitor.judges.local.text import is_content, numbers, quote, stem, terms, words
+from monitor.judges.local.text import is_content, names, numbers, quote, stem, terms, words
 from monitor.judges.verdicts import Verdict
 from monitor.traces.model import Trace
 
 MOST_CLAIMS = 100
 MOST_RESPONSE_CHARACTERS = 50_000
-_NAME = re.compile(r"(?<=[a-z,] )[A-Z][a-z]+")
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,7 +61,9 @@ def read(trace: Trace) -> Verdict | Reading:
     said = " ".join([*(turn.content[:2000] for turn in trace.history[-6:] if turn.role == "user"), request])
     asked = numbers(said)
     for claim in reworded:
-        if how := contradiction(claim, evidence, evidence.nearest(claim, 4), list(asked)[-20:]):
+        near = evidence.nearest(claim, 4)
+        sources = [evidence.sentences[place] for place in near]
+        if near and (how := changed_number(claim, evidence, near, list(asked)[-20:]) or reversal(claim, sources)):
             return Verdict.rated(False, how)
 
     known = {*terms(said), *asked}
@@ -109,7 +110,7 @@ def _support(claim: str, evidence: Evidence, known: set[object]) -> Support:
         similarity=max((float(ours.vector @ other.vector) for other in theirs), default=0.0),
         local_share=local_share,
         pair_share=sum(pair in pairs for pair in pairwise(stems)) / (len(stems) - 1) if len(stems) > 1 else 1.0,
-        new_names=len({name.lower() for name in _NAME.findall(claim)}.intersection(new_words)),
+        new_names=len(names(claim).intersection(new_words)),
         new_numbers=len(new_numbers),
     )
 
@@ -124,6 +125,8 @@ def _features(supports: list[Support], weakest: Support) -> Features:
         "gap_share": gap / size,
         "missing": math.log1p(sum(len(support.missing) for support in supports)),
         "worst_gap": math.log1p(weakest.gap),
+        "one_claim": float(len(supports) == 1),
+        "one_claim_gap": math.log1p(gap) if len(supports) == 1 else 0.0,
         "worst_gap_share": max(support.gap / (support.size + 2) for support in supports),
         "lowest_similarity": min(support.similarity for support in supports),
         "similarity": sum(support.similarity * support.size for support in supports) / size,

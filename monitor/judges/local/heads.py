@@ -31,16 +31,17 @@ class Head:
     fail_below: float
     pass_from: float
 
-    def score(self, reading: Reading) -> tuple[float, str]:
-        """From 0 (surely fails) to 1 (surely passes), with the evidence of the view that counts."""
+    def score(self, reading: Reading) -> tuple[float, int]:
+        """From 0 (surely fails) to 1 (surely passes), with the place of the view that counts."""
         logits = [sum(self.weights[name] * value for name, value in view.items()) for view in reading.views]
         logit = min(logits) if reading.worst_counts else max(logits)
-        return (1 + math.tanh((self.bias + logit) / 2)) / 2, reading.evidence[logits.index(logit)]
+        return (1 + math.tanh((self.bias + logit) / 2)) / 2, logits.index(logit)
 
     def decide(self, reading: Verdict | Reading) -> Verdict:
         if isinstance(reading, Verdict):
             return reading
-        score, evidence = self.score(reading)
+        score, view = self.score(reading)
+        evidence = reading.evidence[view]
         if score >= self.pass_from and reading.may_pass:
             return Verdict.rated(True, evidence, score)
         if score < self.fail_below and reading.may_fail:

@@ -21,7 +21,7 @@ not nothing now of off often oh ok okay on once one only onto or other others ot
 per please quite rather re really s same shall she should simply since so some someone something sorry still such sure
 t tell than thank thanks that the their theirs them themselves then there therefore these they thing things this those
 though through throughout thus to too toward towards typically under unfortunately unless until up upon us usually ve
-very via want was we well were what whatever when whenever where whether which while who whom whose why will with
+very via want probably maybe perhaps beyond right going was we well were what whatever when whenever where whether which while who whom whose why will with
 within without would yeah yes yet you your yours yourself
 """
 FUNCTION_WORDS = frozenset(_FUNCTION_WORDS.split())
@@ -37,10 +37,11 @@ _NUMBER = re.compile(
     rf"(?::00)?(?:\s?({'|'.join(_SCALES)})\b)?"
 )
 _WORD = re.compile(r"[^\W\d_]+")
+_NAME = re.compile(r"(?<=[a-z,] )[A-Z][a-z]+")
 _NOT = re.compile(r"\b(?:can['’]?t|cannot|won['’]t)\b|n['’]t\b")
 _BOUNDARY = re.compile(
     r"(?:(?<=[.!?])|(?<=[.!?][\"”’)]))(?<!\b[A-Z]\.)(?<!\b[DMS][rst]\.)(?<!\bMrs\.)(?<!\be\.g\.)(?<!\bi\.e\.)"
-    r"(?<!\bvs\.)(?<!\bNo\.(?= \d))(?<!^\d\.)(?<!^\d\d\.)\s+|\n|(?<=[。！？])",
+    r"(?<!\bvs\.)(?<!\bNo\.(?= \d))(?<!^\d\.)(?<!^\d\d\.)\s+|\n|(?<=[。！？])|(?<=[a-z]{3}[.!?])(?=[A-Z][a-z]+ )",
     re.MULTILINE,
 )
 _LIST_MARK = re.compile(r"^(?:[-*•+>]\s+|(?:step )?\d{1,2}[.):](?:\s+|$))+", re.IGNORECASE)
@@ -90,6 +91,11 @@ def is_content(word: str) -> bool:
 def terms(text: str) -> list[str]:
     """The stems of the words that carry meaning, in order."""
     return [stem(word) for word in words(text) if is_content(word)]
+
+
+def names(text: str) -> set[str]:
+    """Capitalised words inside a sentence, in lower case."""
+    return {name.lower() for name in _NAME.findall(text)}
 
 
 def numbers(text: str) -> dict[Decimal, str]:

@@ -32,9 +32,9 @@ def read_step(span: Span) -> Step | None:
 
 def _add_payloads(step: Step) -> None:
     """A model call's input and output are often the API's own request and response."""
-    if not step.prompt:
+    if not (step.prompt and step.model):
         request = decoded(step.input)
-        step.prompt = [message for message in read_request(request) if not is_repr(message.text)]
+        step.prompt = step.prompt or [message for message in read_request(request) if not is_repr(message.text)]
         step.model = step.model or read_label(as_dict(request).get("model"))
     if not (step.completion and step.usage) and (reply := read_response(decoded(step.output))):
         step.completion = step.completion or reply.messages

@@ -5,7 +5,7 @@ from typing import Any
 from monitor.traces.conventions.step import Step, indexed, usage_of
 from monitor.traces.conversation import latest_question
 from monitor.traces.documents import read_documents
-from monitor.traces.jsontext import as_dict, as_list, as_str, decoded, dicts_in, first_of
+from monitor.traces.jsontext import as_dict, as_list, as_str, as_text, decoded, dicts_in, first_of
 from monitor.traces.messages import Message, read_message, read_messages
 from monitor.traces.span import Span
 from monitor.traces.usage import Usage
@@ -38,7 +38,7 @@ _EVENT_ROLES = {f"gen_ai.{role}.message": role for role in ("system", "user", "a
 def read_step(span: Span) -> Step | None:
     attributes = span.attributes
     events = [event for event in span.events if event["name"].startswith("gen_ai.")]
-    if not events and _MARKERS.isdisjoint(attributes):
+    if (not events and _MARKERS.isdisjoint(attributes)) or attributes.get("gen_ai.operation.name") == "create_agent":
         return None
     for event in events:
         if event["name"].startswith(("gen_ai.client.", "gen_ai.content.")):  # these carry the span's own attributes
@@ -94,7 +94,7 @@ def _add_messages(step: Step, attributes: dict[str, Any], events: list[dict[str,
         cut = latest_question(opening) + 1
         prompt, completion = run[:cut], run[cut:]
         if step.output is not None:  # the validated result, which may have come from a tool call
-            completion += read_messages([{"role": "assistant", "content": as_str(step.output) or str(step.output)}])
+            completion += read_messages([{"role": "assistant", "content": as_text(step.output)}])
     system = decoded(get("gen_ai.system_instructions"))
     if system and prompt and prompt[0].role != "system":
         prompt = read_messages([{"role": "system", "content": system}]) + prompt

@@ -2,7 +2,7 @@
 
 from monitor.traces.conversation import this_turn
 from monitor.traces.documents import DOCUMENT_LIST_KEYS, read_documents
-from monitor.traces.jsontext import as_dict, as_list, as_text, first_of
+from monitor.traces.jsontext import as_dict, as_list, first_of
 from monitor.traces.messages import Message, read_message, read_messages
 from monitor.traces.payloads.reply import Body, Reply, reply_of
 from monitor.traces.usage import read_usage
@@ -32,9 +32,8 @@ def read_body(body: Body) -> Reply | None:
         if message := read_message(best.get("message") or best, "assistant"):
             output = as_dict(body.get("llm_output"))
             return reply_of({"model": output.get("model_name"), "usage": output.get("token_usage")}, [message])
-    if (predictions := body.get("predictions")) and len(as_list(predictions)) <= 1:  # MLflow model serving
-        only = predictions[0] if isinstance(predictions, list) else predictions
-        return reply_of(body, [read_message(only) or Message("assistant", as_text(only))])
+    if len(predictions := as_list(body.get("predictions"))) == 1 and isinstance(predictions[0], str):  # model serving
+        return reply_of(body, [Message("assistant", predictions[0])])
     keys = {key for key, value in body.items() if value is not None}
     if keys & {"error", "error_code"} and keys <= _ERROR_KEYS | _ENVELOPE_KEYS:
         failed = read_error(first_of(body, ("error", "error_code")))

@@ -1,0 +1,1 @@
+"""Rules, their states, and the channels that hear of them."""

@@ -1,0 +1,123 @@
+"""Creating, reading, changing and deleting monitors."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from monitor.config.files import MonitorSpec
+from monitor.config.monitoring import MonitorConfig, checked_name
+from monitor.errors import ConfigError
+from monitor.registry import monitors
+from monitor.registry.database import Registry
+from monitor.registry.monitors import StoredMonitor
+
+
+@dataclass(frozen=True, slots=True)
+class Monitor:
+    endpoint_name: str
+    monitoring_config: dict[str, Any] = field(repr=False)  # it may hold a URL that is a secret
+    experiment_id: str | None
+    evaluated_traces_table: str
+
+    @classmethod
+    def of(cls, stored: StoredMonitor) -> Self:
+        return cls(stored.endpoint_name, stored.config.as_dict(), stored.experiment_id, stored.view_name)
+
+
+def create_monitor(
+    endpoint_name: str, monitoring_config: Mapping[str, Any] | None = None, experiment_id: str | int | None = None
+) -> Monitor:
+    """Save a new monitor, and say on stderr where its text will go and what it still lacks."""
+    from monitor.api.readiness import introduction
+
+    name, registry = checked_name(endpoint_name), Registry()
+    config = MonitorConfig.parse(_keys(monitoring_config)).anchored(Path.cwd())
+    _try_rules(registry, name, config)
+    with registry.write() as db:
+        stored = monitors.create(db, name, config, _experiment(experiment_id))
+    print(introduction(registry, stored), file=sys.stderr)
+    return Monitor.of(stored)
+
+
+def update_monitor(
+    endpoint_name: str, monitoring_config: Mapping[str, Any] | None = None, experiment_id: str | int | None = None
+) -> Monitor:
+    """Change the named keys, and keep the others. Lists and `global_guidelines` are replaced whole."""
+    name, changes, registry = checked_name(endpoint_name), _keys(monitoring_config), Registry()
+    if changes.keys() & {"alerts", "metrics", "global_guidelines"}:
+        with registry.read() as db:
+            config = monitors.get(db, name).config.updated(changes)
+        _try_rules(registry, name, config)
+    with registry.write() as db:
+        stored = monitors.get(db, name)
+        config = stored.config.updated(changes).anchored(Path.cwd())
+        experiment = stored.experiment_id if experiment_id is None else _experiment(experiment_id)
+        return Monitor.of(monitors.change(db, stored, config, experiment))
+
+
+def get_monitor(endpoint_name: str) -> Monitor:
+    with Registry().read() as db:
+        return Monitor.of(monitors.get(db, checked_name(endpoint_name)))
+
+
+def list_monitors() -> list[Monitor]:
+    with Registry().read() as db:
+        return [Monitor.of(stored) for stored in monitors.all_monitors(db)]
+
+
+def pause_monitor(endpoint_name: str) -> Monitor:
+    return update_monitor(endpoint_name, {"paused": True})
+
+
+def resume_monitor(endpoint_name: str) -> Monitor:
+    """The next run catches up on everything that was logged during the pause."""
+    return update_monitor(endpoint_name, {"paused": False})
+
+
+def delete_monitor(endpoint_name: str) -> Monitor:
+    """Stop monitoring. The table stays, under the same name."""
+    with Registry().write() as db:
+        stored = monitors.get(db, checked_name(endpoint_name))
+        monitors.delete(db, stored)
+    return Monitor.of(stored)
+
+
+Applied = Literal["created", "updated", "unchanged"]
+
+
+def apply_monitors(registry: Registry, specs: Sequence[MonitorSpec]) -> list[tuple[StoredMonitor, Applied]]:
+    """Make these monitors what the specs say, all of them or none. A pause is never undone."""
+    for spec in specs:
+        _try_rules(registry, spec.endpoint_name, spec.monitoring_config)
+    results: list[tuple[StoredMonitor, Applied]] = []
+    with registry.write() as db:
+        for spec in specs:
+            config, before = spec.monitoring_config, monitors.find(db, spec.endpoint_name)
+            if before is None or before.deleted:
+                results.append((monitors.create(db, spec.endpoint_name, config, spec.experiment_id), "created"))
+                continue
+            config = config.model_copy(update={"paused": config.paused or before.config.paused})
+            after = monitors.change(db, before, config, spec.experiment_id)
+            results.append((after, "unchanged" if after.revision == before.revision else "updated"))
+    return results
+
+
+def _keys(monitoring_config: object) -> Mapping[str, Any]:
+    if monitoring_config is not None and not isinstance(monitoring_config, Mapping):
+        raise ConfigError(f"monitoring_config must be a dict, not a {type(monitoring_config).__name__}.")
+    return monitoring_config or {}
+
+
+def _experiment(experiment_id: str | int | None) -> str | None:
+    return None if experiment_id is None else str(experiment_id)
+
+
+def _try_rules(registry: Registry, name: str, config: MonitorConfig) -> None:
+    if config.alerts:
+        from monitor.alerts.evaluate import try_rules
+
+        with registry.read() as db:
+            earlier = monitors.find(db, name)
+        try_rules(registry, replace(earlier, config=config) if earlier else monitors.unsaved(name, config))

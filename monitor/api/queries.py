@@ -1,0 +1,58 @@
+"""SQL over the results."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import duckdb
+
+from monitor.config.base import unknown
+from monitor.errors import QueryError
+from monitor.registry import monitors
+from monitor.registry.database import Registry
+from monitor.warehouse.catalog import SHARED_VIEWS, install_views
+from monitor.warehouse.engine import explained, open_engine
+
+if TYPE_CHECKING:
+    import polars as pl
+
+Parameters = Sequence[Any] | Mapping[str, Any] | None
+
+
+def connect() -> duckdb.DuckDBPyConnection:
+    """A DuckDB connection with every view, as of now. Connect again to see later runs."""
+    return _open(Registry(), None)
+
+
+def query(sql: str, parameters: Parameters = None) -> "pl.DataFrame":
+    """Run DuckDB SQL. `parameters` fill its ? or $name placeholders."""
+    with executed(Registry(), sql, parameters) as result:
+        return result.pl()
+
+
+@contextmanager
+def executed(registry: Registry, sql: str, parameters: Parameters = None) -> Iterator[duckdb.DuckDBPyConnection]:
+    if not isinstance(sql, str) or not sql.strip():
+        raise QueryError("The query is empty.")
+    with _open(registry, sql) as db:
+        try:
+            yield db.execute(sql, parameters)
+        except duckdb.CatalogException as error:
+            # DuckDB would suggest among the few views that were created for this statement.
+            if missing := re.search(r"Table with name (.+) does not exist", str(error)):
+                with registry.read() as reading:
+                    own = [monitor.view_name for monitor in monitors.all_monitors(reading, with_deleted=True)]
+                sentence = unknown("table", missing[1].strip('"'), [*SHARED_VIEWS, *own])
+                raise QueryError(sentence[0].upper() + sentence[1:]) from None
+            raise explained(error) from None
+        except duckdb.Error as error:
+            raise explained(error) from None
+
+
+def _open(registry: Registry, sql: str | None) -> duckdb.DuckDBPyConnection:
+    with registry.read() as reading:
+        scope = monitors.all_monitors(reading, with_deleted=True)
+    db = open_engine(registry.home)
+    install_views(db, registry, scope, sql)
+    return db

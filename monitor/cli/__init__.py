@@ -1,0 +1,45 @@
+"""The `monitor` command. Each command imports what it needs when it runs, so that --help is quick."""
+
+import sys
+from collections.abc import Callable
+
+import typer
+
+from monitor.cli import manage, operate, sql
+from monitor.errors import MonitorError
+
+app = typer.Typer(
+    help="Judge a sample of a gen-AI app's requests on a schedule, and alert when quality drops. "
+    "Everything is kept under MONITOR_HOME.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+_COMMANDS: dict[str, Callable[..., None]] = {
+    "demo": operate.demo,
+    "serve": operate.serve,
+    "run": operate.run,
+    "status": operate.status,
+    "sql": sql.sql,
+    "apply": manage.apply,
+    "create": manage.create,
+    "update": manage.update,
+    "list": manage.list_all,
+    "get": manage.get,
+    "pause": manage.pause,
+    "resume": manage.resume,
+    "delete": manage.delete,
+}
+for name, command in _COMMANDS.items():
+    app.command(name)(command)
+
+
+def main() -> None:
+    try:
+        app(prog_name="monitor")
+    except MonitorError as error:
+        from monitor.cli.output import printable
+
+        sys.exit(printable(f"Error: {error}"))

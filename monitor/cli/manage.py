@@ -1,0 +1,129 @@
+"""Commands that create, show, change and delete monitors."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import monitor as api
+from monitor.cli.output import JsonFlag, Name, print_json, print_table, say
+from monitor.errors import ConfigError
+
+Settings = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[KEY=VALUE]...", help="Such as source=logs/ sample=0.05 judge.model=local metrics=safety."),
+]
+Experiment = Annotated[str | None, typer.Option(help="Groups monitors and evaluation runs.")]
+
+
+def apply(file: Annotated[Path, typer.Argument(help="A YAML file of monitors.")], as_json: JsonFlag = False) -> None:
+    """Create or update the monitors that a file describes."""
+    from monitor.api.monitors import apply_monitors
+    from monitor.api.readiness import introduction
+    from monitor.config.files import read_monitors
+    from monitor.registry.database import Registry
+
+    specs = read_monitors(file)
+    registry = Registry()
+    results = apply_monitors(registry, specs)
+    if as_json:
+        print_json([{"endpoint_name": monitor.endpoint_name, "result": result} for monitor, result in results])
+        return
+    for monitor, result in results:
+        paused = " (it stays paused until `monitor resume`)" if monitor.config.paused else ""
+        say(introduction(registry, monitor) if result == "created" else f"{monitor.endpoint_name}: {result}{paused}")
+
+
+def create(name: Name, settings: Settings = None, experiment_id: Experiment = None) -> None:
+    """Create a monitor."""
+    api.create_monitor(name, _parsed(settings or []), experiment_id)
+
+
+def update(name: Name, settings: Settings = None, experiment_id: Experiment = None) -> None:
+    """Change some of a monitor's settings, and keep the others."""
+    if not settings and experiment_id is None:
+        raise ConfigError("Name what to change, as in: monitor update NAME sample=0.05")
+    api.update_monitor(name, _parsed(settings or []), experiment_id)
+    say(f"{name}: updated")
+
+
+def _parsed(settings: list[str]) -> dict[str, Any]:
+    import yaml
+
+    keys: dict[str, Any] = {}
+    for setting in settings:
+        key, equals, text = setting.partition("=")
+        if not equals:
+            raise ConfigError(f"Expected KEY=VALUE, not {setting!r}. Put a glob in quotes, or the shell expands it.")
+        try:
+            value = text if key in ("source", "source.url", "schedule") and text[:1] != "{" else yaml.safe_load(text)
+        except yaml.YAMLError:
+            raise ConfigError(f"The value of {key} is not valid YAML.") from None
+        if key == "metrics" and isinstance(value, str):
+            value = value.split(",")
+        *parents, last = key.split(".")
+        section = keys
+        for parent in parents:
+            if parent == "source" and isinstance(section.get(parent), str):
+                section[parent] = {"url": section[parent]}
+            section = section.setdefault(parent, {})
+            if not isinstance(section, dict):
+                raise ConfigError(f"{parent} is given both as a value and as a section.")
+        if last == "source" and last in section:
+            section, last = section[last], "url"
+        section[last] = value
+    return keys
+
+
+def list_all(as_json: JsonFlag = False) -> None:
+    """List the monitors."""
+    from monitor.home import home_path
+
+    shown = [_shown(monitor) for monitor in api.list_monitors()]
+    if as_json:
+        print_json(shown)
+    elif not shown:
+        say(f"There are no monitors in {home_path()}. Add one with `monitor create` or `monitor apply`.")
+    else:
+        rows = [
+            (m["endpoint_name"], "paused" if config["paused"] else config["schedule"], config["sample"],
+             ", ".join(config["metrics"]), m["evaluated_traces_table"])
+            for m in shown
+            for config in [m["monitoring_config"]]
+        ]  # fmt: skip
+        print_table(["monitor", "schedule", "sample", "metrics", "table"], rows)
+
+
+def get(name: Name, as_json: JsonFlag = False) -> None:
+    """Show a monitor's settings."""
+    import yaml
+
+    shown = _shown(api.get_monitor(name))
+    if as_json:
+        print_json(shown)
+    else:
+        say(yaml.safe_dump(shown, sort_keys=False, allow_unicode=True, width=120).rstrip())
+
+
+def _shown(monitor: "api.Monitor") -> dict[str, Any]:
+    from monitor.secrets import masked
+
+    return asdict(monitor) | {"monitoring_config": masked(monitor.monitoring_config)}
+
+
+def pause(name: Name) -> None:
+    """Stop a monitor's runs until it is resumed."""
+    api.pause_monitor(name)
+    say(f"{name}: paused")
+
+
+def resume(name: Name) -> None:
+    """Resume a paused monitor; it catches up."""
+    api.resume_monitor(name)
+    say(f"{name}: resumed")
+
+
+def delete(name: Name) -> None:
+    """Delete a monitor; its table stays."""
+    say(f"{name}: deleted. Its rows stay in the table {api.delete_monitor(name).evaluated_traces_table}.")

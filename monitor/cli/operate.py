@@ -1,0 +1,138 @@
+"""Commands that run monitors and say how they are doing."""
+
+import logging
+import signal
+import threading
+import time
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from monitor.cli.output import JsonFlag, OptionalName, print_json, print_table, progress, say
+from monitor.errors import MonitorError, MonitorNotFoundError
+
+if TYPE_CHECKING:
+    from monitor.registry.database import Registry
+    from monitor.registry.monitors import StoredMonitor
+
+DEFAULT_PORT = 4318
+
+
+def run(name: OptionalName = None, as_json: JsonFlag = False) -> None:
+    """Refresh once, for cron. Exits with 1 if there is a problem."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    from monitor.refresh import refresh
+    from monitor.registry.database import Registry
+    from monitor.report import RefreshReport
+
+    registry, stop = Registry(), threading.Event()
+    chosen = [monitor.endpoint_name for monitor in _chosen(registry, name)]
+    if not chosen:
+        raise MonitorNotFoundError(f"There are no monitors in {registry.home}. Is MONITOR_HOME set as it should be?")
+    _log_to_stderr(logging.WARNING)
+    _stop_on_signal(stop)
+    with progress() as show, ThreadPoolExecutor(len(chosen)) as threads:
+
+        def on_progress(report: RefreshReport) -> None:
+            show(report.endpoint_name, f"{report.ingested:,} new, {report.judged:,} judged")
+
+        def refresh_one(endpoint_name: str) -> RefreshReport:
+            on_progress(report := RefreshReport(endpoint_name))
+            try:
+                report = refresh(registry, endpoint_name, stop, on_progress)
+            except MonitorError as error:
+                report.add_problem(str(error))
+            if not as_json:
+                say(report)
+            return report
+
+        reports = list(threads.map(refresh_one, chosen))
+    if as_json:
+        print_json([report.to_dict() for report in reports])
+    if stop.is_set() or not all(report.ok for report in reports):
+        raise typer.Exit(1)
+
+
+def _stop_on_signal(stop: threading.Event) -> None:
+    """The first signal lets the runs save their work; a second ends the process at once."""
+
+    def wind_down(signal_number: int, _frame: object) -> None:
+        stop.set()
+        signal.signal(signal_number, signal.SIG_DFL)
+
+    for signal_number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(signal_number, wind_down)
+
+
+def serve(
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = DEFAULT_PORT,
+) -> None:
+    """Refresh every monitor on its schedule, until stopped."""
+    from monitor.registry.database import Registry
+    from monitor.web import server
+
+    _log_to_stderr(logging.INFO)
+    server.serve(Registry(), host, port)
+
+
+def _log_to_stderr(level: int) -> None:
+    logging.Formatter.converter = time.gmtime
+    logging.basicConfig(
+        level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s", datefmt="%Y-%m-%dT%H:%M:%SZ"
+    )
+    logging.getLogger("monitor").setLevel(level)
+    logging.getLogger("apscheduler.scheduler").setLevel(logging.ERROR)  # it warns of each turn that a long run skips
+
+
+def status(name: OptionalName = None, as_json: JsonFlag = False) -> None:
+    """Show each monitor's last run, backlog, spend and problems."""
+    from monitor.api.status import status_of
+    from monitor.registry import runs
+    from monitor.registry.database import Registry
+
+    registry = Registry()
+    statuses = [status_of(registry, monitor) for monitor in _chosen(registry, name)]
+    if as_json:
+        print_json([asdict(each) for each in statuses])
+        return
+    if statuses:
+        headings = ["monitor", "state", "last run (UTC)", "requests", "backlog", "set aside", "spend today"]
+        rows = [
+            (s.endpoint_name, s.state, s.last_run_at or "never", f"{s.requests:,}", f"{s.backlog:,}", f"{s.set_aside:,}",
+             f"${s.spend_today_usd:.4f}" + ("" if s.daily_budget_usd is None else f" of ${s.daily_budget_usd:g}"))
+            for s in statuses
+        ]  # fmt: skip
+        print_table(headings, rows)
+    for each in statuses:
+        for line in [
+            f"alert {alert}: {state}" for alert, state in each.alerts.items() if state != "OK"
+        ] + each.problems:
+            say(f"{each.endpoint_name}: {line}")
+    with registry.read() as db:
+        url = runs.scheduler_url(db)
+    serving = f"`monitor serve` is running at {url}" if url else "`monitor serve` is not running"
+    say(f"{len(statuses)} monitor{'' if len(statuses) == 1 else 's'} in {registry.home}; {serving}.")
+
+
+def _chosen(registry: "Registry", name: str | None) -> list["StoredMonitor"]:
+    from monitor.config.monitoring import checked_name
+    from monitor.registry import monitors
+
+    with registry.read() as db:
+        return monitors.all_monitors(db) if name is None else [monitors.get(db, checked_name(name))]
+
+
+def demo(
+    home: Annotated[
+        Path | None, typer.Option(help="A new or empty folder to run in; by default a temporary one.")
+    ] = None,
+) -> None:
+    """Watch a made-up app go wrong, with real verdicts and no key."""
+    from monitor.demo.story import run_demo
+
+    with progress() as show:
+        run_demo(home, say, show)

@@ -1,0 +1,90 @@
+"""Printing. Logged text is never taken for markup, or passed on as a terminal's control codes."""
+
+import json
+import math
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import date, datetime, time
+from decimal import Decimal
+from typing import Annotated, Any
+
+import typer
+
+JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Name = Annotated[str, typer.Argument(metavar="NAME", help="The monitor's endpoint name.")]
+OptionalName = Annotated[str | None, typer.Argument(metavar="[NAME]", help="One monitor; by default, all.")]
+
+_CONTROL = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f]")
+_WIDTH_WHEN_PIPED = 100_000
+
+
+def printable(text: str) -> str:
+    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
+
+
+def say(text: object) -> None:
+    print(printable(str(text)), flush=True)
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(_plain(value), indent=2))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if isinstance(value, Decimal):
+        return int(value) if value == value.to_integral_value() else float(value)
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, date | time):
+        return value.isoformat()
+    return value if value is None or isinstance(value, int | str) else str(value)
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    console = Console(width=None if sys.stdout.isatty() else _WIDTH_WHEN_PIPED)
+    cells = [[_cell(value) for value in row] for row in rows]
+    if len(headings) * 12 > console.width:  # too many columns to read side by side
+        for row in cells:
+            print_table(["column", "value"], zip(headings, row, strict=True))
+        return
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for heading in headings:
+        table.add_column(Text(printable(heading)), overflow="fold")
+    for row in cells:
+        table.add_row(*map(Text, row))
+    console.print(table)
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, datetime):
+        return f"{value:%Y-%m-%d %H:%M:%S}"
+    return "NULL" if value is None else f"{value:.10g}" if isinstance(value, float) else printable(str(value))
+
+
+@contextmanager
+def progress() -> Iterator[Callable[[str, str], None]]:
+    """On a terminal, a line for each thing in progress; elsewhere nothing."""
+    from rich.console import Console
+    from rich.progress import Progress, SpinnerColumn, TaskID, TextColumn, TimeElapsedColumn
+
+    columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
+    lines: dict[str, TaskID] = {}
+    with Progress(*columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as display:
+
+        def show(subject: str, text: str) -> None:
+            if subject not in lines:
+                lines[subject] = display.add_task("")
+            display.update(lines[subject], description=printable(f"{subject}: {text}"))
+
+        yield show

@@ -1,0 +1,32 @@
+"""The one folder that holds everything."""
+
+import os
+from pathlib import Path
+
+import platformdirs
+
+from monitor.errors import StorageError
+
+
+def home_path() -> Path:
+    chosen = os.environ.get("MONITOR_HOME")
+    return Path(chosen).expanduser().absolute() if chosen else platformdirs.user_data_path("agent-monitor")
+
+
+def private_folder(path: Path) -> Path:
+    """Create the folder, readable by this user alone: it will hold what customers typed."""
+    try:
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise StorageError(f"Cannot create {path}: {error.strerror}. Set MONITOR_HOME to a writable folder.") from error
+    return path
+
+
+def sync_to_disk(path: Path) -> None:
+    """Make a new file, and its entry in its folder, survive a power cut."""
+    for target in (path, path.parent) if os.name == "posix" else (path,):
+        descriptor = os.open(target, os.O_RDONLY if target.is_dir() else os.O_RDWR)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,138 @@
+"""From a source's slices to stored rows. One thread reads ahead while another commits."""
+
+import time
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from datetime import timedelta
+from typing import Any
+
+from monitor import clock, secrets
+from monitor.errors import ConfigError, SourceError
+from monitor.pipeline.run import Run
+from monitor.registry import intake
+from monitor.sources.files import read_files
+from monitor.sources.slices import Found, Slice
+from monitor.warehouse.intake import add_requests
+
+CLOCK_SKEW = timedelta(days=1)
+
+
+class Ingest:
+    """Reads on from round to round of one run."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self._slices: Iterator[Slice] | None = None
+        self._settings: dict[str, Any] | None = None
+        if run.monitor.first_run_at is None:
+            with run.lease.write() as db:
+                run.note(db, first_run_at=clock.now())
+
+    def advance(self, seconds: float) -> bool:
+        """Store what is new, for about this long. True if that was all."""
+        run, deadline = self._run, time.monotonic() + seconds
+        if self._slices is None or self._settings != self._source_settings():
+            self._slices = self._open()
+        with ThreadPoolExecutor(1, "commit") as committer:
+            committing: Future[None] | None = None
+            finished = True
+            for piece in self._slices:
+                if committing:
+                    committing.result()
+                committing = committer.submit(self._commit, piece)
+                if piece.is_full() and (time.monotonic() > deadline or run.interrupted()):
+                    finished = False
+                    break
+            if committing:
+                committing.result()
+        if finished:
+            self._slices = None
+            self._refuse_an_empty_success()
+        return finished
+
+    def _source_settings(self) -> dict[str, Any]:
+        config = self._run.monitor.config
+        return {
+            **(config.source.model_dump(mode="json") if config.source else {}),
+            "lookback_days": config.lookback_days,
+        }
+
+    def _open(self) -> Iterator[Slice]:
+        run, monitor = self._run, self._run.monitor
+        self._settings = self._source_settings()
+        if monitor.cursors_for != self._settings:
+            # Read everything again: rows that were bad or too old may now be good, and ids keep the others single.
+            same_place = (monitor.cursors_for or {}).get("url") == self._settings.get("url")
+            with run.lease.write() as db:
+                intake.start_over(db, monitor.id, retry_bad_rows=same_place)
+                run.note(db, cursors_for=self._settings)
+        with run.lease.registry.read() as db:
+            cursors = intake.load_cursors(db, monitor.id)
+        if source := monitor.config.source:
+            try:
+                yield from read_files(source, cursors, run.lease.registry.home)
+            except (SourceError, ConfigError, OSError) as error:
+                yield Slice(problems=[f"Cannot read {source.url}: {str(error).rstrip('.')}."])
+
+    def _commit(self, piece: Slice) -> None:
+        run, report = self._run, self._run.report
+        found = self._within_time(piece)
+        stored = add_requests(run.store, [row.trace for row in found], run.lease.renew)
+        for position, reason in stored.refused.items():
+            _set_aside(piece, found[position], reason)
+        if piece.bad_rows or piece.cursors:
+            with run.lease.write() as db:
+                bad_rows = intake.put_aside(db, run.monitor.id, piece.bad_rows)
+                intake.save_cursors(db, run.monitor.id, piece.cursors)
+            if bad_rows and not report.set_aside:
+                report.add_note(f"Set aside: {bad_rows[0]}. All such rows are in the table set_aside_rows.")
+            report.set_aside += len(bad_rows)
+        report.ingested += stored.added
+        report.replaced += stored.replaced
+        report.duplicates += stored.duplicates
+        if stored.added and not any(row.trace.has_reply or row.trace.error for row in found):
+            report.add_note("No new row had a response. If its column has an unusual name, give it in source.columns.")
+        url = run.monitor.config.source.url if run.monitor.config.source else ""
+        for problem in piece.problems:
+            report.add_problem(secrets.scrub(problem, url))
+        for note in piece.notes:
+            report.add_note(secrets.scrub(note, url))
+        run.on_progress(report)
+
+    def _within_time(self, piece: Slice) -> list[Found]:
+        monitor, report, now = self._run.monitor, self._run.report, clock.now()
+        earliest = (monitor.first_run_at or now) - timedelta(days=monitor.config.lookback_days)
+        latest, kept, untimed = now + CLOCK_SKEW, [], None
+        for row in piece.found:
+            if row.trace.timestamp is None:
+                row.trace.timestamp, untimed = now, row.file
+            if row.trace.timestamp > latest:
+                _set_aside(
+                    piece, row, f"its time, {row.trace.timestamp:%Y-%m-%d %H:%M} UTC, is over a day in the future"
+                )
+            elif row.trace.timestamp < earliest:
+                report.too_old += 1
+            else:
+                kept.append(row)
+        if untimed:
+            report.add_note(
+                f"Rows of {untimed} have no time, so they are dated by their arrival. "
+                "If the column has an unusual name, give it in source.columns."
+            )
+        return kept
+
+    def _refuse_an_empty_success(self) -> None:
+        run = self._run
+        if run.store.requests.files:
+            return
+        if run.report.too_old:
+            days = run.monitor.config.lookback_days
+            run.report.add_note(f"Every row is older than the {days:g} days of lookback_days; raise it to take them.")
+            return
+        with run.lease.registry.read() as db:
+            if example := intake.latest_set_aside(db, run.monitor.id):
+                run.report.add_problem(f"No row of the source could be read. {example}.")
+
+
+def _set_aside(piece: Slice, row: Found, reason: str) -> None:
+    piece.set_aside(row.file, row.line, reason, row.trace.request_raw or row.trace.response or "")

@@ -1,0 +1,67 @@
+"""What the steps of one refresh share."""
+
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import sqlalchemy as sa
+
+from monitor.judges.verdicts import Check, checks_for
+from monitor.registry import monitors, selections
+from monitor.registry.database import Registry
+from monitor.registry.leases import Lease
+from monitor.registry.monitors import StoredMonitor
+from monitor.report import RefreshReport
+from monitor.warehouse.queue import Queue
+from monitor.warehouse.store import Store
+
+_EDIT_POLL_SECONDS = 1.0
+
+
+@dataclass
+class Run:
+    lease: Lease
+    monitor: StoredMonitor
+    report: RefreshReport
+    stop: threading.Event
+    on_progress: Callable[[RefreshReport], None]
+    _polled_at: float = field(default_factory=time.monotonic, init=False)
+    _edited: bool = field(default=False, init=False)
+
+    @cached_property
+    def store(self) -> Store:
+        return Store(self.lease.registry.home, self.monitor.folder)
+
+    @property
+    def checks(self) -> dict[str, Check]:
+        return {check.key: check for check in checks_for(self.monitor.config)}
+
+    def reload(self) -> None:
+        with self.lease.registry.read() as db:
+            self.monitor, self._edited = monitors.reload(db, self.monitor.id), False
+
+    def note(self, db: sa.Connection, **columns: Any) -> None:
+        """Record progress, without taking up edits that a user made meanwhile."""
+        monitors.note_progress(db, self.monitor.id, **columns)
+        self.monitor = replace(self.monitor, **columns)
+
+    def interrupted(self) -> bool:
+        """Whether to wind the step down: the process is stopping, or the monitor was edited, paused or deleted."""
+        if time.monotonic() - self._polled_at > _EDIT_POLL_SECONDS:
+            self._polled_at = time.monotonic()
+            with self.lease.registry.read() as db:
+                self._edited = monitors.reload(db, self.monitor.id).revision != self.monitor.revision
+        return self._edited or self.stop.is_set()
+
+    def queue(self) -> Queue:
+        return queue_of(self.lease.registry, self.monitor, self.store)
+
+
+def queue_of(registry: Registry, monitor: StoredMonitor, store: Store) -> Queue:
+    with registry.read() as db:
+        chosen = selections.load(db, monitor.id)
+    done_through = monitor.judged_through if monitor.judged_revision == monitor.revision else 0
+    return Queue(store, chosen, [check.key for check in checks_for(monitor.config)], done_through)

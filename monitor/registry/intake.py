@@ -1,0 +1,76 @@
+"""How far each source has been read, and the rows that could not be."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from hashlib import sha256
+from typing import Any
+
+import sqlalchemy as sa
+
+from monitor import clock
+from monitor.registry.database import upsert
+from monitor.registry.schema import cursors, set_aside
+
+EXCERPT_CHARACTERS = 1000
+_IDS_PER_QUERY = 5000
+
+
+@dataclass(frozen=True, slots=True)
+class BadRow:
+    file: str
+    line: int | None
+    reason: str
+    excerpt: str
+
+    @property
+    def digest(self) -> str:
+        return sha256(repr((self.file, self.line, self.excerpt)).encode()).hexdigest()[:32]
+
+    def __str__(self) -> str:
+        return f"{self.file}, line {self.line}: {self.reason}" if self.line else f"{self.file}: {self.reason}"
+
+
+def load_cursors(db: sa.Connection, monitor_id: int) -> dict[str, Any]:
+    rows = db.execute(sa.select(cursors.c.key, cursors.c.state).where(cursors.c.monitor_id == monitor_id))
+    return {row.key: row.state for row in rows}
+
+
+def save_cursors(db: sa.Connection, monitor_id: int, states: Mapping[str, Any]) -> None:
+    """A state of None forgets its key."""
+    kept = [
+        {"monitor_id": monitor_id, "key": key, "state": state} for key, state in states.items() if state is not None
+    ]
+    upsert(db, cursors, kept)
+    if gone := [{"gone": key} for key, state in states.items() if state is None]:
+        db.execute(
+            cursors.delete().where(cursors.c.monitor_id == monitor_id, cursors.c.key == sa.bindparam("gone")), gone
+        )
+
+
+def start_over(db: sa.Connection, monitor_id: int, *, retry_bad_rows: bool) -> None:
+    for table in (cursors, set_aside) if retry_bad_rows else (cursors,):
+        db.execute(table.delete().where(table.c.monitor_id == monitor_id))
+
+
+def put_aside(db: sa.Connection, monitor_id: int, rows: Sequence[BadRow]) -> list[BadRow]:
+    """Record the rows; returns those that were not there from an earlier reading."""
+    new = {row.digest: row for row in rows}
+    digests = list(new)
+    for start in range(0, len(digests), _IDS_PER_QUERY):
+        known = set_aside.c.digest.in_(digests[start : start + _IDS_PER_QUERY])
+        for digest in db.scalars(sa.select(set_aside.c.digest).where(set_aside.c.monitor_id == monitor_id, known)):
+            del new[digest]
+    shared = {"monitor_id": monitor_id, "set_aside_at": clock.now()}
+    upsert(db, set_aside, [{**shared, "digest": digest, **asdict(row)} for digest, row in new.items()])
+    return list(new.values())
+
+
+def count_set_aside(db: sa.Connection, monitor_id: int) -> int:
+    return db.scalar(sa.select(sa.func.count()).where(set_aside.c.monitor_id == monitor_id)) or 0
+
+
+def latest_set_aside(db: sa.Connection, monitor_id: int) -> BadRow | None:
+    columns = sa.select(set_aside.c.file, set_aside.c.line, set_aside.c.reason, set_aside.c.excerpt)
+    newest = columns.where(set_aside.c.monitor_id == monitor_id).order_by(set_aside.c.set_aside_at.desc(), "line")
+    row = db.execute(newest.limit(1)).first()
+    return BadRow(*row) if row else None

@@ -1,0 +1,70 @@
+"""Run history, rows that the judge keeps failing on, and which schedulers are alive."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+import sqlalchemy as sa
+
+from monitor import clock
+from monitor.registry.database import database_clock, upsert
+from monitor.registry.schema import attempts, runs, schedulers
+
+SCHEDULER_SILENCE_SECONDS = 30
+
+
+@dataclass(frozen=True, slots=True)
+class StoredRun:
+    started_at: datetime
+    finished_at: datetime | None  # None while it runs, and if it was killed
+    report: dict[str, Any] | None
+
+
+def start(db: sa.Connection, monitor_id: int) -> int:
+    insert = runs.insert().values(monitor_id=monitor_id, started_at=clock.now())
+    return int(db.execute(insert.returning(runs.c.id)).scalar_one())
+
+
+def finish(db: sa.Connection, run_id: int, report: dict[str, Any]) -> None:
+    db.execute(runs.update().where(runs.c.id == run_id).values(report=report, finished_at=clock.now()))
+
+
+def latest(db: sa.Connection, monitor_id: int, count: int = 1) -> list[StoredRun]:
+    columns = sa.select(runs.c.started_at, runs.c.finished_at, runs.c.report)
+    rows = db.execute(columns.where(runs.c.monitor_id == monitor_id).order_by(runs.c.id.desc()).limit(count))
+    return [StoredRun(*row) for row in rows]
+
+
+def failing_rows(db: sa.Connection, monitor_id: int) -> dict[str, tuple[int, str]]:
+    """By request id: the number of runs in which the judge failed on it, and the last reason."""
+    rows = db.execute(attempts.select().where(attempts.c.monitor_id == monitor_id))
+    return {row.request_id: (row.failures, row.reason) for row in rows}
+
+
+def note_failing_rows(
+    db: sa.Connection, monitor_id: int, failing: Mapping[str, tuple[int, str]], settled: Collection[str]
+) -> None:
+    rows = [
+        {"monitor_id": monitor_id, "request_id": request_id, "failures": failures, "reason": reason}
+        for request_id, (failures, reason) in failing.items()
+    ]
+    upsert(db, attempts, rows)
+    db.execute(attempts.delete().where(attempts.c.monitor_id == monitor_id, attempts.c.request_id.in_(settled)))
+
+
+def announce_scheduler(db: sa.Connection, scheduler_id: str, url: str) -> None:
+    now = database_clock(db)
+    db.execute(schedulers.delete().where(schedulers.c.seen_at < now - SCHEDULER_SILENCE_SECONDS))
+    upsert(db, schedulers, [{"id": scheduler_id, "url": url, "seen_at": now}])
+
+
+def withdraw_scheduler(db: sa.Connection, scheduler_id: str) -> None:
+    db.execute(schedulers.delete().where(schedulers.c.id == scheduler_id))
+
+
+def scheduler_url(db: sa.Connection) -> str | None:
+    """The address of a `monitor serve` that is running, if one is."""
+    alive = schedulers.c.seen_at >= database_clock(db) - SCHEDULER_SILENCE_SECONDS
+    url: str | None = db.scalar(sa.select(schedulers.c.url).where(alive).limit(1))
+    return url

@@ -1,0 +1,104 @@
+"""Keeps one APScheduler job for each active monitor."""
+
+import logging
+import threading
+import time
+import uuid
+from datetime import UTC, datetime
+
+from apscheduler.executors.pool import ThreadPoolExecutor
+from apscheduler.schedulers.background import BackgroundScheduler
+
+from monitor.config.schedule import trigger_for
+from monitor.errors import MonitorError, MonitorNotFoundError
+from monitor.refresh import refresh
+from monitor.registry import monitors, runs
+from monitor.registry.database import Registry
+from monitor.registry.monitors import StoredMonitor
+
+WATCH_SECONDS = 1.0
+ANNOUNCE_SECONDS = 10.0
+_MOST_THREADS = 2000  # made only when needed; with one for each monitor, a slow one holds up no other
+
+log = logging.getLogger(__name__)
+
+
+class Scheduler:
+    def __init__(self, registry: Registry, url: str) -> None:
+        self._registry, self._url, self._id = registry, url, uuid.uuid4().hex
+        self._stop = threading.Event()
+        self._revisions: dict[int, int] = {}  # by monitor id, as last scheduled
+        self._running: set[int] = set()
+        self._announced_at = -ANNOUNCE_SECONDS
+        self._jobs = BackgroundScheduler(
+            executors={"default": ThreadPoolExecutor(_MOST_THREADS)},
+            # By default a run that starts over a second late, as after a suspend, would be dropped.
+            job_defaults={"misfire_grace_time": None, "coalesce": True, "max_instances": 1},
+            timezone=UTC,
+        )
+        self._watcher = threading.Thread(target=self._watch, name="watch-registry", daemon=True)
+
+    def start(self) -> None:
+        self._jobs.start()
+        self._watcher.start()
+
+    def stop(self, wait_seconds: float) -> bool:
+        """Have the runs save their work and end. False if one is still going after the wait."""
+        self._stop.set()
+        self._watcher.join(wait_seconds)
+        self._jobs.shutdown(wait=False)
+        deadline = time.monotonic() + wait_seconds
+        while self._running and time.monotonic() < deadline:
+            time.sleep(0.05)
+        with self._registry.write() as db:
+            runs.withdraw_scheduler(db, self._id)
+        return not self._running
+
+    def _watch(self) -> None:
+        # On a thread with a monotonic timer, and not a job, so that a clock set back cannot put it to sleep.
+        while not self._stop.is_set():
+            try:
+                self._follow_registry()
+            except Exception as error:
+                log.error("Cannot follow the registry: %s", error, exc_info=not isinstance(error, MonitorError))
+            self._stop.wait(WATCH_SECONDS)
+
+    def _follow_registry(self) -> None:
+        if time.monotonic() - self._announced_at > ANNOUNCE_SECONDS:
+            with self._registry.write() as db:
+                runs.announce_scheduler(db, self._id, self._url)
+            self._announced_at = time.monotonic()
+        with self._registry.read() as db:
+            revisions = monitors.revisions(db)
+            # An edit during a run is taken up when the run ends: APScheduler would drop a second instance.
+            edited = [i for i in revisions if revisions[i] != self._revisions.get(i) and i not in self._running]
+            for monitor in (monitors.reload(db, monitor_id) for monitor_id in edited):
+                self._schedule(monitor)
+
+    def _schedule(self, monitor: StoredMonitor) -> None:
+        """A monitor that is new to this scheduler, or was edited, runs at once and then on its schedule."""
+        if monitor.active:
+            self._jobs.add_job(
+                self._run,
+                trigger_for(monitor.config.schedule),
+                args=[monitor],
+                id=str(monitor.id),
+                name=monitor.endpoint_name,
+                next_run_time=datetime.now(UTC),
+                replace_existing=True,
+            )
+        elif self._jobs.get_job(str(monitor.id)):
+            self._jobs.remove_job(str(monitor.id))
+        self._revisions[monitor.id] = monitor.revision
+
+    def _run(self, monitor: StoredMonitor) -> None:
+        self._running.add(monitor.id)
+        try:
+            report = refresh(self._registry, monitor.endpoint_name, self._stop)
+            log.log(logging.INFO if report.ok else logging.WARNING, "%s", report)
+        except MonitorNotFoundError:
+            pass  # deleted a moment ago
+        except MonitorError as error:
+            log.error("%s: %s", monitor.endpoint_name, error)
+        finally:
+            self._running.discard(monitor.id)

@@ -1,0 +1,60 @@
+"""File formats. Each turns a stream into records, from a position on."""
+
+import codecs
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import IO
+
+from monitor.errors import SourceError
+from monitor.sources.formats.delimited import read_delimited
+from monitor.sources.formats.json_document import read_json_document
+from monitor.sources.formats.json_lines import read_json_lines
+from monitor.sources.formats.parquet import read_parquet
+from monitor.sources.formats.records import LARGEST_ROW_BYTES, Reading, Record, Records
+
+ROTATION_SUFFIX = r"[.\-_]\d[\d.\-_T:]*"
+_EXTENSION = re.compile(rf"\.([a-z]+)(?:{ROTATION_SUFFIX})?(?:\.gz)?$", re.IGNORECASE)
+_SPREAD_OVER_LINES = re.compile(rb"\s*(\[\s*(\{|\]\s*$)|\{\s*\n)")
+
+
+@dataclass(frozen=True, slots=True)
+class Format:
+    read: Callable[[IO[bytes], Reading], Records]
+    grows: bool  # by appended lines; a file in any other format is read again when it changes
+
+
+JSON_LINES, JSON_DOCUMENT = Format(read_json_lines, grows=True), Format(read_json_document, grows=False)
+BY_EXTENSION = {
+    "jsonl": JSON_LINES,
+    "ndjson": JSON_LINES,
+    "log": JSON_LINES,
+    "json": JSON_DOCUMENT,
+    "csv": Format(read_delimited, grows=True),
+    "tsv": Format(read_delimited, grows=True),
+    "parquet": Format(read_parquet, grows=False),
+}
+
+
+def extension_of(path: str) -> str:
+    """`jsonl` for app.jsonl, app.jsonl.gz and app.jsonl.2.gz."""
+    match = _EXTENSION.search(path.lower().removesuffix(".gz"))
+    return match[1] if match else ""
+
+
+def format_of(path: str, head: bytes, stream: IO[bytes]) -> Format:
+    """By the extension, except that people use the two JSON ones for either layout."""
+    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise SourceError("the file is UTF-16; save it as UTF-8")
+    if head.startswith(b"PK\3\4"):
+        raise SourceError("this is a workbook or a zip archive; save the rows as CSV, JSONL or Parquet")
+    named = BY_EXTENSION.get(extension_of(path), JSON_LINES)
+    if named not in (JSON_LINES, JSON_DOCUMENT):
+        return named
+    if _SPREAD_OVER_LINES.match(head.removeprefix(codecs.BOM_UTF8)):
+        return JSON_DOCUMENT
+    if named is JSON_DOCUMENT:
+        stream.seek(0)
+        if stream.readline(LARGEST_ROW_BYTES).rstrip().endswith(b"}") and stream.read(64).strip():
+            return JSON_LINES
+    return named

@@ -1,0 +1,158 @@
+"""CSV and its kin, as programs and spreadsheets save them."""
+
+import csv
+import io
+from dataclasses import dataclass
+from typing import IO
+
+from monitor.errors import BadRowError, SourceError
+from monitor.sources.formats.records import (
+    LARGEST_ROW_BYTES,
+    ROW_TOO_LARGE,
+    Position,
+    Reading,
+    Record,
+    Records,
+    StillBeingWrittenError,
+)
+from monitor.traces.jsontext import clean
+from monitor.traces.rows import RowReader
+
+HEADER_SEARCH_LINES = 30
+_DELIMITERS = ",;\t|"
+
+
+class _Lines:
+    """Feeds csv.reader, and remembers the lines of the row in hand, to know its bytes or to take them back."""
+
+    def __init__(self, stream: IO[bytes], start: Position) -> None:
+        stream.seek(start.offset)
+        self._text = io.TextIOWrapper(stream, "utf-8", errors="surrogateescape", newline="")
+        self._given_back: list[str] = []
+        self._taken: list[str] = []
+        self._size = 0
+        self.position = start
+        self.ran_out = False
+
+    def __iter__(self) -> "_Lines":
+        return self
+
+    def __next__(self) -> str:
+        line = self._given_back.pop() if self._given_back else self._text.readline(LARGEST_ROW_BYTES + 1)
+        if not line:
+            self.ran_out = True
+            raise StopIteration
+        self._taken.append(line)
+        self._size += len(line)
+        if self._size > LARGEST_ROW_BYTES:
+            raise csv.Error(ROW_TOO_LARGE)
+        return line.removeprefix("\ufeff")
+
+    def finish_row(self, *, first_line_only: bool = False) -> bytes:
+        if first_line_only:
+            self._given_back += reversed(self._taken[1:])
+            del self._taken[1:]
+        raw = "".join(self._taken).encode("utf-8", "surrogateescape")
+        self.position = Position(self.position.offset + len(raw), self.position.lines + len(self._taken))
+        self._taken, self._size, self.ran_out = [], 0, False
+        return raw
+
+    def release(self) -> None:
+        self._text.detach()
+
+
+@dataclass(frozen=True, slots=True)
+class _Header:
+    names: list[str]
+    delimiter: str
+    after: Position
+
+
+def read_delimited(stream: IO[bytes], reading: Reading) -> Records:
+    csv.field_size_limit(max(csv.field_size_limit(), LARGEST_ROW_BYTES + 1))
+    if header := _find_header(stream, reading.reader):
+        lines = _Lines(stream, max(reading.start, header.after))
+        try:
+            yield from _records(lines, header, reading)
+        finally:
+            lines.release()
+
+
+def _records(lines: _Lines, header: _Header, reading: Reading) -> Records:
+    rows = csv.reader(lines, delimiter=header.delimiter, strict=True, skipinitialspace=True)
+    while True:
+        line = lines.position.lines + 1
+        row: dict[str, str] | BadRowError | None
+        try:
+            cells = next(rows)
+        except StopIteration:
+            return
+        except csv.Error as error:
+            if lines.ran_out and not reading.settled:
+                raise StillBeingWrittenError(line) from None
+            # A stray quote swallows the lines after it, which are rows of their own.
+            raw = lines.finish_row(first_line_only=True)
+            row = BadRowError(str(error) if str(error) == ROW_TOO_LARGE else f"a quote is out of place ({error})")
+        else:
+            raw = lines.finish_row()
+            row = _as_row(cells, header.names, raw)
+        if row is None:
+            continue
+        if raw.endswith((b"\n", b"\r")) or len(raw) > LARGEST_ROW_BYTES:
+            yield Record(line, row, raw, len(raw), lines.position)
+        # Editors end a file without a newline. A file that has grown since the last run has a writer instead.
+        elif reading.settled or (isinstance(row, dict) and not reading.start.offset):
+            yield Record(line, row, raw, len(raw), None)
+            return
+        else:
+            raise StillBeingWrittenError(line)
+
+
+def _as_row(cells: list[str], names: list[str], raw: bytes) -> dict[str, str] | BadRowError | None:
+    if not any(map(str.strip, cells)) or cells == names:
+        return None
+    if len(cells) < len(_without_trailing_blanks(names)) or len(_without_trailing_blanks(cells)) > len(names):
+        return BadRowError(f"the row has {len(cells)} cells, and the header has {len(names)}")
+    try:
+        raw.decode()
+    except UnicodeDecodeError:
+        return BadRowError("the text is not UTF-8; save the file as CSV UTF-8")
+    return dict(zip(names, cells, strict=False))
+
+
+def _without_trailing_blanks(cells: list[str]) -> list[str]:
+    end = len(cells)
+    while end and not cells[end - 1].strip():
+        end -= 1
+    return cells[:end]
+
+
+def _find_header(stream: IO[bytes], reader: RowReader) -> _Header | None:
+    """The line and delimiter under which most columns are recognised. Lines above it are a title."""
+    lines = _Lines(stream, Position())
+    candidates = []
+    try:
+        for _, text in zip(range(HEADER_SEARCH_LINES), lines, strict=False):
+            lines.finish_row()
+            for delimiter in _DELIMITERS if text.strip() else "":
+                names = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
+                candidates.append(_Header(names, delimiter, lines.position))
+    except csv.Error:
+        pass  # a huge row ends the search, and is set aside when its turn comes
+    finally:
+        lines.release()
+    if not candidates:
+        return None
+    scored = [(reader.recognise(header.names), header) for header in candidates]
+    usable = [(len(known), header) for known, header in scored if {"request", "response", "trace"} & known.keys()]
+    if not usable:
+        widest = max(candidates[: 5 * len(_DELIMITERS)], key=lambda header: len(header.names))
+        found = clean(", ".join(name[:60] for name in widest.names[:40]))
+        raise SourceError(
+            f"no column was recognised as request, response or trace among: {found}; name yours in the source's `columns`"
+        )
+    header = max(usable, key=lambda pair: pair[0])[1]
+    known = reader.recognise(header.names).values()
+    if twice := next((name for name in known if header.names.count(name) > 1), None):
+        raise SourceError(f"two columns are named {twice!r}; rename one")
+    return header

@@ -1,0 +1,59 @@
+"""Parquet files, and Arrow batches as rows."""
+
+from typing import IO, Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from monitor.errors import BadRowError, SourceError
+from monitor.sources.formats.records import LARGEST_ROW_BYTES, ROW_TOO_LARGE, Position, Reading, Record, Records
+
+_BATCH_ROWS = 512
+
+
+def read_parquet(stream: IO[bytes], reading: Reading) -> Records:
+    try:
+        file = pq.ParquetFile(stream, buffer_size=2**20, pre_buffer=False, coerce_int96_timestamp_unit="us")
+        count = 0
+        for batch in file.iter_batches(_BATCH_ROWS, use_threads=False):
+            done = min(max(0, reading.start.offset - count), batch.num_rows)
+            count += done
+            size = batch.nbytes // max(1, batch.num_rows)
+            for row in arrow_rows(batch.slice(done)):
+                count += 1
+                yield Record(count, row, b"", size, Position(count))
+    except pa.ArrowException as error:
+        raise SourceError(f"not a whole Parquet file ({error})") from None
+
+
+def arrow_rows(batch: pa.RecordBatch) -> list[dict[str, Any] | BadRowError]:
+    """A value that Python cannot hold, such as a date after 9999, costs only its own row."""
+    schema = pa.schema(column.with_type(_in_microseconds(column.type)) for column in batch.schema)
+    batch = batch if schema == batch.schema else batch.cast(schema, safe=False)
+    try:
+        if batch.nbytes > LARGEST_ROW_BYTES:
+            raise ValueError(ROW_TOO_LARGE)
+        return list(batch.to_pylist(maps_as_pydicts="strict"))
+    except (ValueError, OverflowError, KeyError) as error:
+        if batch.num_rows <= 1:
+            return [BadRowError(ROW_TOO_LARGE if str(error) == ROW_TOO_LARGE else f"a value cannot be read: {error}")]
+        middle = batch.num_rows // 2
+        return arrow_rows(batch.slice(0, middle)) + arrow_rows(batch.slice(middle))
+
+
+def _in_microseconds(kind: pa.DataType) -> pa.DataType:
+    """Python's times stop at microseconds, and Arrow refuses to round. Dictionaries are unpacked to be sized fairly."""
+    if pa.types.is_timestamp(kind) and kind.unit == "ns":
+        return pa.timestamp("us", kind.tz)
+    if pa.types.is_duration(kind) and kind.unit == "ns":
+        return pa.duration("us")
+    if pa.types.is_time64(kind):
+        return pa.time64("us")
+    if pa.types.is_dictionary(kind):
+        return kind.value_type
+    if pa.types.is_struct(kind):
+        return pa.struct(member.with_type(_in_microseconds(member.type)) for member in kind)
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        item = kind.value_field.with_type(_in_microseconds(kind.value_type))
+        return pa.list_(item) if pa.types.is_list(kind) else pa.large_list(item)
+    return kind

@@ -1,0 +1,120 @@
+"""The tables and views that users' SQL can name."""
+
+import re
+from collections.abc import Sequence
+from functools import cached_property
+
+import duckdb
+import pyarrow as pa
+import sqlalchemy as sa
+
+from monitor import clock
+from monitor.judges.verdicts import checks_for
+from monitor.registry import runs, schema, selections
+from monitor.registry.database import Registry
+from monitor.registry.monitors import StoredMonitor
+from monitor.warehouse.engine import literal, own_query, scan, shipped_sql
+from monitor.warehouse.evaluated import EvaluatedTraces, ViewInputs
+from monitor.warehouse.rows import ASSESSMENTS, REQUESTS, TIME
+from monitor.warehouse.store import Store
+
+_ARROW_TYPES = {sa.Text: pa.string(), sa.Double: pa.float64(), sa.Date: pa.date32(), schema.UtcTime: TIME}
+_FROM_REGISTRY = {
+    "set_aside_rows": (schema.set_aside, ("file", "line", "reason", "excerpt", "set_aside_at")),
+    "judge_spend": (schema.spend, ("day", "spent_usd", "reserved_usd", "traces")),
+}
+SHARED_VIEWS = ("evaluated_traces", "verdicts", "pass_rates", "assessments", *_FROM_REGISTRY)
+
+
+class Snapshot:
+    """One monitor's tables and selections at one moment, opened when first needed."""
+
+    def __init__(self, registry: Registry, monitor: StoredMonitor) -> None:
+        self._registry, self.monitor = registry, monitor
+
+    @cached_property
+    def store(self) -> Store:
+        return Store(self._registry.home, self.monitor.folder)
+
+    @cached_property
+    def views(self) -> EvaluatedTraces:
+        # The tables first: every assessment in them then has its selection in what is read next.
+        store, monitor = self.store, self.monitor
+        with self._registry.read() as db:
+            chosen, failing = selections.load(db, monitor.id), runs.failing_rows(db, monitor.id)
+        inputs = ViewInputs(
+            monitor.endpoint_name,
+            scan(store.requests.files, REQUESTS),
+            scan(store.assessments.files, ASSESSMENTS),
+            chosen,
+            max((selection.last_arrival for selection in chosen), default=0),
+            [check.key for check in checks_for(monitor.config)],
+            _why_rows_wait(monitor),
+            {request_id: f"The next run tries again. {reason}" for request_id, (_, reason) in failing.items()},
+            clock.now(),
+        )
+        return EvaluatedTraces(inputs)
+
+    def assessments_sql(self) -> str:
+        rows = scan(self.store.assessments.files, ASSESSMENTS)
+        columns = ", ".join(ASSESSMENTS.names)
+        return f"SELECT {literal(self.monitor.endpoint_name)} AS endpoint_name, date, {columns} FROM {rows}"
+
+
+def _why_rows_wait(monitor: StoredMonitor) -> str:
+    if monitor.deleted:
+        return "The monitor was deleted; creating it again resumes judging."
+    if monitor.config.paused:
+        return "The monitor is paused."
+    return monitor.waiting_reason or "In the sample, and waiting for the judge."
+
+
+def install_views(
+    db: duckdb.DuckDBPyConnection, registry: Registry, scope: Sequence[StoredMonitor], sql: str | None = None
+) -> list[str]:
+    """Create the views over these monitors; given `sql`, only those it may need. Returns the files under them."""
+    snapshots = [Snapshot(registry, monitor) for monitor in scope]
+    named = {*SHARED_VIEWS, *(monitor.view_name for monitor in scope)}
+    if sql is not None and not re.search(r"\b(show|information_schema|duckdb_\w+|pragma|sqlite_\w+)\b", sql, re.I):
+        named &= set(re.findall(r"\w+", sql.lower()))
+    nothing = EvaluatedTraces(ViewInputs("", scan([], REQUESTS), scan([], ASSESSMENTS), [], 0, [], "", {}, clock.now()))
+
+    def create(name: str, selects: Sequence[str]) -> None:
+        db.execute(f"CREATE VIEW {name} AS {_union(selects)}")
+
+    with own_query():
+        db.execute(shipped_sql("weighted_rate"))
+        for snapshot in snapshots:
+            if snapshot.monitor.view_name in named:
+                create(snapshot.monitor.view_name, [snapshot.views.wide_sql()])
+        if "evaluated_traces" in named:
+            create("evaluated_traces", [s.views.wide_sql() for s in snapshots] or [nothing.wide_sql()])
+        if named & {"verdicts", "pass_rates"}:
+            create("verdicts", [s.views.long_sql() for s in snapshots] or [nothing.long_sql()])
+        if "pass_rates" in named:
+            db.execute(shipped_sql("pass_rates"))
+        if "assessments" in named:
+            empty = f"SELECT '' AS endpoint_name, * EXCLUDE (filename) FROM {scan([], ASSESSMENTS)}"
+            create("assessments", [s.assessments_sql() for s in snapshots] or [empty])
+        for name in named & _FROM_REGISTRY.keys():
+            db.from_arrow(_registry_rows(registry, scope, *_FROM_REGISTRY[name])).to_table(name)
+    opened = [snapshot.store for snapshot in snapshots if "store" in vars(snapshot)]
+    return [file.path for store in opened for table in (store.requests, store.assessments) for file in table.files]
+
+
+def _union(selects: Sequence[str]) -> str:
+    """Balanced, because a chain of hundreds of unions passes DuckDB's limit on depth."""
+    if len(selects) == 1:
+        return selects[0]
+    middle = len(selects) // 2
+    return f"({_union(selects[:middle])}) UNION ALL BY NAME ({_union(selects[middle:])})"
+
+
+def _registry_rows(
+    registry: Registry, scope: Sequence[StoredMonitor], table: sa.Table, names: Sequence[str]
+) -> pa.Table:
+    columns = [schema.monitors.c.endpoint_name, *(table.c[name] for name in names)]
+    select = sa.select(*columns).join_from(table, schema.monitors).where(table.c.monitor_id.in_(m.id for m in scope))
+    with registry.read() as db:
+        rows = [dict(row) for row in db.execute(select).mappings()]
+    return pa.Table.from_pylist(rows, pa.schema((c.name, _ARROW_TYPES.get(type(c.type), pa.int64())) for c in columns))

@@ -1,0 +1,116 @@
+"""Storing requests, each exactly once."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import date
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from monitor import clock
+from monitor.errors import BadRowError
+from monitor.repeats import checksum, judges_see_a_change, merged
+from monitor.sampling import id_hash
+from monitor.traces.model import Trace
+from monitor.warehouse.engine import scan
+from monitor.warehouse.rows import REQUESTS, Request, request_from_row, requests_to_arrow
+from monitor.warehouse.store import Store
+from monitor.warehouse.table import Change, DataFile
+
+
+@dataclass(slots=True)
+class Intake:
+    """What became of the traces."""
+
+    added: int = 0
+    replaced: int = 0
+    duplicates: int = 0
+    refused: dict[int, str] = field(default_factory=dict)  # the reason, by position
+
+
+def add_requests(store: Store, traces: Sequence[Trace], fence: Callable[[], None]) -> Intake:
+    """Each trace must have its id and its time."""
+    return store.requests.commit(lambda: _plan(store, traces), fence)
+
+
+def _plan(store: Store, traces: Sequence[Trace]) -> tuple[Change, Intake]:
+    version, now, intake = store.requests.version + 1, clock.now(), Intake()
+    arrivals = [Request(t, id_hash(t.request_id or ""), checksum(t), version, now, version) for t in traces]
+    checksums, homes = _look_up(store, arrivals)
+    differing = [r for r in arrivals if checksums.get(r.request_id, r.checksum) != r.checksum]
+    known = _load(store, differing, homes)
+    changed: dict[str, Request] = {}
+    for position, arrival in enumerate(arrivals):
+        request_id = arrival.request_id
+        if request_id not in checksums:
+            checksums[request_id] = arrival.checksum
+            changed[request_id] = known[request_id] = arrival
+            intake.added += 1
+            continue
+        try:
+            fuller = None if checksums[request_id] == arrival.checksum else _with_more(known[request_id], arrival)
+        except BadRowError as error:
+            intake.refused[position] = str(error)
+            continue
+        if fuller:
+            changed[request_id] = known[request_id] = fuller
+        if fuller and request_id in homes:
+            intake.replaced += 1
+        else:
+            intake.duplicates += 1
+    return _change(store, changed, homes), intake
+
+
+def _with_more(known: Request, arrival: Request) -> Request | None:
+    trace = merged(known.trace, arrival.trace)
+    if trace == known.trace:
+        return None
+    revision = known.revision + judges_see_a_change(known.trace, trace)
+    return replace(known, trace=trace, checksum=checksum(trace), written_in=arrival.written_in, revision=revision)
+
+
+def _look_up(store: Store, arrivals: Sequence[Request]) -> tuple[dict[str, int], dict[str, DataFile]]:
+    """The checksum and the file of those that are stored. Every day is searched: a resend may carry another time."""
+    files = store.requests.files
+    if not files or not arrivals:
+        return {}, {}
+    wanted = {"id_hash": [request.id_hash for request in arrivals]}
+    matching = "WHERE id_hash IN (SELECT id_hash FROM wanted)"
+    # Mostly nothing matches, and finding that out needs only the one narrow column.
+    hits = store.select(f"SELECT DISTINCT filename FROM {scan(files, REQUESTS)} {matching}", wanted=wanted)
+    paths = set(hits["filename"].to_pylist())
+    by_path = {file.path: file for file in files if file.path in paths}
+    if not by_path:
+        return {}, {}
+    sql = f"SELECT request_id, checksum, filename FROM {scan(list(by_path.values()), REQUESTS)} {matching}"
+    ids, checksums, found_in = store.select(sql, wanted=wanted).to_pydict().values()
+    return dict(zip(ids, checksums, strict=True)), {i: by_path[path] for i, path in zip(ids, found_in, strict=True)}
+
+
+def _load(store: Store, wanted: Sequence[Request], homes: dict[str, DataFile]) -> dict[str, Request]:
+    if not wanted:
+        return {}
+    files = list({homes[request.request_id] for request in wanted})
+    sql = f"SELECT * FROM {scan(files, REQUESTS)} WHERE id_hash IN (SELECT id_hash FROM wanted)"
+    rows = store.select(sql, wanted={"id_hash": [request.id_hash for request in wanted]})
+    return {row["request_id"]: request_from_row(row) for row in rows.to_pylist()}
+
+
+def _change(store: Store, changed: dict[str, Request], homes: dict[str, DataFile]) -> Change:
+    """A stored row is replaced by writing its file again, in the same commit."""
+    days: dict[date, list[Request]] = {}
+    outdated: dict[DataFile, list[str]] = {}
+    for request_id, request in changed.items():
+        days.setdefault(request.day, []).append(request)
+        if request_id in homes:
+            outdated.setdefault(homes[request_id], []).append(request_id)
+
+    def parts() -> Iterator[tuple[date, pa.Table]]:
+        for day, requests in days.items():
+            yield day, requests_to_arrow(requests)
+        for file, ids in outdated.items():
+            rows = store.requests.read(file)
+            if (kept := rows.filter(pc.invert(pc.is_in(rows["request_id"], pa.array(ids))))).num_rows:
+                yield file.day, kept
+
+    return Change(parts(), list(outdated))

@@ -1,0 +1,192 @@
+"""A Delta table partitioned by date, written through conflict-checked commits."""
+
+import json
+import time
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from datetime import date
+from pathlib import Path
+from typing import TypeVar
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from deltalake import DeltaTable
+from deltalake.exceptions import CommitFailedError, DeltaError
+from deltalake.transaction import AddAction, CommitProperties, RemoveAction, Transaction
+from filelock import FileLock
+
+from monitor.errors import StorageError
+from monitor.home import sync_to_disk
+
+ROWS_PER_GROUP = 2048
+READER_GRACE_HOURS = 24  # how long a file outlives its removal, for readers that listed it earlier
+_COMMIT_TRIES = 10
+_REPETITIVE = {b"encoding": b"dictionary"}
+_UNUSABLE_IN_PATHS = "[]*?^|"
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class DataFile:
+    name: str  # relative to the table
+    path: str
+    day: date
+    size: int
+    rows: int
+    written_in: int  # the latest table version that wrote one of its rows
+
+
+@dataclass(slots=True)
+class Change:
+    """New files, each of one day's rows and made only when it is written, in place of some old ones."""
+
+    parts: Iterable[tuple[date, pa.Table]]
+    replaces: Sequence[DataFile] = field(default_factory=list)
+    moves_rows_only: bool = False
+
+
+class Table:
+    """`version` and `files` are a snapshot, which only `reload` and `commit` move."""
+
+    def __init__(self, folder: Path, schema: pa.Schema) -> None:
+        self.folder, self.schema = folder, schema
+        self.version = 0
+        self.files: list[DataFile] = []
+        self._delta: DeltaTable | None = None
+        self.reload()
+
+    def reload(self) -> None:
+        with self._explained():
+            if self._delta is not None:
+                self._delta.update_incremental()
+            elif next((self.folder / "_delta_log").glob("*.json"), None):
+                self._delta = DeltaTable(self.folder)
+            if self._delta is not None and self._delta.version() != self.version:
+                self.version, self.files = self._delta.version(), self._list(self._delta)
+
+    def commit(self, plan: Callable[[], tuple[Change, T]], fence: Callable[[], None]) -> T:
+        """Commit what `plan` derives from the snapshot, as version + 1. If someone else commits first, plan again.
+
+        `fence` runs just before the commit, and raises if this writer may no longer write.
+        """
+        for _ in range(_COMMIT_TRIES):
+            change, outcome = plan()
+            if self._try(change, fence):
+                return outcome
+        raise StorageError(f"{self.folder} kept changing under this run; is another program writing to it?")
+
+    def read(self, file: DataFile) -> pa.Table:
+        with self._explained():
+            return pq.ParquetFile(file.path).read()
+
+    def vacuum(self) -> None:
+        """Delete the files that commits removed, and those that a killed run never committed."""
+        if self._delta is not None:
+            with self._explained():
+                self._delta.vacuum(READER_GRACE_HOURS, dry_run=False, enforce_retention_duration=False, full=True)
+            self.reload()
+
+    def _try(self, change: Change, fence: Callable[[], None]) -> bool:
+        now_ms, changes_data = int(time.time() * 1000), not change.moves_rows_only
+        with self._explained():
+            added = [self._write(day, rows, now_ms, changes_data) for day, rows in change.parts]
+            removed = [
+                RemoveAction(file.name, changes_data, now_ms, file.size, {"date": str(file.day)})
+                for file in change.replaces
+            ]
+            if not added and not removed:
+                return True
+            delta = self._delta or self._create()
+            try:
+                fence()
+                # Two commits that name one application id conflict, so a stale snapshot cannot be committed from.
+                guard = CommitProperties(app_transactions=[Transaction("agent-monitor", self.version + 1)])
+                delta.create_write_transaction(
+                    [*added, *removed], "append", delta.schema(), ["date"], commit_properties=guard
+                )
+            except CommitFailedError:
+                self.reload()
+                # The error can also come from the log's upkeep, after the commit itself went through.
+                if added and any(file.name == added[0].path for file in self.files):
+                    return True
+                for action in added:
+                    (self.folder / action.path).unlink()
+                return False
+        self.reload()
+        return True
+
+    def _create(self) -> DeltaTable:
+        with FileLock(self.folder / "_create.lock"):
+            if not DeltaTable.is_deltatable(str(self.folder)):
+                settings = {
+                    # Statistics on text would copy customers' words into the log, where no delete reaches them.
+                    "delta.dataSkippingStatsColumns": "written_in",
+                    "delta.deletedFileRetentionDuration": f"interval {READER_GRACE_HOURS} hours",
+                    "delta.logRetentionDuration": "interval 7 days",
+                    "delta.checkpointInterval": "25",
+                }
+                schema = self.schema.append(pa.field("date", pa.date32()))
+                DeltaTable.create(self.folder, schema, partition_by=["date"], configuration=settings)
+        # Version 0 is what the plan saw, even if a racing writer is already past it.
+        self._delta = DeltaTable(self.folder, version=0)
+        return self._delta
+
+    def _write(self, day: date, rows: pa.Table, now_ms: int, changes_data: bool) -> AddAction:
+        name = f"date={day}/{uuid.uuid4().hex}.parquet"
+        path = self.folder / name
+        if not path.parent.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            sync_to_disk(path.parent)
+        numeric = [column.name for column in self.schema if pa.types.is_primitive(column.type)]
+        pq.write_table(
+            rows,
+            path,
+            compression="zstd",
+            compression_level=1,
+            row_group_size=ROWS_PER_GROUP,
+            use_dictionary=[column.name for column in self.schema if column.metadata == _REPETITIVE],
+            write_statistics=numeric,
+            store_schema=False,
+        )
+        sync_to_disk(path)
+        versions = pc.min_max(rows["written_in"]).as_py()
+        stats = {
+            "numRecords": rows.num_rows,
+            "minValues": {"written_in": versions["min"]},
+            "maxValues": {"written_in": versions["max"]},
+            "nullCount": {"written_in": 0},
+        }
+        return AddAction(name, path.stat().st_size, {"date": str(day)}, now_ms, changes_data, json.dumps(stats))
+
+    def _list(self, delta: DeltaTable) -> list[DataFile]:
+        actions = pa.table(delta.get_add_actions(flatten=True))
+        if not actions.num_rows:
+            return []
+        columns = ("path", "partition.date", "size_bytes", "num_records", "max.written_in")
+        rows = zip(*(actions[column].to_pylist() for column in columns), strict=True)
+        return [DataFile(name, f"{self.folder}/{name}", *rest) for name, *rest in rows]
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        if odd := set(str(self.folder)) & set(_UNUSABLE_IN_PATHS):
+            raise StorageError(f"Delta tables cannot live under a path with {min(odd)!r} in it; move MONITOR_HOME.")
+        try:
+            yield
+        except (DeltaError, OSError, pa.ArrowException) as error:
+            raise StorageError(f"Cannot use the table in {self.folder}: {error}") from error
+
+
+def repetitive(name: str) -> pa.Field:
+    """A text column with few distinct values."""
+    return pa.field(name, pa.string(), metadata=_REPETITIVE)
+
+
+def by_day(files: Iterable[DataFile]) -> dict[date, list[DataFile]]:
+    days: dict[date, list[DataFile]] = {}
+    for file in files:
+        days.setdefault(file.day, []).append(file)
+    return days

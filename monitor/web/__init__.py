@@ -1,0 +1,1 @@
+"""What `monitor serve` answers over HTTP."""
