@@ -1,7 +1,7 @@
 """Which model judges, and what it is asked."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
@@ -24,6 +24,7 @@ class JudgeConfig(Section):
     model: Text = "claude-haiku-5-5"
     base_url: Text | None = None
     concurrency: Annotated[int, Field(ge=1, le=1000, strict=True)] = 32
+    batch: bool | Literal["auto"] = "auto"
     daily_budget_usd: Annotated[Number, Field(ge=0)] | None = 25.0
     price: Price | None = None
 
@@ -33,6 +34,13 @@ class JudgeConfig(Section):
         if model != LOCAL_MODEL and not model.startswith("claude-"):
             raise ValueError(f"{model!r} is neither 'local' nor a Claude model such as 'claude-haiku-5-5'")
         return model
+
+    @field_validator("batch", mode="before")
+    @classmethod
+    def _one_of_three(cls, batch: Any) -> Any:
+        if isinstance(batch, bool) or batch == "auto":
+            return batch
+        raise ValueError(f"expected true, false or auto, not {batch!r:.40}")
 
 
 class Questions(Section):
