@@ -54,10 +54,10 @@ _MEANINGS = {folded(name): (ours, rank) for ours, names in COLUMN_NAMES.items() 
 Path = tuple[str, ...]
 
 
-def find_columns(names: Iterable[Any], mapping: Mapping[str, str]) -> dict[str, Path]:
-    """Our name to their column, followed by the keys that lead into it."""
+def find_columns(names: Iterable[Any], mapping: Mapping[str, str | None]) -> dict[str, Path]:
+    """Our name to their column, followed by the keys that lead into it. A name mapped to None has no column."""
     present = [name for name in names if isinstance(name, str)]
-    found = {ours: path for ours, theirs in mapping.items() if (path := _locate(theirs, present))}
+    found = {ours: path for ours, theirs in mapping.items() if theirs and (path := _locate(theirs, present))}
     taken = {path[0] for path in found.values() if len(path) == 1}
     candidates = [(meaning, name) for name in present if (meaning := _MEANINGS.get(folded(name)))]
     for (ours, _), name in sorted(candidates, key=lambda pair: (pair[0][1], pair[1] != pair[0][0], pair[1])):

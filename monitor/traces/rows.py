@@ -50,12 +50,13 @@ class _Layout:
 class RowReader:
     def __init__(
         self,
-        columns: Mapping[str, str] = MappingProxyType({}),
+        columns: Mapping[str, str | None] = MappingProxyType({}),
         timezone: str = "UTC",
         date_order: DateOrder | None = None,
         prices: Prices = MappingProxyType({}),
     ) -> None:
         self._columns = dict(columns)
+        self._absent = {ours for ours, theirs in columns.items() if theirs is None}
         self._zone = UTC if timezone == "UTC" else ZoneInfo(timezone)
         self._date_order = date_order
         self._prices = prices
@@ -93,6 +94,8 @@ class RowReader:
         self._add_usage(trace, cells, usage)
         if not (trace.request_raw or trace.has_reply or trace.request or trace.span_count):
             self._refuse_unless_failed(trace, names, layout)
+        if "request_id" in self._absent:
+            trace.request_id = None  # not the payload's either: the user asks for ids to be made
         return trace.storable()
 
     def _layout(self, names: tuple[Any, ...]) -> _Layout:
@@ -101,6 +104,7 @@ class RowReader:
         spare = [name for name in names if isinstance(name, str) and name not in used]
         last = {ours: path[-1] for ours, path in paths.items()}
         scale = milliseconds_per_unit(last.get("execution_time_ms", ""))
+        table = table_with(names)
         layout = _Layout(
             paths,
             plain=[(ours, path[0]) for ours, path in paths.items() if len(path) == 1],
@@ -108,9 +112,9 @@ class RowReader:
             duration_scale=scale or (1.0 if "execution_time_ms" in self._columns else None),
             date=column_named("date", spare),
             second_status=None if "status_code" in self._columns else column_named("status", spare),
-            success=column_named("success", spare),
+            success=None if "error" in self._absent else column_named("success", spare),
             usage=column_named("usage", spare) or column_named("token_usage", spare),
-            table=table_with(names),
+            table=table if table and self._absent.isdisjoint(table.holds) else None,
             vague_context=folded(last.get("retrieved_context", "")) == "context"
             and "retrieved_context" not in self._columns,
         )
@@ -174,7 +178,7 @@ class RowReader:
         found = clean(", ".join(as_text(name)[:60] for name in names[:40])) + (", …" if len(names) > 40 else "")
         if content:
             raise BadRowError(f"no request, response or trace in {', '.join(content)}; the columns are: {found}")
-        absent = [f"{self._columns[ours]!r}" for ours in _CONTENT if ours in self._columns]
+        absent = [f"{self._columns[ours]!r}" for ours in _CONTENT if self._columns.get(ours)]
         fix = (
             f"the source's `columns` names {', '.join(absent)}, which this row lacks"
             if absent

@@ -32,6 +32,16 @@ def test_a_mapping_wins_and_reaches_into_objects_json_text_and_lists():
     assert (trace.request, trace.response, trace.session_id, trace.request_id) == ("q", "a", "7", None)
 
 
+def test_a_name_mapped_to_none_has_no_column():
+    reader = RowReader({"request_id": None, "status_code": None, "error": None, "app_version": None})
+    reply = {"id": "chatcmpl-1", "choices": [{"message": {"content": "a"}}]}
+    row = {"databricks_request_id": "r", "request_metadata": {"model_version": "3"}, "request": "q", "response": reply}
+    row |= {"id": 7, "status": "cancelled", "success": False}
+    trace = reader.read(row)
+    assert (trace.request_id, trace.error, trace.app_version, trace.response) == (None, None, None, "a")
+    assert reader.recognise(row) == {"request": "request", "response": "response"}
+
+
 @pytest.mark.parametrize(
     ("columns", "row", "reason"),
     [
