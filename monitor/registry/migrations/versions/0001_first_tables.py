@@ -19,6 +19,7 @@ def upgrade() -> None:
         sa.Column("revision", sa.Integer(), nullable=False),
         sa.Column("created_at", sa.DateTime(), nullable=False),
         sa.Column("deleted", sa.Boolean(), nullable=False),
+        sa.Column("basic", sa.Boolean(), nullable=False),
         sa.Column("first_run_at", sa.DateTime(), nullable=True),
         sa.Column("cursors_for", sa.JSON(), nullable=True),
         sa.Column("selected_through", sa.Integer(), nullable=False),
@@ -75,6 +76,21 @@ def upgrade() -> None:
             ["monitors.id"],
         ),
         sa.PrimaryKeyConstraint("monitor_id", "key"),
+    )
+    op.create_table(
+        "feedback",
+        sa.Column("monitor_id", sa.Integer(), nullable=False),
+        sa.Column("request_id", sa.Text(), nullable=False),
+        sa.Column("metric", sa.Text(), nullable=False),
+        sa.Column("rating", sa.Text(), nullable=False),
+        sa.Column("comment", sa.Text(), nullable=True),
+        sa.Column("given_at", sa.DateTime(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["monitor_id"],
+            ["monitors.id"],
+        ),
+        sa.PrimaryKeyConstraint("monitor_id", "request_id", "metric"),
+        info={"view": "feedback", "columns": ("request_id", "metric", "rating", "comment", "given_at")},
     )
     op.create_table(
         "leases",
@@ -149,6 +165,7 @@ def upgrade() -> None:
             ["monitors.id"],
         ),
         sa.PrimaryKeyConstraint("monitor_id", "digest"),
+        info={"view": "set_aside_rows", "columns": ("file", "line", "reason", "excerpt", "set_aside_at")},
     )
     op.create_table(
         "spend",
@@ -162,4 +179,5 @@ def upgrade() -> None:
             ["monitors.id"],
         ),
         sa.PrimaryKeyConstraint("monitor_id", "day"),
+        info={"view": "judge_spend", "columns": ("day", "spent_usd", "reserved_usd", "traces")},
     )
