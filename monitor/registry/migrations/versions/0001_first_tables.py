@@ -143,6 +143,7 @@ def upgrade() -> None:
         sa.Column("last_arrival", sa.Integer(), nullable=False),
         sa.Column("since", sa.DateTime(), nullable=True),
         sa.Column("before", sa.DateTime(), nullable=True),
+        sa.Column("risk_bands", sa.JSON(), nullable=False),
         sa.Column("recorded_at", sa.DateTime(), nullable=False),
         sa.ForeignKeyConstraint(
             ["monitor_id"],
