@@ -13,6 +13,7 @@ from monitor.errors import (
 )
 
 if TYPE_CHECKING:
+    from monitor.api.feedback import add_feedback
     from monitor.api.monitors import (
         Monitor,
         create_monitor,
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 
 # Loaded on first use: an application that only traces must not pay for the database engines.
 _MODULE_OF = {
+    "add_feedback": "api.feedback",
     "Monitor": "api.monitors",
     "create_monitor": "api.monitors",
     "delete_monitor": "api.monitors",
@@ -37,6 +39,9 @@ _MODULE_OF = {
     "pause_monitor": "api.monitors",
     "resume_monitor": "api.monitors",
     "update_monitor": "api.monitors",
+    "replay_alert": "api.alerts",
+    "evaluate": "api.evaluation",
+    "compare": "api.evaluation",
     "connect": "api.queries",
     "query": "api.queries",
     "refresh_monitor": "api.runs",
@@ -52,6 +57,7 @@ __all__ = [
     "QueryError",
     "RefreshReport",
     "StorageError",
+    "add_feedback",
     "connect",
     "create_monitor",
     "delete_monitor",
@@ -66,6 +72,8 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
+    if name == "tracing":
+        return import_module("monitor.tracing")
     if name not in _MODULE_OF:
         raise AttributeError(f"module 'monitor' has no attribute {name!r}")
     return getattr(import_module(f"monitor.{_MODULE_OF[name]}"), name)

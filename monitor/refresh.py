@@ -10,6 +10,7 @@ from monitor.alerts.outbox import deliver
 from monitor.errors import LeaseLostError, MonitorError
 from monitor.pipeline.ingest import Ingest
 from monitor.pipeline.judge import Judging
+from monitor.pipeline.publish import publish
 from monitor.pipeline.run import Run
 from monitor.pipeline.select import select_new_rows
 from monitor.pipeline.tidy import tidy
@@ -70,6 +71,7 @@ def _work(run: Run) -> None:
         if all_ingested and not run.interrupted():  # half a log would look like a drop in traffic
             run.report.alerts = evaluate_alerts(run.lease, run.monitor, run.report)
             deliver(run.lease, run.report)
+            publish(run)
             tidy(run)
             if all_judged:
                 return

@@ -17,7 +17,7 @@ def checksum(trace: Trace) -> int:
 
 
 def merged(known: Trace, again: Trace) -> Trace:
-    """The request with whatever `again` adds to it. It keeps its first time, and a reply is never swapped for another."""
+    """The request with whatever `again` adds to it. It keeps its first time and its first whole reply."""
     if (
         known.request
         and again.request
@@ -40,8 +40,8 @@ def merged(known: Trace, again: Trace) -> Trace:
 
 
 def _goes_further(again: Trace, known: Trace) -> bool:
-    if again.span_count != known.span_count:
-        return (again.span_count or 0) > (known.span_count or 0)
+    if _spans_held(again) != _spans_held(known):
+        return _spans_held(again) > _spans_held(known)
     if _progress(again) != _progress(known):
         return _progress(again) > _progress(known)
     return bool(
@@ -50,6 +50,11 @@ def _goes_further(again: Trace, known: Trace) -> bool:
         and again.response != known.response
         and again.response.startswith(known.response)
     )
+
+
+def _spans_held(trace: Trace) -> tuple[int, int]:
+    """Log records add to a trace without adding a span."""
+    return (trace.span_count, len(trace.trace or "")) if trace.span_count else (0, 0)
 
 
 def _progress(trace: Trace) -> tuple[bool, bool, bool]:

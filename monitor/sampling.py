@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from datetime import datetime
 from hashlib import md5
 
+from monitor.risk import Bands
+
 
 def id_hash(request_id: str) -> int:
     """The first 63 bits of the id's md5."""
@@ -29,3 +31,8 @@ class Selection:
     last_arrival: int
     since: datetime | None = None
     before: datetime | None = None
+    risk_bands: Bands = ()  # with these, a request's chance is `rate` times the multiple for its risk
+
+    @property
+    def uniform_rate(self) -> float:
+        return self.rate * min([1.0, *(multiple for _, multiple in self.risk_bands)])

@@ -10,6 +10,7 @@ from apscheduler.executors.pool import ThreadPoolExecutor
 from apscheduler.schedulers.background import BackgroundScheduler
 
 from monitor.config.schedule import trigger_for
+from monitor.discovery import adopt_inboxes
 from monitor.errors import MonitorError, MonitorNotFoundError
 from monitor.refresh import refresh
 from monitor.registry import monitors, runs
@@ -68,6 +69,7 @@ class Scheduler:
             with self._registry.write() as db:
                 runs.announce_scheduler(db, self._id, self._url)
             self._announced_at = time.monotonic()
+        adopt_inboxes(self._registry)
         with self._registry.read() as db:
             revisions = monitors.revisions(db)
             # An edit during a run is taken up when the run ends: APScheduler would drop a second instance.

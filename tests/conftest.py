@@ -1,7 +1,12 @@
 import os
+from datetime import timedelta
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+from monitor import clock
+
+pytest_plugins = ["tests.model_server", "tests.servers"]
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("quick")
@@ -11,11 +16,31 @@ CREDENTIAL_PREFIXES = ("ANTHROPIC_", "OPENAI_", "AWS_", "GOOGLE_", "OTEL_", "MON
 
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
-    """A home folder for each test, and no way to a real key or a paid API."""
+    """A home folder for each test, and no way to a real key, a paid API or a cloud's metadata service."""
     for name in list(os.environ):
         if name.startswith(CREDENTIAL_PREFIXES):
             monkeypatch.delenv(name)
-    monkeypatch.setenv("ANTHROPIC_CONFIG_DIR", str(tmp_path / "no-credentials"))
+    for name in ("ANTHROPIC_CONFIG_DIR", "AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"):
+        monkeypatch.setenv(name, str(tmp_path / "no-credentials"))
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     monkeypatch.setenv("ANTHROPIC_BASE_URL", "http://127.0.0.1:0")
     monkeypatch.setenv("MONITOR_HOME", str(tmp_path / "home"))
     return tmp_path / "home"
+
+
+@pytest.fixture
+def log(tmp_path):
+    (tmp_path / "logs").mkdir()
+    return tmp_path / "logs" / "app.jsonl"
+
+
+@pytest.fixture
+def travel(monkeypatch):
+    """Move this process's idea of now: travel(hours=2) goes on from here, travel(to=moment) sets it."""
+    real_now, shift = clock.now, [timedelta()]
+
+    def move(to=None, **span):
+        shift[0] = to - real_now() if to else shift[0] + timedelta(**span)
+
+    monkeypatch.setattr(clock, "now", lambda: real_now() + shift[0])
+    return move

@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 
 from monitor.config.files import MonitorSpec
 from monitor.config.monitoring import MonitorConfig, checked_name
+from monitor.discovery import open_registry
 from monitor.errors import ConfigError
 from monitor.registry import monitors
 from monitor.registry.database import Registry
@@ -32,7 +33,7 @@ def create_monitor(
     """Save a new monitor, and say on stderr where its text will go and what it still lacks."""
     from monitor.api.readiness import introduction
 
-    name, registry = checked_name(endpoint_name), Registry()
+    name, registry = checked_name(endpoint_name), open_registry()
     config = MonitorConfig.parse(_keys(monitoring_config)).anchored(Path.cwd())
     _try_rules(registry, name, config)
     with registry.write() as db:
@@ -45,7 +46,7 @@ def update_monitor(
     endpoint_name: str, monitoring_config: Mapping[str, Any] | None = None, experiment_id: str | int | None = None
 ) -> Monitor:
     """Change the named keys, and keep the others. Lists and `global_guidelines` are replaced whole."""
-    name, changes, registry = checked_name(endpoint_name), _keys(monitoring_config), Registry()
+    name, changes, registry = checked_name(endpoint_name), _keys(monitoring_config), open_registry()
     if changes.keys() & {"alerts", "metrics", "global_guidelines"}:
         with registry.read() as db:
             config = monitors.get(db, name).config.updated(changes)
@@ -58,12 +59,12 @@ def update_monitor(
 
 
 def get_monitor(endpoint_name: str) -> Monitor:
-    with Registry().read() as db:
+    with open_registry().read() as db:
         return Monitor.of(monitors.get(db, checked_name(endpoint_name)))
 
 
 def list_monitors() -> list[Monitor]:
-    with Registry().read() as db:
+    with open_registry().read() as db:
         return [Monitor.of(stored) for stored in monitors.all_monitors(db)]
 
 
@@ -78,7 +79,7 @@ def resume_monitor(endpoint_name: str) -> Monitor:
 
 def delete_monitor(endpoint_name: str) -> Monitor:
     """Stop monitoring. The table stays, under the same name."""
-    with Registry().write() as db:
+    with open_registry().write() as db:
         stored = monitors.get(db, checked_name(endpoint_name))
         monitors.delete(db, stored)
     return Monitor.of(stored)
@@ -95,7 +96,7 @@ def apply_monitors(registry: Registry, specs: Sequence[MonitorSpec]) -> list[tup
     with registry.write() as db:
         for spec in specs:
             config, before = spec.monitoring_config, monitors.find(db, spec.endpoint_name)
-            if before is None or before.deleted:
+            if before is None or before.deleted or before.basic:
                 results.append((monitors.create(db, spec.endpoint_name, config, spec.experiment_id), "created"))
                 continue
             config = config.model_copy(update={"paused": config.paused or before.config.paused})

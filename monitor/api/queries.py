@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import duckdb
 
 from monitor.config.base import unknown
+from monitor.discovery import open_registry
 from monitor.errors import QueryError
 from monitor.registry import monitors
 from monitor.registry.database import Registry
@@ -22,22 +23,24 @@ Parameters = Sequence[Any] | Mapping[str, Any] | None
 
 def connect() -> duckdb.DuckDBPyConnection:
     """A DuckDB connection with every view, as of now. Connect again to see later runs."""
-    return _open(Registry(), None)
+    return _open(open_registry(), None)
 
 
 def query(sql: str, parameters: Parameters = None) -> "pl.DataFrame":
     """Run DuckDB SQL. `parameters` fill its ? or $name placeholders."""
-    with executed(Registry(), sql, parameters) as result:
-        return result.pl()
+    with executed(open_registry(), sql, parameters) as result:
+        frame: pl.DataFrame = result.pl()
+        return frame
 
 
 @contextmanager
-def executed(registry: Registry, sql: str, parameters: Parameters = None) -> Iterator[duckdb.DuckDBPyConnection]:
+def executed(registry: Registry, sql: str, parameters: Parameters = None) -> Iterator[duckdb.DuckDBPyRelation]:
     if not isinstance(sql, str) or not sql.strip():
         raise QueryError("The query is empty.")
     with _open(registry, sql) as db:
         try:
-            yield db.execute(sql, parameters)
+            result = db.sql(sql, params=parameters)
+            yield db.sql("SELECT NULL AS result LIMIT 0") if result is None else result
         except duckdb.CatalogException as error:
             # DuckDB would suggest among the few views that were created for this statement.
             if missing := re.search(r"Table with name (.+) does not exist", str(error)):

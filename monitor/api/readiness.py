@@ -1,6 +1,7 @@
 """What a monitor will do, and what it lacks to do it."""
 
-from monitor import secrets
+from monitor import links, secrets
+from monitor.alerts.gaps import alerting_gaps
 from monitor.config.judge import GUIDELINES, LOCAL_MODEL
 from monitor.errors import MonitorError
 from monitor.judges.runner import destination, missing_setup
@@ -23,33 +24,28 @@ def introduction(registry: Registry, monitor: StoredMonitor) -> str:
         lines.append(f"{config.sample * 100:g}% of requests are judged. {destination(config.judge)} {cost}")
     lacks = gaps(registry, monitor)
     if config.source is None:
-        lacks.append("It has no source: set `source` to the path of your logs.")
+        lacks.append("It has no source, so it takes only traces from the Tracer or OTLP; set `source` to read logs.")
     with registry.read() as db:
-        if not runs.scheduler_url(db):
-            lacks.append(NO_SCHEDULER)
+        url = runs.scheduler_url(db)
+    if not url:
+        lacks.append(NO_SCHEDULER)
+    lines.append(f"Its page: {links.monitor_page(url or links.DEFAULT_URL, monitor.endpoint_name)}")
     return "\n  ".join(lines + lacks)
 
 
 def gaps(registry: Registry, monitor: StoredMonitor) -> list[str]:
     """As this process sees them; a scheduler may have other environment variables."""
-    from monitor.sources.files import missing_files
+    from monitor.sources.kinds import why_unreadable
 
     config, found = monitor.config, []
     if config.metrics:
         found.append(missing_setup(config.judge))
     if config.source:
         try:
-            found.append(missing_files(config.source, registry.home))
+            found.append(why_unreadable(config.source, registry.home))
         except MonitorError as error:
             found.append(secrets.scrub(f"Cannot read {config.source.url}: {error}", config.source.url))
     if config.global_guidelines and GUIDELINES not in config.metrics:
         found.append(f"The guidelines are not judged until {GUIDELINES} is among the metrics.")
-    found += [
-        f"The alert {r.name!r} has no channel to notify." for r in config.alerts if not (r.notify or config.notify)
-    ]
-    channels = [*config.notify, *(channel for rule in config.alerts for channel in rule.notify)]
-    unset = {name for channel in channels for name in secrets.unset_names(channel.model_dump_json())}
-    found += [
-        f"The environment variable {name} is not set, so its channel cannot be notified." for name in sorted(unset)
-    ]
+    found += alerting_gaps(config)
     return [gap for gap in found if gap]

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import typer
 
-from monitor.cli import manage, operate, sql
+from monitor.cli import alerts, datasets, evaluate, manage, operate, preview, serve, sql
 from monitor.errors import MonitorError
 
 app = typer.Typer(
@@ -19,10 +19,11 @@ app = typer.Typer(
 )
 _COMMANDS: dict[str, Callable[..., None]] = {
     "demo": operate.demo,
-    "serve": operate.serve,
+    "serve": serve.serve,
     "run": operate.run,
     "status": operate.status,
     "sql": sql.sql,
+    "preview": preview.preview,
     "apply": manage.apply,
     "create": manage.create,
     "update": manage.update,
@@ -31,9 +32,13 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "pause": manage.pause,
     "resume": manage.resume,
     "delete": manage.delete,
+    "eval": evaluate.evaluate,
+    "compare": evaluate.compare,
 }
 for name, command in _COMMANDS.items():
     app.command(name)(command)
+app.add_typer(alerts.app, name="alerts")
+app.add_typer(datasets.app, name="datasets")
 
 
 def main() -> None:

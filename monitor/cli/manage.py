@@ -22,10 +22,10 @@ def apply(file: Annotated[Path, typer.Argument(help="A YAML file of monitors.")]
     from monitor.api.monitors import apply_monitors
     from monitor.api.readiness import introduction
     from monitor.config.files import read_monitors
-    from monitor.registry.database import Registry
+    from monitor.discovery import open_registry
 
     specs = read_monitors(file)
-    registry = Registry()
+    registry = open_registry()
     results = apply_monitors(registry, specs)
     if as_json:
         print_json([{"endpoint_name": monitor.endpoint_name, "result": result} for monitor, result in results])

@@ -3,36 +3,33 @@
 import logging
 import signal
 import threading
-import time
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from monitor.cli.output import JsonFlag, OptionalName, print_json, print_table, progress, say
+from monitor.cli.output import JsonFlag, OptionalName, log_to_stderr, print_json, print_table, progress, say
 from monitor.errors import MonitorError, MonitorNotFoundError
 
 if TYPE_CHECKING:
     from monitor.registry.database import Registry
     from monitor.registry.monitors import StoredMonitor
 
-DEFAULT_PORT = 4318
-
 
 def run(name: OptionalName = None, as_json: JsonFlag = False) -> None:
     """Refresh once, for cron. Exits with 1 if there is a problem."""
     from concurrent.futures import ThreadPoolExecutor
 
+    from monitor.discovery import open_registry
     from monitor.refresh import refresh
-    from monitor.registry.database import Registry
     from monitor.report import RefreshReport
 
-    registry, stop = Registry(), threading.Event()
+    registry, stop = open_registry(), threading.Event()
     chosen = [monitor.endpoint_name for monitor in _chosen(registry, name)]
     if not chosen:
         raise MonitorNotFoundError(f"There are no monitors in {registry.home}. Is MONITOR_HOME set as it should be?")
-    _log_to_stderr(logging.WARNING)
+    log_to_stderr(logging.WARNING)
     _stop_on_signal(stop)
     with progress() as show, ThreadPoolExecutor(len(chosen)) as threads:
 
@@ -67,34 +64,13 @@ def _stop_on_signal(stop: threading.Event) -> None:
         signal.signal(signal_number, wind_down)
 
 
-def serve(
-    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = DEFAULT_PORT,
-) -> None:
-    """Refresh every monitor on its schedule, until stopped."""
-    from monitor.registry.database import Registry
-    from monitor.web import server
-
-    _log_to_stderr(logging.INFO)
-    server.serve(Registry(), host, port)
-
-
-def _log_to_stderr(level: int) -> None:
-    logging.Formatter.converter = time.gmtime
-    logging.basicConfig(
-        level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s", datefmt="%Y-%m-%dT%H:%M:%SZ"
-    )
-    logging.getLogger("monitor").setLevel(level)
-    logging.getLogger("apscheduler.scheduler").setLevel(logging.ERROR)  # it warns of each turn that a long run skips
-
-
 def status(name: OptionalName = None, as_json: JsonFlag = False) -> None:
     """Show each monitor's last run, backlog, spend and problems."""
     from monitor.api.status import status_of
+    from monitor.discovery import open_registry
     from monitor.registry import runs
-    from monitor.registry.database import Registry
 
-    registry = Registry()
+    registry = open_registry()
     statuses = [status_of(registry, monitor) for monitor in _chosen(registry, name)]
     if as_json:
         print_json([asdict(each) for each in statuses])
@@ -102,7 +78,8 @@ def status(name: OptionalName = None, as_json: JsonFlag = False) -> None:
     if statuses:
         headings = ["monitor", "state", "last run (UTC)", "requests", "backlog", "set aside", "spend today"]
         rows = [
-            (s.endpoint_name, s.state, s.last_run_at or "never", f"{s.requests:,}", f"{s.backlog:,}", f"{s.set_aside:,}",
+            (s.endpoint_name, s.state, s.last_run_at or "never",
+             *(f"{count:,}" for count in (s.requests, s.backlog, s.set_aside)),
              f"${s.spend_today_usd:.4f}" + ("" if s.daily_budget_usd is None else f" of ${s.daily_budget_usd:g}"))
             for s in statuses
         ]  # fmt: skip

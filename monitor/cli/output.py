@@ -1,6 +1,7 @@
 """Printing. Logged text is never taken for markup, or passed on as a terminal's control codes."""
 
 import json
+import logging
 import math
 import re
 import sys
@@ -8,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import date, datetime, time
 from decimal import Decimal
+from time import gmtime
 from typing import Annotated, Any
 
 import typer
@@ -88,3 +90,12 @@ def progress() -> Iterator[Callable[[str, str], None]]:
             display.update(lines[subject], description=printable(f"{subject}: {text}"))
 
         yield show
+
+
+def log_to_stderr(level: int) -> None:
+    logging.Formatter.converter = gmtime
+    logging.basicConfig(
+        level=logging.WARNING, format="%(asctime)s %(levelname)s %(message)s", datefmt="%Y-%m-%dT%H:%M:%SZ"
+    )
+    logging.getLogger("monitor").setLevel(level)
+    logging.getLogger("apscheduler.scheduler").setLevel(logging.ERROR)  # it warns of each turn that a long run skips

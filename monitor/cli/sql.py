@@ -16,15 +16,15 @@ def sql(
 ) -> None:
     """Query evaluated_traces, pass_rates and the other tables."""
     from monitor.api.queries import executed
-    from monitor.registry.database import Registry
+    from monitor.discovery import open_registry
 
-    with executed(Registry(), sys.stdin.read() if statement == "-" else statement) as result:
-        names = [column[0] for column in result.description]
+    with executed(open_registry(), sys.stdin.read() if statement == "-" else statement) as result:
+        names = result.columns
         if as_json:
             keys = [f"{name}_{names[:i].count(name)}" if name in names[:i] else name for i, name in enumerate(names)]
             print_json([dict(zip(keys, row, strict=True)) for row in result.fetchall()])
             return
-        rows = result.fetchmany(MOST_ROWS_SHOWN + 1)
+        rows = result.limit(MOST_ROWS_SHOWN + 1).fetchall()
     print_table(names, rows[:MOST_ROWS_SHOWN])
     if len(rows) > MOST_ROWS_SHOWN:
         say(f"Only the first {MOST_ROWS_SHOWN:,} rows are shown; --json prints all.")

@@ -1,5 +1,6 @@
 """Alert rules and the channels that they notify."""
 
+from collections import Counter
 from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, field_validator
@@ -27,3 +28,18 @@ class AlertRule(Section):
     op: Literal[">", ">=", "<", "<=", "==", "!="] = ">"
     threshold: Number
     notify: Channels = []
+
+
+class Alerting(Section):
+    """The keys of a monitor that concern alerts."""
+
+    alerts: Annotated[list[AlertRule], BeforeValidator(one_or_many)] = []
+    notify: Channels = []
+
+    @field_validator("alerts")
+    @classmethod
+    def _names_are_unique(cls, rules: list[AlertRule]) -> list[AlertRule]:
+        for name, count in Counter(rule.name for rule in rules).items():
+            if count > 1:
+                raise ValueError(f"{count} rules are named {name!r}")
+        return rules

@@ -1,15 +1,15 @@
 """A monitor's whole configuration."""
 
-from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, field_validator
+from pydantic import AfterValidator, Field, field_validator
 
-from monitor.config.alerts import AlertRule, Channels
-from monitor.config.base import Number, one_or_many
-from monitor.config.judge import JudgeConfig, Questions
+from monitor.config.alerts import Alerting
+from monitor.config.base import Number, Section
+from monitor.config.judge import JudgeConfig, Price, Questions
+from monitor.config.publish import PublishConfig
 from monitor.config.schedule import checked_schedule
 from monitor.config.source import SourceConfig
 from monitor.errors import ConfigError
@@ -17,34 +17,26 @@ from monitor.errors import ConfigError
 LONGEST_NAME = 256
 
 
-class MonitorConfig(Questions):
+class MonitorConfig(Alerting, Questions):
     source: SourceConfig | None = None
     sample: Annotated[Number, Field(ge=0, le=1)] = 0.1
-    sampling: Literal["uniform"] = "uniform"
+    sampling: Literal["uniform", "risk"] = "uniform"
     paused: bool = False
     lookback_days: Annotated[Number, Field(gt=0, le=36500)] = 30
     schedule: Annotated[str, AfterValidator(checked_schedule)] = "15m"
     judge: JudgeConfig = Field(default_factory=JudgeConfig)
-    alerts: Annotated[list[AlertRule], BeforeValidator(one_or_many)] = []
-    notify: Channels = []
+    prices: dict[str, Price] = {}
+    publish: PublishConfig | None = None
 
-    @field_validator("source", mode="before")
+    @field_validator("source", "publish", mode="before")
     @classmethod
-    def _a_location_is_enough(cls, source: Any) -> Any:
-        return source if source is None or isinstance(source, Mapping | SourceConfig) else {"url": source}
+    def _a_location_is_enough(cls, place: Any) -> Any:
+        return place if place is None or isinstance(place, Mapping | Section) else {"url": place}
 
     @field_validator("paused", mode="before")
     @classmethod
     def _paused_as_a_word(cls, paused: Any) -> Any:
         return {"PAUSED": True, "UNPAUSED": False}.get(paused.upper(), paused) if isinstance(paused, str) else paused
-
-    @field_validator("alerts")
-    @classmethod
-    def _names_are_unique(cls, rules: list[AlertRule]) -> list[AlertRule]:
-        for name, count in Counter(rule.name for rule in rules).items():
-            if count > 1:
-                raise ValueError(f"{count} rules are named {name!r}")
-        return rules
 
     def as_dict(self) -> dict[str, Any]:
         """Every key, defaults included, so that a saved monitor never changes with a later default."""
@@ -65,7 +57,8 @@ class MonitorConfig(Questions):
 
     def anchored(self, folder: Path) -> Self:
         """With relative paths resolved against `folder`, since runs start in other folders."""
-        return self.model_copy(update={"source": self.source and self.source.anchored(folder)})
+        places = {"source": self.source, "publish": self.publish}
+        return self.model_copy(update={key: place and place.anchored(folder) for key, place in places.items()})
 
 
 def checked_name(name: object) -> str:

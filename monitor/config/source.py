@@ -31,7 +31,7 @@ SOURCE_COLUMNS = (
 
 class SourceConfig(Section):
     url: Text
-    columns: dict[str, Text] = {}
+    columns: dict[str, Text | None] = {}
     timezone: Text = "UTC"
     date_order: Literal["day_first", "month_first"] | None = None
 
@@ -42,7 +42,7 @@ class SourceConfig(Section):
 
     @field_validator("columns")
     @classmethod
-    def _maps_our_names(cls, columns: dict[str, str]) -> dict[str, str]:
+    def _maps_our_names(cls, columns: dict[str, str | None]) -> dict[str, str | None]:
         for ours in columns:
             if ours not in SOURCE_COLUMNS:
                 raise ValueError(

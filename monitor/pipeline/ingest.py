@@ -3,16 +3,19 @@
 import time
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from datetime import timedelta
+from datetime import datetime, timedelta
+from functools import partial
 from typing import Any
 
 from monitor import clock, secrets
 from monitor.errors import ConfigError, SourceError
+from monitor.inbox import Inbox
 from monitor.pipeline.run import Run
 from monitor.registry import intake
-from monitor.sources.files import read_files
-from monitor.sources.slices import Found, Slice
-from monitor.warehouse.intake import add_requests
+from monitor.sources.inbox import read_inbox
+from monitor.sources.kinds import read_source
+from monitor.sources.slices import Context, Found, Slice
+from monitor.warehouse.intake import add_requests, stored_traces
 
 CLOCK_SKEW = timedelta(days=1)
 
@@ -68,16 +71,24 @@ class Ingest:
                 run.note(db, cursors_for=self._settings)
         with run.lease.registry.read() as db:
             cursors = intake.load_cursors(db, monitor.id)
+        home, stored = run.lease.registry.home, partial(stored_traces, run.store)
+        context = Context(home, cursors, monitor.config.prices, self._earliest(), stored)
+        yield from read_inbox(Inbox(home, monitor.endpoint_name), context)
         if source := monitor.config.source:
             try:
-                yield from read_files(source, cursors, run.lease.registry.home)
+                yield from read_source(source, context)
             except (SourceError, ConfigError, OSError) as error:
                 yield Slice(problems=[f"Cannot read {source.url}: {str(error).rstrip('.')}."])
+
+    def _earliest(self) -> datetime:
+        monitor = self._run.monitor
+        return (monitor.first_run_at or clock.now()) - timedelta(days=monitor.config.lookback_days)
 
     def _commit(self, piece: Slice) -> None:
         run, report = self._run, self._run.report
         found = self._within_time(piece)
-        stored = add_requests(run.store, [row.trace for row in found], run.lease.renew)
+        screen = run.monitor.config.sampling == "risk"
+        stored = add_requests(run.store, [row.trace for row in found], run.lease.renew, screen=screen)
         for position, reason in stored.refused.items():
             _set_aside(piece, found[position], reason)
         if piece.bad_rows or piece.cursors:
@@ -87,10 +98,12 @@ class Ingest:
             if bad_rows and not report.set_aside:
                 report.add_note(f"Set aside: {bad_rows[0]}. All such rows are in the table set_aside_rows.")
             report.set_aside += len(bad_rows)
+        if piece.when_stored:
+            piece.when_stored()
         report.ingested += stored.added
         report.replaced += stored.replaced
         report.duplicates += stored.duplicates
-        if stored.added and not any(row.trace.has_reply or row.trace.error for row in found):
+        if stored.added and not piece.pushed and not any(row.trace.has_reply or row.trace.error for row in found):
             report.add_note("No new row had a response. If its column has an unusual name, give it in source.columns.")
         url = run.monitor.config.source.url if run.monitor.config.source else ""
         for problem in piece.problems:
@@ -100,8 +113,7 @@ class Ingest:
         run.on_progress(report)
 
     def _within_time(self, piece: Slice) -> list[Found]:
-        monitor, report, now = self._run.monitor, self._run.report, clock.now()
-        earliest = (monitor.first_run_at or now) - timedelta(days=monitor.config.lookback_days)
+        report, now, earliest = self._run.report, clock.now(), self._earliest()
         latest, kept, untimed = now + CLOCK_SKEW, [], None
         for row in piece.found:
             if row.trace.timestamp is None:
@@ -110,7 +122,7 @@ class Ingest:
                 _set_aside(
                     piece, row, f"its time, {row.trace.timestamp:%Y-%m-%d %H:%M} UTC, is over a day in the future"
                 )
-            elif row.trace.timestamp < earliest:
+            elif row.trace.timestamp < earliest and not piece.pushed:
                 report.too_old += 1
             else:
                 kept.append(row)

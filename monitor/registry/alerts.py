@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from monitor import clock
 from monitor.registry.database import upsert
-from monitor.registry.schema import alert_states, outbox
+from monitor.registry.schema.alerting import alert_states, outbox
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,6 +41,11 @@ def save_state(db: sa.Connection, monitor_id: int, state: AlertState) -> None:
 
 def forget_states(db: sa.Connection, monitor_id: int, names: Collection[str]) -> None:
     db.execute(alert_states.delete().where(alert_states.c.monitor_id == monitor_id, alert_states.c.name.in_(names)))
+
+
+def forget_monitor(db: sa.Connection, monitor_id: int) -> None:
+    for table in (alert_states, outbox):
+        db.execute(table.delete().where(table.c.monitor_id == monitor_id))
 
 
 def enqueue(db: sa.Connection, monitor_id: int, channel: dict[str, Any], notice: dict[str, Any]) -> None:

@@ -12,6 +12,7 @@ from filelock import FileLock
 from monitor.errors import StorageError
 from monitor.home import home_path, private_folder
 from monitor.registry.schema import REVISION
+from monitor.traces.jsontext import clean
 
 LOCK_WAIT_SECONDS = 60
 
@@ -71,6 +72,11 @@ def _engine(file: Path) -> sa.Engine:
         poolclass=sa.NullPool,
         connect_args={"timeout": LOCK_WAIT_SECONDS, "isolation_level": None},
     )
+
+
+def storable_text(text: str) -> str:
+    """PostgreSQL holds no NUL, and no database a lone surrogate."""
+    return clean(text).replace("\0", "\ufffd")
 
 
 def database_clock(db: sa.Connection) -> float:

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from monitor import clock
 from monitor.registry.database import upsert
-from monitor.registry.schema import cursors, set_aside
+from monitor.registry.schema.intake import cursors, set_aside
 
 EXCERPT_CHARACTERS = 1000
 _IDS_PER_QUERY = 5000

@@ -13,7 +13,8 @@ import sqlalchemy as sa
 from monitor import clock
 from monitor.config.monitoring import MonitorConfig
 from monitor.errors import MonitorExistsError, MonitorNotFoundError
-from monitor.registry.schema import alert_states, leases, monitors, outbox
+from monitor.registry import alerts
+from monitor.registry.schema.core import leases, monitors
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +30,7 @@ class StoredMonitor:
     revision: int
     created_at: datetime
     deleted: bool = False
+    basic: bool = False
     first_run_at: datetime | None = None
     cursors_for: dict[str, Any] | None = None
     selected_through: int = 0
@@ -49,6 +51,14 @@ def _select(db: sa.Connection, *conditions: sa.ColumnElement[bool]) -> list[Stor
 
 def all_monitors(db: sa.Connection, *, with_deleted: bool = False) -> list[StoredMonitor]:
     return _select(db) if with_deleted else _select(db, ~monitors.c.deleted)
+
+
+def names(db: sa.Connection) -> list[str]:
+    return list(db.scalars(sa.select(monitors.c.endpoint_name)))
+
+
+def count_basic(db: sa.Connection) -> int:
+    return db.scalar(sa.select(sa.func.count()).where(monitors.c.basic)) or 0
 
 
 def revisions(db: sa.Connection) -> dict[int, int]:
@@ -79,14 +89,16 @@ def unsaved(name: str, config: MonitorConfig) -> StoredMonitor:
     return StoredMonitor(0, name, "unsaved", f"evaluated_traces_{_slug(name)}", config, None, 0, clock.now())
 
 
-def create(db: sa.Connection, name: str, config: MonitorConfig, experiment_id: str | None) -> StoredMonitor:
+def create(
+    db: sa.Connection, name: str, config: MonitorConfig, experiment_id: str | None, *, basic: bool = False
+) -> StoredMonitor:
     if earlier := find(db, name):
-        if not earlier.deleted:
+        if not (earlier.deleted or earlier.basic):
             raise MonitorExistsError(f"A monitor named {name!r} already exists; change it with update_monitor.")
         return edit(db, earlier, config=config.as_dict(), experiment_id=experiment_id, deleted=False)
     folder, view_name = _safe_names(db, name)
     row = {"endpoint_name": name, "folder": folder, "view_name": view_name, "experiment_id": experiment_id}
-    insert = monitors.insert().values(**row, config=config.as_dict(), created_at=clock.now())
+    insert = monitors.insert().values(**row, basic=basic, config=config.as_dict(), created_at=clock.now())
     monitor_id = db.execute(insert.returning(monitors.c.id)).scalar_one()
     db.execute(leases.insert().values(monitor_id=monitor_id))
     return reload(db, monitor_id)
@@ -115,7 +127,7 @@ def change(
 
 def edit(db: sa.Connection, monitor: StoredMonitor, **columns: Any) -> StoredMonitor:
     """A user's change, which schedulers and runs notice by the revision."""
-    note_progress(db, monitor.id, **columns, revision=monitors.c.revision + 1, waiting_reason=None)
+    note_progress(db, monitor.id, **columns, revision=monitors.c.revision + 1, basic=False, waiting_reason=None)
     return reload(db, monitor.id)
 
 
@@ -125,5 +137,4 @@ def note_progress(db: sa.Connection, monitor_id: int, **columns: Any) -> None:
 
 def delete(db: sa.Connection, monitor: StoredMonitor) -> None:
     edit(db, monitor, deleted=True)
-    for table in (alert_states, outbox):
-        db.execute(table.delete().where(table.c.monitor_id == monitor.id))
+    alerts.forget_monitor(db, monitor.id)

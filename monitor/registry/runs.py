@@ -9,7 +9,8 @@ import sqlalchemy as sa
 
 from monitor import clock
 from monitor.registry.database import database_clock, upsert
-from monitor.registry.schema import attempts, runs, schedulers
+from monitor.registry.schema.core import runs, schedulers
+from monitor.registry.schema.judging import attempts
 
 SCHEDULER_SILENCE_SECONDS = 30
 

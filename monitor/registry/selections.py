@@ -8,14 +8,15 @@ from typing import Any
 import sqlalchemy as sa
 
 from monitor import clock
-from monitor.registry.schema import selections
+from monitor.registry.schema.judging import selections
 from monitor.sampling import Selection
 
 _COLUMNS = [selections.c[field.name] for field in fields(Selection)]
 
 
 def _from_row(row: sa.Row[*tuple[Any, ...]]) -> Selection:
-    return Selection(tuple(row.checks), *row[1 : len(_COLUMNS)])
+    stored = Selection(*row[: len(_COLUMNS)])
+    return replace(stored, checks=tuple(row.checks), risk_bands=tuple(map(tuple, row.risk_bands)))
 
 
 def _of(monitor_id: int) -> sa.ColumnElement[bool]:

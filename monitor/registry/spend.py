@@ -7,7 +7,7 @@ from datetime import date
 import sqlalchemy as sa
 
 from monitor.registry.leases import Lease
-from monitor.registry.schema import spend
+from monitor.registry.schema.judging import spend
 
 CALLS_PER_RESERVATION = 32  # fewer writes; also about the most that a killed run leaves reserved in vain
 

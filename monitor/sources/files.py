@@ -1,13 +1,13 @@
 """Files as a source."""
 
 import time
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 from monitor import secrets
 from monitor.config.source import SourceConfig
@@ -16,7 +16,7 @@ from monitor.sources.file_cursors import MARK_BYTES, UNREADABLE, FileCursor, Uni
 from monitor.sources.folders import matching_files, opened
 from monitor.sources.formats import Format, format_of
 from monitor.sources.formats.records import Position, Reading, Record, Records, StillBeingWrittenError
-from monitor.sources.slices import Found, MadeIds, Slice, row_reader
+from monitor.sources.slices import Context, Found, MadeIds, Slice, row_reader
 from monitor.traces.jsontext import clean, to_json
 from monitor.traces.model import Trace
 from monitor.traces.rows import RowReader
@@ -30,14 +30,15 @@ def missing_files(source: SourceConfig, home: Path) -> str | None:
     return f"No JSONL, JSON, CSV or Parquet file is at {source.url}."
 
 
-def read_files(source: SourceConfig, cursors: Mapping[str, Any], home: Path) -> Iterator[Slice]:
+def read_files(source: SourceConfig, context: Context) -> Iterator[Slice]:
+    home, cursors = context.home, context.cursors
     listed = matching_files(secrets.expand(source.url), home)
     units, changes = plan(listed, {path: FileCursor(*state) for path, state in cursors.items()})
     if not listed and not units:
         # The cursors stay: a mount that comes back then costs no second reading.
         yield Slice(problems=[missing_files(source, home) or ""])
         return
-    reader, current = row_reader(source), Slice(cursors=changes)
+    reader, current = row_reader(source, context.prices), Slice(cursors=changes)
     for unit in units:
         current = yield from _FileReading(unit, reader, current).slices()
     yield current

@@ -10,19 +10,24 @@ import sqlalchemy as sa
 
 from monitor import clock
 from monitor.judges.verdicts import checks_for
-from monitor.registry import runs, schema, selections
+from monitor.registry import runs, selections
 from monitor.registry.database import Registry
 from monitor.registry.monitors import StoredMonitor
+from monitor.registry.schema import core, metadata
+from monitor.registry.schema.columns import UtcTime
 from monitor.warehouse.engine import literal, own_query, scan, shipped_sql
 from monitor.warehouse.evaluated import EvaluatedTraces, ViewInputs
 from monitor.warehouse.rows import ASSESSMENTS, REQUESTS, TIME
 from monitor.warehouse.store import Store
 
-_ARROW_TYPES = {sa.Text: pa.string(), sa.Double: pa.float64(), sa.Date: pa.date32(), schema.UtcTime: TIME}
-_FROM_REGISTRY = {
-    "set_aside_rows": (schema.set_aside, ("file", "line", "reason", "excerpt", "set_aside_at")),
-    "judge_spend": (schema.spend, ("day", "spent_usd", "reserved_usd", "traces")),
+_ARROW_TYPES = {
+    sa.Text: pa.string(),
+    sa.Double: pa.float64(),
+    sa.Boolean: pa.bool_(),
+    sa.Date: pa.date32(),
+    UtcTime: TIME,
 }
+_FROM_REGISTRY = {table.info["view"]: table for table in metadata.tables.values() if table.info}
 SHARED_VIEWS = ("evaluated_traces", "verdicts", "pass_rates", "assessments", *_FROM_REGISTRY)
 
 
@@ -97,7 +102,7 @@ def install_views(
             empty = f"SELECT '' AS endpoint_name, * EXCLUDE (filename) FROM {scan([], ASSESSMENTS)}"
             create("assessments", [s.assessments_sql() for s in snapshots] or [empty])
         for name in named & _FROM_REGISTRY.keys():
-            db.from_arrow(_registry_rows(registry, scope, *_FROM_REGISTRY[name])).to_table(name)
+            db.from_arrow(_registry_rows(registry, scope, _FROM_REGISTRY[name])).to_table(name)
     opened = [snapshot.store for snapshot in snapshots if "store" in vars(snapshot)]
     return [file.path for store in opened for table in (store.requests, store.assessments) for file in table.files]
 
@@ -110,11 +115,9 @@ def _union(selects: Sequence[str]) -> str:
     return f"({_union(selects[:middle])}) UNION ALL BY NAME ({_union(selects[middle:])})"
 
 
-def _registry_rows(
-    registry: Registry, scope: Sequence[StoredMonitor], table: sa.Table, names: Sequence[str]
-) -> pa.Table:
-    columns = [schema.monitors.c.endpoint_name, *(table.c[name] for name in names)]
-    select = sa.select(*columns).join_from(table, schema.monitors).where(table.c.monitor_id.in_(m.id for m in scope))
+def _registry_rows(registry: Registry, scope: Sequence[StoredMonitor], table: sa.Table) -> pa.Table:
+    columns = [core.monitors.c.endpoint_name, *(table.c[name] for name in table.info["columns"])]
+    select = sa.select(*columns).join_from(table, core.monitors).where(table.c.monitor_id.in_(m.id for m in scope))
     with registry.read() as db:
         rows = [dict(row) for row in db.execute(select).mappings()]
     return pa.Table.from_pylist(rows, pa.schema((c.name, _ARROW_TYPES.get(type(c.type), pa.int64())) for c in columns))

@@ -71,7 +71,7 @@ def scan(files: Sequence[DataFile], schema: pa.Schema) -> str:
         columns = ", ".join(f"NULL::{sql_type(column.type)} AS {quoted(column.name)}" for column in schema)
         return f"(SELECT {columns}, NULL::DATE AS date, '' AS filename LIMIT 0)"
     paths = ", ".join(literal(file.path) for file in files)
-    return f"read_parquet([{paths}], hive_partitioning = true, hive_types = {{'date': DATE}})"
+    return f"read_parquet([{paths}], hive_partitioning = true, hive_types = {{'date': 'DATE'}})"
 
 
 def shipped_sql(name: str) -> str:

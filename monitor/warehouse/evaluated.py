@@ -7,7 +7,13 @@ from datetime import datetime, timedelta
 from monitor.config.judge import GUIDELINES
 from monitor.sampling import Selection
 from monitor.warehouse.engine import literal, quoted
-from monitor.warehouse.selected import JUDGEABLE, probability, wanted_probability, was_asked_anything
+from monitor.warehouse.selected import (
+    JUDGEABLE,
+    probability,
+    uniform_probability,
+    wanted_probability,
+    was_asked_anything,
+)
 
 REPLY_WAIT = timedelta(hours=1)
 CHUNKS = "chunk_relevance"
@@ -46,6 +52,7 @@ class _Result:
     score: str
     outcome: str  # NULL unless the row was selected or assessed; 'waiting' until it is assessed
     probability: str
+    uniform_probability: str
 
 
 class EvaluatedTraces:
@@ -57,7 +64,7 @@ class EvaluatedTraces:
         for check in ever:
             spellings.setdefault(check.lower(), check)
         self._checks = list(spellings.values())
-        self._each = [_stored_result(number, check) for number, check in enumerate(self._checks)]
+        self._each = [_stored_result(number, check, inputs.selections) for number, check in enumerate(self._checks)]
         self._guidelines = [result for result in self._each if result.name.startswith(f"{GUIDELINES}/")]
         self._metrics = [result for result in self._each if result not in self._guidelines]
         if self._guidelines:
@@ -82,6 +89,7 @@ class EvaluatedTraces:
         parts = ("outcome", "rating", "score", "rationale", "error_message")
         structs = ", ".join(
             f"{{metric: {literal(r.name)}, sample_probability: {r.probability}, "
+            f"in_uniform_sample: sampling_key < {r.uniform_probability}, "
             f"{', '.join(f'{part}: {getattr(r, part)}' for part in parts)}}}"
             for r in [*self._metrics, *self._guidelines, self._overall]
         )
@@ -165,10 +173,16 @@ def _first(cases: Iterable[tuple[str, str]]) -> str:
     return f"(CASE {' '.join(f'WHEN {when} THEN {then}' for when, then in cases)} END)"
 
 
-def _stored_result(number: int, check: str) -> _Result:
+def _stored_result(number: int, check: str, selections: Sequence[Selection]) -> _Result:
     stored = {field: f"{field}_{number}" for field in ("rating", "rationale", "error_message", "score")}
     outcome = f"(CASE WHEN waits_{number} THEN 'waiting' ELSE outcome_{number} END)"
-    return _Result(check, **stored, outcome=outcome, probability=f"nullif(p_{number}, 0)")
+    return _Result(
+        check,
+        **stored,
+        outcome=outcome,
+        probability=f"nullif(p_{number}, 0)",
+        uniform_probability=uniform_probability(selections, check),
+    )
 
 
 def _combined(name: str, parts: Sequence[_Result], *, on_failure: str, on_pass: str, otherwise: str) -> _Result:
@@ -198,6 +212,7 @@ def _combined(name: str, parts: Sequence[_Result], *, on_failure: str, on_pass: 
         score=f"({rating} = 'yes')::DOUBLE",
         outcome=outcome,
         probability=f"greatest({', '.join(part.probability for part in parts) or 'NULL::DOUBLE'})",
+        uniform_probability=f"greatest({', '.join(part.uniform_probability for part in parts) or 0})",
     )
 
 

@@ -31,7 +31,7 @@ def guarded_query(
         timer.start()
         try:
             # query() takes a lone SELECT and nothing else, not even a COPY hidden in a WITH clause.
-            return db.execute(f"SELECT * FROM query(?) LIMIT {most_rows}", [_with_now(sql, now)]).to_arrow_table()
+            return db.sql(f"SELECT * FROM query(?) LIMIT {most_rows}", params=[_with_now(sql, now)]).to_arrow_table()
         except duckdb.InterruptException:
             raise QueryError(f"The query ran for more than {TIME_LIMIT_SECONDS:g} s and was stopped.") from None
         except duckdb.Error as error:

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from monitor import clock
 from monitor.errors import BadRowError
 from monitor.repeats import checksum, judges_see_a_change, merged
+from monitor.risk import risk_of
 from monitor.sampling import id_hash
 from monitor.traces.model import Trace
 from monitor.warehouse.engine import scan
@@ -28,16 +29,26 @@ class Intake:
     refused: dict[int, str] = field(default_factory=dict)  # the reason, by position
 
 
-def add_requests(store: Store, traces: Sequence[Trace], fence: Callable[[], None]) -> Intake:
-    """Each trace must have its id and its time."""
-    return store.requests.commit(lambda: _plan(store, traces), fence)
+def add_requests(store: Store, traces: Sequence[Trace], fence: Callable[[], None], *, screen: bool = False) -> Intake:
+    """Each trace must have its id and its time. With `screen`, its risk is stored too."""
+    risks = [risk_of(trace) if screen else None for trace in traces]
+    return store.requests.commit(lambda: _plan(store, traces, risks), fence)
 
 
-def _plan(store: Store, traces: Sequence[Trace]) -> tuple[Change, Intake]:
+def stored_traces(store: Store, request_ids: Sequence[str]) -> dict[str, Trace]:
+    _, homes = _look_up(store, list(map(id_hash, request_ids)))
+    found = _load(store, [request_id for request_id in request_ids if request_id in homes], homes)
+    return {request_id: request.trace for request_id, request in found.items()}
+
+
+def _plan(store: Store, traces: Sequence[Trace], risks: Sequence[int | None]) -> tuple[Change, Intake]:
     version, now, intake = store.requests.version + 1, clock.now(), Intake()
-    arrivals = [Request(t, id_hash(t.request_id or ""), checksum(t), version, now, version) for t in traces]
-    checksums, homes = _look_up(store, arrivals)
-    differing = [r for r in arrivals if checksums.get(r.request_id, r.checksum) != r.checksum]
+    arrivals = [
+        Request(t, id_hash(t.request_id or ""), checksum(t), version, now, version, 0, risk)
+        for t, risk in zip(traces, risks, strict=True)
+    ]
+    checksums, homes = _look_up(store, [request.id_hash for request in arrivals])
+    differing = [r.request_id for r in arrivals if checksums.get(r.request_id, r.checksum) != r.checksum]
     known = _load(store, differing, homes)
     changed: dict[str, Request] = {}
     for position, arrival in enumerate(arrivals):
@@ -66,15 +77,19 @@ def _with_more(known: Request, arrival: Request) -> Request | None:
     if trace == known.trace:
         return None
     revision = known.revision + judges_see_a_change(known.trace, trace)
-    return replace(known, trace=trace, checksum=checksum(trace), written_in=arrival.written_in, revision=revision)
+    # Once a request could be judged, its chance stays what it was.
+    risk = known.risk if known.trace.has_reply else arrival.risk
+    return replace(
+        known, trace=trace, checksum=checksum(trace), written_in=arrival.written_in, revision=revision, risk=risk
+    )
 
 
-def _look_up(store: Store, arrivals: Sequence[Request]) -> tuple[dict[str, int], dict[str, DataFile]]:
+def _look_up(store: Store, hashes: list[int]) -> tuple[dict[str, int], dict[str, DataFile]]:
     """The checksum and the file of those that are stored. Every day is searched: a resend may carry another time."""
     files = store.requests.files
-    if not files or not arrivals:
+    if not files or not hashes:
         return {}, {}
-    wanted = {"id_hash": [request.id_hash for request in arrivals]}
+    wanted = {"id_hash": hashes}
     matching = "WHERE id_hash IN (SELECT id_hash FROM wanted)"
     # Mostly nothing matches, and finding that out needs only the one narrow column.
     hits = store.select(f"SELECT DISTINCT filename FROM {scan(files, REQUESTS)} {matching}", wanted=wanted)
@@ -87,12 +102,12 @@ def _look_up(store: Store, arrivals: Sequence[Request]) -> tuple[dict[str, int],
     return dict(zip(ids, checksums, strict=True)), {i: by_path[path] for i, path in zip(ids, found_in, strict=True)}
 
 
-def _load(store: Store, wanted: Sequence[Request], homes: dict[str, DataFile]) -> dict[str, Request]:
+def _load(store: Store, wanted: Sequence[str], homes: dict[str, DataFile]) -> dict[str, Request]:
     if not wanted:
         return {}
-    files = list({homes[request.request_id] for request in wanted})
+    files = list({homes[request_id] for request_id in wanted})
     sql = f"SELECT * FROM {scan(files, REQUESTS)} WHERE id_hash IN (SELECT id_hash FROM wanted)"
-    rows = store.select(sql, wanted={"id_hash": [request.id_hash for request in wanted]})
+    rows = store.select(sql, wanted={"id_hash": list(map(id_hash, wanted))})
     return {row["request_id"]: request_from_row(row) for row in rows.to_pylist()}
 
 

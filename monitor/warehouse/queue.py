@@ -39,7 +39,7 @@ class Queue:
         """Live rows first, then day by day from the newest. In key order, so a part done is still a random sample."""
         rows = self.store.select(f"""
             SELECT id_hash, request_id, date, timestamp >= {literal(live_since)} AS live, list(metric)
-            FROM ({self._missing()}) GROUP BY ALL
+            FROM ({self._missing()}) GROUP BY id_hash, request_id, date, timestamp
             ORDER BY live DESC, CASE WHEN NOT live THEN date END DESC, id_hash LIMIT {limit}""")
         return list(map(Waiting, *rows.to_pydict().values()))
 

@@ -46,6 +46,7 @@ _BOOKKEEPING = pa.schema(
         ("arrived_at", TIME),
         ("written_in", pa.int32()),  # the version that last changed it
         ("revision", pa.int32()),  # counts changes to what judges read
+        ("risk", pa.int32()),  # NULL unless the monitor sampled by risk when the request arrived
     ]
 )
 REQUESTS = pa.schema(
@@ -92,6 +93,7 @@ class Request:
     arrived_at: datetime
     written_in: int
     revision: int = 0
+    risk: int | None = None
 
     @property
     def request_id(self) -> str:

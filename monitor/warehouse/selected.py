@@ -1,7 +1,6 @@
 """A request's chance of being judged, as SQL over the requests table."""
 
 from collections.abc import Callable, Sequence
-from operator import attrgetter
 
 from monitor.sampling import Selection
 from monitor.warehouse.engine import literal
@@ -10,20 +9,29 @@ JUDGEABLE = "(has_reply AND error IS NULL)"
 
 
 def probability(selections: Sequence[Selection], check: str) -> str:
-    """The highest rate among the selections of this check that cover the row; 0 if none does."""
-    return _highest([s for s in selections if check.lower() in map(str.lower, s.checks)], attrgetter("rate"))
+    """The highest chance among the selections of this check that cover the row; 0 if none does."""
+    return _highest(_of_check(selections, check), lambda s: _chance(s, s.rate))
+
+
+def uniform_probability(selections: Sequence[Selection], check: str) -> str:
+    """The chance that the row would have had on this check, however low its risk."""
+    return _highest(_of_check(selections, check), lambda s: _number(s.uniform_rate))
 
 
 def wanted_probability(selections: Sequence[Selection]) -> str:
     """The row's highest chance on any check, had the budget lowered no rate."""
-    return _highest([s for s in selections if s.checks], attrgetter("wanted_rate"))
+    return _highest([s for s in selections if s.checks], lambda s: _chance(s, s.wanted_rate))
 
 
 def was_asked_anything(selections: Sequence[Selection]) -> str:
-    return f"{_highest([s for s in selections if s.checks], lambda _: 1.0)} > 0"
+    return f"{_highest([s for s in selections if s.checks], lambda _: '1')} > 0"
 
 
-def _highest(selections: Sequence[Selection], value: Callable[[Selection], float]) -> str:
+def _of_check(selections: Sequence[Selection], check: str) -> list[Selection]:
+    return [s for s in selections if check.lower() in map(str.lower, s.checks)]
+
+
+def _highest(selections: Sequence[Selection], value: Callable[[Selection], str]) -> str:
     edges = sorted({edge for s in selections for edge in (s.first_arrival, s.last_arrival + 1)})
 
     # A balanced tree over the arrivals, so that a year of changed rates costs a row ten comparisons, not a thousand.
@@ -41,8 +49,19 @@ def _highest(selections: Sequence[Selection], value: Callable[[Selection], float
     return f"({branch(selections, edges)})"
 
 
-def _within_times(selection: Selection, value: float) -> str:
+def _chance(selection: Selection, rate: float) -> str:
+    if not selection.risk_bands:
+        return _number(rate)
+    (_, lowest), *higher = selection.risk_bands
+    steps = " ".join(f"WHEN risk >= {edge} THEN {_number(rate * multiple)}" for edge, multiple in reversed(higher))
+    return f"CASE WHEN risk IS NULL THEN {_number(rate)} {steps} ELSE {_number(rate * lowest)} END"
+
+
+def _number(chance: float) -> str:
+    return f"'{min(1.0, chance)!r}'::DOUBLE"
+
+
+def _within_times(selection: Selection, value: str) -> str:
     bounds = [(">=", selection.since), ("<", selection.before)]
     conditions = " AND ".join(f"timestamp {op} {literal(moment)}" for op, moment in bounds if moment)
-    number = f"'{value!r}'::DOUBLE"
-    return f"CASE WHEN {conditions} THEN {number} ELSE 0 END" if conditions else number
+    return f"CASE WHEN {conditions} THEN {value} ELSE 0 END" if conditions else value

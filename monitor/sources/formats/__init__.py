@@ -2,7 +2,7 @@
 
 import codecs
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import IO
 
@@ -11,7 +11,7 @@ from monitor.sources.formats.delimited import read_delimited
 from monitor.sources.formats.json_document import read_json_document
 from monitor.sources.formats.json_lines import read_json_lines
 from monitor.sources.formats.parquet import read_parquet
-from monitor.sources.formats.records import LARGEST_ROW_BYTES, Reading, Record, Records
+from monitor.sources.formats.records import LARGEST_ROW_BYTES, Reading, Records
 
 ROTATION_SUFFIX = r"[.\-_]\d[\d.\-_T:]*"
 _EXTENSION = re.compile(rf"\.([a-z]+)(?:{ROTATION_SUFFIX})?(?:\.gz)?$", re.IGNORECASE)

@@ -149,7 +149,8 @@ def _find_header(stream: IO[bytes], reader: RowReader) -> _Header | None:
         widest = max(candidates[: 5 * len(_DELIMITERS)], key=lambda header: len(header.names))
         found = clean(", ".join(name[:60] for name in widest.names[:40]))
         raise SourceError(
-            f"no column was recognised as request, response or trace among: {found}; name yours in the source's `columns`"
+            f"no column was recognised as request, response or trace among: {found}; "
+            "name yours in the source's `columns`"
         )
     header = max(usable, key=lambda pair: pair[0])[1]
     known = reader.recognise(header.names).values()

@@ -1,0 +1,67 @@
+"""People's verdicts on requests, against which a judge can be checked."""
+
+from monitor.config.base import unknown
+from monitor.config.judge import BUILT_IN_METRICS, GUIDELINES
+from monitor.config.monitoring import checked_name
+from monitor.discovery import open_registry
+from monitor.errors import ConfigError
+from monitor.judges.verdicts import Check, Rating, checks_for
+from monitor.registry import feedback, monitors, selections
+from monitor.registry.database import Registry, storable_text
+from monitor.registry.monitors import StoredMonitor
+from monitor.traces.model import Trace
+from monitor.warehouse.evaluated import OVERALL
+from monitor.warehouse.intake import stored_traces
+from monitor.warehouse.store import Store
+
+LONGEST_COMMENT = 10_000
+
+
+def add_feedback(
+    endpoint_name: str, request_id: str, metric: str, rating: str | bool, comment: str | None = None
+) -> None:
+    """Store a person's verdict, "yes" (passes) or "no". It replaces an earlier one on that request and metric."""
+    give_feedback(open_registry(), checked_name(endpoint_name), str(request_id), metric, rating, comment)
+
+
+def give_feedback(
+    registry: Registry, endpoint_name: str, request_id: str, metric: str, rating: str | bool, comment: str | None
+) -> None:
+    word = ("yes" if rating else "no") if isinstance(rating, bool) else str(rating).strip().lower()
+    if word not in ("yes", "no"):
+        raise ConfigError(f"rating must be 'yes' (passes) or 'no', not {rating!r:.60}.")
+    if comment is not None and (not isinstance(comment, str) or len(comment) > LONGEST_COMMENT):
+        raise ConfigError(f"comment must be text of at most {LONGEST_COMMENT:,} characters.")
+    with registry.read() as db:
+        monitor = monitors.get(db, endpoint_name)
+        ever_asked = [check for selection in selections.load(db, monitor.id) for check in selection.checks]
+    known = list(dict.fromkeys([*_checks(monitor), *ever_asked, GUIDELINES, OVERALL]))
+    if metric not in known:
+        raise ConfigError(f"Cannot store the feedback: {unknown('metric', metric, known)}")
+    if storable_text(request_id) != request_id or not stored_traces(Store(registry.home, monitor.folder), [request_id]):
+        raise ConfigError(f"{endpoint_name!r} has no request with the id {request_id!r:.80}.")
+    with registry.write() as db:
+        feedback.save(db, monitor.id, request_id, metric, word, comment and storable_text(comment))
+
+
+def labelled_requests(registry: Registry, endpoint_name: str) -> list[tuple[Trace, Check, Rating]]:
+    """The feedback that a judge can be asked the same of."""
+    with registry.read() as db:
+        monitor = monitors.get(db, endpoint_name)
+        given = feedback.ratings(db, monitor.id)
+    checks = _checks(monitor)
+    traces = stored_traces(Store(registry.home, monitor.folder), [request_id for request_id, _, _ in given])
+    return [
+        (traces[request_id], checks[metric], "yes" if rating == "yes" else "no")
+        for request_id, metric, rating in given
+        if request_id in traces and metric in checks
+    ]
+
+
+def _checks(monitor: StoredMonitor) -> dict[str, Check]:
+    """A person may rate what the monitor does not ask its judge."""
+    built_in = [Check(metric) for metric in BUILT_IN_METRICS if metric != GUIDELINES]
+    checks = {check.key: check for check in (*built_in, *checks_for(monitor.config))}
+    if sentences := tuple(s for check in checks.values() if check.metric == GUIDELINES for s in check.sentences):
+        checks[GUIDELINES] = Check(GUIDELINES, sentences=sentences)
+    return checks

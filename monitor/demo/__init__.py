@@ -1,0 +1,1 @@
+"""`monitor demo`: a made-up app, and the real pipeline run over its logs."""

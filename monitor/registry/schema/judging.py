@@ -1,0 +1,53 @@
+"""What was selected for judging, and what judging it has cost."""
+
+import sqlalchemy as sa
+
+from monitor.registry.schema.columns import UtcTime, metadata, of_monitor, required, shown_as
+
+selections = sa.Table(
+    "selections",
+    metadata,
+    required("id", sa.Integer, primary_key=True),
+    of_monitor(index=True),
+    required("checks", sa.JSON),
+    required("rate", sa.Double),
+    required("wanted_rate", sa.Double),
+    required("first_arrival", sa.Integer),
+    required("last_arrival", sa.Integer),
+    sa.Column("since", UtcTime),
+    sa.Column("before", UtcTime),
+    required("risk_bands", sa.JSON),
+    required("recorded_at", UtcTime),
+)
+
+spend = sa.Table(
+    "spend",
+    metadata,
+    of_monitor(primary_key=True),
+    required("day", sa.Date, primary_key=True),
+    required("spent_usd", sa.Double, default=0),
+    required("reserved_usd", sa.Double, default=0),
+    required("traces", sa.Integer, default=0),
+    info=shown_as("judge_spend", "day", "spent_usd", "reserved_usd", "traces"),
+)
+
+attempts = sa.Table(
+    "attempts",
+    metadata,
+    of_monitor(primary_key=True),
+    required("request_id", sa.Text, primary_key=True),
+    required("failures", sa.Integer),
+    required("reason", sa.Text),
+)
+
+feedback = sa.Table(
+    "feedback",
+    metadata,
+    of_monitor(primary_key=True),
+    required("request_id", sa.Text, primary_key=True),
+    required("metric", sa.Text, primary_key=True),
+    required("rating", sa.Text),
+    sa.Column("comment", sa.Text),
+    required("given_at", UtcTime),
+    info=shown_as("feedback", "request_id", "metric", "rating", "comment", "given_at"),
+)

@@ -1,0 +1,1 @@
+"""How far each published table has got."""
