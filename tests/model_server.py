@@ -5,6 +5,10 @@ model_server.rate = lambda call, name: "no" if name == "safety" else "yes"      
 model_server.fail(error(529), times=2)                  # the next two calls
 model_server.fail(refusal(), when="poison")             # every call whose trace contains this text
 model_server.calls                                      # what was received
+model_server.batches                                    # see model_batches.py
+
+On a scale, "yes" stands for the highest rating and "no" for the lowest. The server also answers at the paths of Bedrock
+and Vertex, and at `url + "/v1"` as an OpenAI-compatible server, where it asks for no key.
 """
 
 import asyncio
@@ -18,6 +22,9 @@ from dataclasses import dataclass, field
 import pytest
 from aiohttp import web
 
+from tests.model_batches import Batches
+from tests.model_dialects import as_chat_completion, as_messages_request
+
 KEY = "sk-ant-dummy-key-for-tests"
 CHARS_PER_TOKEN = 4
 SHORTEST_CACHED_TOKENS = 512
@@ -30,6 +37,8 @@ ALWAYS_THINKS = ("claude-opus-5-5", "claude-sonnet-5-5", "claude-opus-5-6", "cla
 class Call:
     body: dict
     headers: dict
+    path: str = ""
+    chat: dict | None = None  # the body as it was sent, if that was to /chat/completions
     time: float = field(default_factory=time.monotonic)
     status: int | None = None
     usage: dict | None = None
@@ -48,7 +57,12 @@ class Call:
 
     @property
     def verdict_names(self):
-        return list(self.schema["properties"]) if self.schema else []
+        listed = re.search(r"Its keys are exactly (.*?)\.", self.system)
+        return list(self.schema["properties"]) if self.schema else listed[1].split(", ") if listed else []
+
+    def on_its_scale(self, rating):
+        scale = self.schema["$defs"]["verdict"]["properties"]["rating"]["enum"] if self.schema else ["yes"]
+        return rating if "yes" in scale else {"yes": max(scale), "no": min(scale)}.get(rating, rating)
 
 
 @dataclass
@@ -111,6 +125,7 @@ class ModelServer:
         self.rate = lambda call, name: "no" if self.no_marker and self.no_marker in call.prompt else "yes"
         self.context_tokens = 1_000_000
         self.in_flight = self.peak_in_flight = 0
+        self.batches = Batches(self, Call, error)
         self._faults = []
         self._cached = set()
         self._loop = asyncio.new_event_loop()
@@ -136,32 +151,56 @@ class ModelServer:
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
 
     async def _start(self):
-        app = web.Application(client_max_size=32 * 2**20)
-        app.router.add_post("/{prefix:.*}v1/messages", self._handle)
+        app = web.Application(client_max_size=256 * 2**20)
+        for path in ("v1/messages", "model/{model}/invoke", "models/{model}:rawPredict", "v1/chat/completions"):
+            app.router.add_post("/{prefix:.*}" + path, self._handle)
+        self.batches.add_routes(app.router)
         self._runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.1)
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=1024).start()
         return f"http://127.0.0.1:{self._runner.addresses[0][1]}"
 
     async def _handle(self, request):
-        call = Call(await request.json(), {name.lower(): value for name, value in request.headers.items()})
+        sent, headers = await request.json(), {name.lower(): value for name, value in request.headers.items()}
+        if request.path.endswith("/chat/completions"):
+            call = Call(as_messages_request(sent), headers, request.path, sent)
+        else:
+            call = Call({"model": request.match_info.get("model"), **sent}, headers, request.path)
         self.calls.append(call)
-        fault = self._breach(call) or self._scripted(call) or Fault()
-        cache_hit = self._prefix(call) in self._cached  # an entry is usable only once its first reply has begun
+        fault = self.fault_for(call)
+        cache_hit = self.is_cached(call)  # an entry is usable only once its first reply has begun
         self.in_flight += 1
         self.peak_in_flight = max(self.peak_in_flight, self.in_flight)
         try:
             await asyncio.sleep(fault.delay + (self.latency if fault.status == 200 else 0))
         finally:
             self.in_flight -= 1
+        call.status = None if fault.drop else fault.status
+        if fault.body is not None or fault.drop:
+            return await self.respond(request, fault)
+        message = self.message(call, fault, cache_hit)
+        return web.json_response(as_chat_completion(message) if call.chat else message)
+
+    async def respond(self, request, fault):
         if fault.drop:
             request.transport.abort()
             return web.Response()
-        call.status = fault.status
         if isinstance(fault.body, str):
             return web.Response(text=fault.body, status=fault.status, content_type="text/html")
-        body = self._message(call, fault, cache_hit) if fault.body is None else fault.body
-        return web.json_response(body, status=fault.status, headers=fault.headers)
+        return web.json_response(fault.body, status=fault.status, headers=fault.headers)
+
+    def fault_for(self, call):
+        return (
+            (None if call.chat else self.bad_key(call.headers)) or self._breach(call) or self._scripted(call) or Fault()
+        )
+
+    def bad_key(self, headers):
+        sent_key = headers.get("x-api-key") or headers.get("authorization", "").removeprefix("Bearer ")
+        signed = sent_key.startswith(f"AWS4-HMAC-SHA256 Credential={KEY}/")
+        return None if sent_key == KEY or signed else error(401, f"invalid key: {sent_key}")
+
+    def is_cached(self, call):
+        return self._prefix(call) in self._cached
 
     def _scripted(self, call):
         for rule in self._faults:
@@ -174,9 +213,6 @@ class ModelServer:
 
     def _breach(self, call):
         body = call.body
-        sent_key = call.headers.get("x-api-key") or call.headers.get("authorization", "").removeprefix("Bearer ")
-        if sent_key != KEY:
-            return error(401, f"invalid key: {sent_key}")
         tokens = len(call.system + call.prompt) // CHARS_PER_TOKEN
         thinking = body.get("thinking", {}).get("type")
         problems = {
@@ -198,9 +234,10 @@ class ModelServer:
         prefix = json.dumps(call.schema) + call.system
         return prefix if marked and len(prefix) >= SHORTEST_CACHED_TOKENS * CHARS_PER_TOKEN else ""
 
-    def _message(self, call, fault, cache_hit):
+    def message(self, call, fault, cache_hit):
         verdicts = {
-            name: {"rationale": f"Why for {name}.", "rating": self.rate(call, name)} for name in call.verdict_names
+            name: {"rationale": f"Why for {name}.", "rating": call.on_its_scale(self.rate(call, name))}
+            for name in call.verdict_names
         }
         text = (fault.rewrite or json.dumps)(verdicts)
         prefix = self._prefix(call)

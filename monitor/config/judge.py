@@ -1,16 +1,27 @@
 """Which model judges, and what it is asked."""
 
-from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from monitor.config.base import Number, Section, Text, one_or_many, unknown
+from monitor import secrets
+from monitor.config.base import Duration, Number, Section, Text, one_or_many, unknown
 
 GUIDELINES = "guideline_adherence"
-BUILT_IN_METRICS = (GUIDELINES, "groundedness", "safety", "relevance_to_query", "chunk_relevance")
+ACCURACY = "answer_accuracy"
+SCORED_METRICS = ("response_groundedness", "trajectory", ACCURACY)
+BUILT_IN_METRICS = (GUIDELINES, "groundedness", "safety", "relevance_to_query", "chunk_relevance", *SCORED_METRICS)
 LOCAL_MODEL = "local"
 MOST_GUIDELINES = 200
+MOST_CUSTOM_METRICS = 50
+
+_MODEL = re.compile(r"local|claude-\S+|(bedrock|vertex|openai)/\S+")
+_CLOUD_NAME = r"^[a-z0-9][a-z0-9.:-]*$"
+_METRIC_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,49}")  # it names columns and files
+_TAKEN_NAMES = (*BUILT_IN_METRICS, "overall_assessment", "workflow")
 
 
 class Price(Section):
@@ -23,17 +34,41 @@ class Price(Section):
 class JudgeConfig(Section):
     model: Text = "claude-haiku-5-5"
     base_url: Text | None = None
+    api_key: Text | None = None
+    region: Annotated[str, Field(pattern=_CLOUD_NAME)] | None = None
+    project: Annotated[str, Field(pattern=_CLOUD_NAME)] | None = None
+    context_tokens: Annotated[int, Field(ge=4096, strict=True)] | None = None
     concurrency: Annotated[int, Field(ge=1, le=1000, strict=True)] = 32
     batch: bool | Literal["auto"] = "auto"
     daily_budget_usd: Annotated[Number, Field(ge=0)] | None = 25.0
     price: Price | None = None
 
+    @property
+    def provider(self) -> str:
+        """local, anthropic, bedrock, vertex or openai."""
+        return "anthropic" if self.model.startswith("claude-") else self.model.partition("/")[0]
+
+    @property
+    def model_id(self) -> str:
+        """The provider's own name for the model."""
+        return self.model.removeprefix(f"{self.provider}/")
+
     @field_validator("model")
     @classmethod
     def _known_family(cls, model: str) -> str:
-        if model != LOCAL_MODEL and not model.startswith("claude-"):
-            raise ValueError(f"{model!r} is neither 'local' nor a Claude model such as 'claude-haiku-5-5'")
+        if not (_MODEL.fullmatch(model) and model.isprintable()):
+            raise ValueError(
+                f"{model!r} is not 'local', a Claude model such as 'claude-haiku-5-5', "
+                "or a name after 'bedrock/', 'vertex/' or 'openai/'"
+            )
         return model
+
+    @field_validator("api_key")
+    @classmethod
+    def _key_is_not_written_out(cls, key: str | None) -> str | None:
+        if key and not secrets.REFERENCE.fullmatch(key):
+            raise ValueError("name the environment variable that holds the key, as in ${MY_KEY}")
+        return key
 
     @field_validator("batch", mode="before")
     @classmethod
@@ -42,15 +77,62 @@ class JudgeConfig(Section):
             return batch
         raise ValueError(f"expected true, false or auto, not {batch!r:.40}")
 
+    @model_validator(mode="after")
+    def _batches_exist(self) -> Self:
+        if self.batch is True and self.provider not in ("anthropic", LOCAL_MODEL):
+            raise ValueError(f"{self.model} cannot judge by batch; set batch to auto or false")
+        return self
+
+
+class CustomMetric(Section):
+    """A question for the judge, or a Python function. The other keys concern a function."""
+
+    question: Annotated[Text, Field(max_length=10_000)] | None = None
+    function: Text | None = None
+    folder: Text | None = None  # searched first for the function's module
+    threshold: Annotated[Number, Field(ge=0, le=1)] = 0.5  # the lowest score that passes
+    timeout: Duration = "10s"
+    processes: Annotated[int, Field(ge=1, le=64, strict=True)] = 4
+
+    @field_validator("function", mode="before")
+    @classmethod
+    def _is_an_import_path(cls, path: Any) -> Any:
+        names = re.split("[.:]", path.strip()) if isinstance(path, str) else []
+        if path is not None and (len(names) < 2 or path.count(":") > 1 or not all(map(str.isidentifier, names))):
+            raise ValueError("expected an import path such as 'my_checks:cites_a_source'")
+        if names[:1] == ["__main__"]:
+            raise ValueError("a function runs in a process of its own, so it must be in a module other than __main__")
+        if path and ".py:" in path:
+            raise ValueError(f"name the module without .py, as in {path.replace('.py:', ':')!r}")
+        return path
+
+    @model_validator(mode="after")
+    def _is_of_one_kind(self) -> Self:
+        if (self.question is None) == (self.function is None):
+            raise ValueError("give either a question or a function")
+        if self.question and (extra := self.model_dump(exclude_defaults=True, exclude={"question"})):
+            raise ValueError(f"{next(iter(extra))} applies to a function, and not to a question")
+        return self
+
+    def anchored(self, folder: Path) -> Self:
+        if self.folder:
+            return self.model_copy(update={"folder": str(folder / Path(self.folder).expanduser())})
+        module = re.split("[.:]", self.function or "")[0]
+        beside = module and ((folder / f"{module}.py").is_file() or (folder / module).is_dir())
+        return self.model_copy(update={"folder": str(folder)}) if beside else self
+
 
 class Questions(Section):
-    """The metrics to rate."""
+    """The metrics to rate on live traffic."""
+
+    has_references: ClassVar[bool] = False
 
     metrics: Annotated[list[str], BeforeValidator(one_or_many)] = []
     global_guidelines: Annotated[
         dict[str, Annotated[list[Text], BeforeValidator(one_or_many), Field(min_length=1)]],
         Field(max_length=MOST_GUIDELINES),
     ] = {}
+    custom_metrics: Annotated[dict[str, CustomMetric], Field(max_length=MOST_CUSTOM_METRICS)] = {}
 
     @field_validator("global_guidelines", mode="before")
     @classmethod
@@ -59,20 +141,54 @@ class Questions(Section):
             return {}
         if not isinstance(guidelines, Mapping):
             raise ValueError("expected a name for each list of sentences, as in {'english': ['Reply in English']}")
-        seen = set()
         for name in map(str, guidelines):
             if not name.strip() or len(name) > 100 or not name.isprintable():
                 raise ValueError(f"the name {name!r} must be 1 to 100 printable characters")
-            if name.strip().lower() in seen:
-                raise ValueError(f"two names differ only in case ({name!r}), so they would share a column")
-            seen.add(name.strip().lower())
+        _refuse_twins(map(str, guidelines))
         return guidelines
+
+    @field_validator("custom_metrics", mode="before")
+    @classmethod
+    def _names_are_free(cls, metrics: Any) -> Any:
+        if metrics is None:
+            return {}
+        if not (isinstance(metrics, Mapping) and all(isinstance(m, Mapping | CustomMetric) for m in metrics.values())):
+            raise ValueError("expected a name for each metric, as in {'polite': {'question': 'Is the reply polite?'}}")
+        for name in map(str, metrics):
+            if not _METRIC_NAME.fullmatch(name):
+                raise ValueError(f"the name {name!r} must be a letter and then up to 49 letters, digits, _ or -")
+            if name.lower() in _TAKEN_NAMES:
+                raise ValueError(f"the name {name!r} is built in; choose another")
+        _refuse_twins(map(str, metrics))
+        return metrics
 
     @model_validator(mode="after")
     def _metrics_are_known(self) -> Self:
+        known = [*(m for m in BUILT_IN_METRICS if m != ACCURACY or self.has_references), *self.custom_metrics]
         for metric in self.metrics:
-            if metric not in BUILT_IN_METRICS:
-                raise ValueError(f"metrics: {unknown('metric', metric, BUILT_IN_METRICS)}")
+            if metric == ACCURACY and not self.has_references:
+                raise ValueError(f"metrics: {ACCURACY} needs reference answers, so it works only in an evaluation")
+            if metric not in known:
+                raise ValueError(f"metrics: {unknown('metric', metric, known)}")
         if GUIDELINES in self.metrics and not self.global_guidelines:
             raise ValueError(f"the metric {GUIDELINES} needs at least one entry in global_guidelines")
         return self
+
+    def anchored(self, folder: Path) -> Self:
+        """Remembers that a function's module is in `folder`, since runs start in other folders."""
+        metrics = {name: metric.anchored(folder) for name, metric in self.custom_metrics.items()}
+        return self.model_copy(update={"custom_metrics": metrics})
+
+
+class EvaluationQuestions(Questions):
+    """The metrics to rate on a dataset, whose items may have reference answers."""
+
+    has_references: ClassVar[bool] = True
+
+
+def _refuse_twins(names: Iterable[str]) -> None:
+    seen = set()
+    for name in names:
+        if name.strip().lower() in seen:
+            raise ValueError(f"two names differ only in case ({name!r}), so they would share a column")
+        seen.add(name.strip().lower())

@@ -5,10 +5,13 @@ import itertools
 import time
 from dataclasses import replace
 
+from monitor.config.judge import JudgeConfig
 from monitor.judges.form import Form
 from monitor.judges.judge import Case, Ending
 from monitor.judges.line import TRANSIENT, Line
 from monitor.judges.provider import CallError, Fault, Reply, Request
+from monitor.judges.providers.service import what_to_check
+from monitor.judges.tasks import Halt
 from monitor.judges.throttle import backoff
 
 PATIENCE_SECONDS = 15.0  # with a service that fails every call, or asks us to wait
@@ -19,8 +22,9 @@ _PROBE = '<trace>\n<request>Hi</request>\n<chunk n="1">Hello.</chunk>\n<response
 
 
 class Caller:
-    def __init__(self, line: Line, ending: Ending) -> None:
+    def __init__(self, line: Line, ending: Ending, config: JudgeConfig) -> None:
         self._line = line
+        self._config = config
         self._ending = ending
         self._probing = asyncio.Lock()
         self._probe_failed_at: dict[Form | None, float] = {}
@@ -33,7 +37,7 @@ class Caller:
             try:
                 return await self._line.attempt(request, case)
             except CallError as error:
-                if error.fault is vouched_for or error.fault in (Fault.TOO_LONG, Fault.TOO_COMPLEX):
+                if error.fault is vouched_for or error.fault in (Fault.TOO_LONG, Fault.TOO_COMPLEX, Fault.FILTERED):
                     raise
                 failed_at, count = time.monotonic(), next(failures)
                 self._halt_if_hopeless(error)
@@ -51,7 +55,7 @@ class Caller:
                     await asyncio.wait_for(self._line.ping(), SILENCE_SECONDS)
                 except TimeoutError:
                     if self._line.silence > 2 * SILENCE_SECONDS:
-                        self._ending.halt_with("outage", _outage("no answer"))
+                        self._halt(CallError(Fault.UNAVAILABLE, "no answer"))
                 except CallError:
                     pass  # it is there, and the calls in flight will say what is wrong
 
@@ -73,22 +77,27 @@ class Caller:
             return True
 
     def _halt_if_hopeless(self, error: CallError) -> None:
-        halt = self._ending.halt_with
-        if error.fault is Fault.BILLING:
-            halt("billing", f"The judge's account cannot pay ({error}); add credit or raise its spend limit.")
-        if error.fault is Fault.SETUP:
-            advice = "check ANTHROPIC_API_KEY, judge.model and judge.base_url"
-            halt("setup", f"The judge's service refuses every call ({error}); {advice}.")
-        if error.fault in TRANSIENT and error.retry_after >= self._patience_left():
-            if error.fault is Fault.RATE_LIMITED:
-                advice = "run again later, and if it keeps happening lower sample or raise the account's limit"
-                halt("rate_limit", f"The judge is rate limited ({error}); {advice}.")
-            halt("outage", _outage(str(error)))
+        out_of_patience = error.fault in TRANSIENT and error.retry_after >= self._patience_left()
+        if out_of_patience or error.fault in (Fault.BILLING, Fault.SETUP):
+            self._halt(error)
+
+    def _halt(self, error: CallError) -> None:
+        halt = halt_for(self._config, error)
+        self._ending.halt_with(halt.kind, halt.reason)
 
     def _patience_left(self) -> float:
         since = self._line.failing_since
         return PATIENCE_SECONDS - (time.monotonic() - since if since else 0.0)
 
 
-def _outage(detail: str) -> str:
-    return f"The judge's service is unavailable ({detail}); run again later, or check the network and judge.base_url."
+def halt_for(config: JudgeConfig, error: CallError) -> Halt:
+    """What to tell the user of a fault that no trace is to blame for."""
+    if error.fault is Fault.BILLING:
+        return Halt("billing", f"The judge's account cannot pay ({error}); add credit or raise its spend limit.")
+    if error.fault is Fault.RATE_LIMITED:
+        advice = "run again later, and if it keeps happening lower sample or raise the account's limit"
+        return Halt("rate_limit", f"The judge is rate limited ({error}); {advice}.")
+    if error.fault is Fault.UNAVAILABLE:
+        advice = "run again later, or check the network and judge.base_url"
+        return Halt("outage", f"The judge's service is unavailable ({error}); {advice}.")
+    return Halt("setup", f"The judge's service refuses every call ({error}); check {what_to_check(config)}.")

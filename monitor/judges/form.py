@@ -1,12 +1,16 @@
 """The form that a model fills in: its instructions, its schema, and how to read it back."""
 
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from itertools import groupby
 from typing import Any
 
 import orjson
 
-from monitor.judges.rubrics import INSTRUCTIONS, RUBRICS
+from monitor.judges.rubrics import INSTRUCTIONS, RUBRICS, SCALE_INSTRUCTIONS, topic
+from monitor.judges.scales import SCALES
 from monitor.judges.verdicts import Check
 
 CHUNK_RELEVANCE = Check("chunk_relevance")
@@ -14,12 +18,8 @@ CHUNK_RELEVANCE = Check("chunk_relevance")
 CHUNK_SLOTS = (3, 5, 10, 15, 20)
 MOST_CHECKS = 64
 
-_VERDICT = {
-    "type": "object",
-    "properties": {"rationale": {"type": "string"}, "rating": {"type": "string", "enum": ["yes", "no"]}},
-    "required": ["rationale", "rating"],
-    "additionalProperties": False,
-}
+_YES_OR_NO = {"yes": 1.0, "no": 0.0}
+_FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL)
 
 
 class InvalidReplyError(Exception):
@@ -28,61 +28,100 @@ class InvalidReplyError(Exception):
 
 @dataclass(frozen=True, slots=True)
 class Answer:
-    passes: bool
+    score: float
     rationale: str
+
+    @property
+    def passes(self) -> bool:
+        return self.score == 1
 
 
 @dataclass(frozen=True, eq=False)
 class Form:
     instructions: str
-    schema: dict[str, Any]
     fields: dict[Check, list[str]]  # one for a check, but one a slot for chunk_relevance
-    size: int  # of the instructions and the schema, in bytes
+    scores: Mapping[Any, float]  # by rating
+
+    @cached_property
+    def schema(self) -> dict[str, Any]:
+        kind = "string" if self.scores is _YES_OR_NO else "integer"
+        verdict = _object({"rationale": {"type": "string"}, "rating": {"type": kind, "enum": list(self.scores)}})
+        names = [name for group in self.fields.values() for name in group]
+        return _object({name: {"$ref": "#/$defs/verdict"} for name in names}) | {"$defs": {"verdict": verdict}}
+
+    @cached_property
+    def instructions_with_shape(self) -> str:
+        """For a model that is not shown the schema."""
+        return (
+            f"{self.instructions}\n\nReply with one JSON object and nothing else. Its keys are exactly "
+            f'{", ".join(self.schema["required"])}. Each value is {{"rationale": "...", "rating": {self._choices}}}.'
+        )
+
+    @cached_property
+    def size(self) -> int:
+        """Of the instructions and the schema, in bytes."""
+        return len(self.instructions.encode()) + len(orjson.dumps(self.schema))
 
     @property
     def verdict_count(self) -> int:
         return len(self.schema["required"])
 
     def read(self, text: str) -> dict[Check, list[Answer]]:
+        """The whole reply must be the form: JSON found within prose could be a quotation from the trace."""
+        fenced = _FENCED.fullmatch(text.strip())
         try:
-            filled = orjson.loads(text)
+            filled = orjson.loads(fenced[1] if fenced else text)
         except orjson.JSONDecodeError:
             raise InvalidReplyError("was not JSON") from None
         if not isinstance(filled, dict) or filled.keys() != self.schema["properties"].keys():
             raise InvalidReplyError("did not hold exactly the verdicts asked for")
-        return {check: [_answer(filled[name]) for name in names] for check, names in self.fields.items()}
+        return {check: [self._answer(filled[name]) for name in names] for check, names in self.fields.items()}
+
+    @property
+    def _choices(self) -> str:
+        return " or ".join(orjson.dumps(rating).decode() for rating in self.scores)
+
+    def _answer(self, verdict: object) -> Answer:
+        match verdict:
+            case {"rationale": str(rationale), "rating": str() | int() as given}:
+                for rating, score in self.scores.items():
+                    if str(rating) == str(given).strip().lower():
+                        return Answer(score, rationale.strip())
+        raise InvalidReplyError(f"held a verdict that was not a rationale with a rating of {self._choices}")
 
 
-def form_for(checks: list[Check], chunk_count: int) -> Form:
+def form_for(checks: list[Check], chunk_count: int, reading: int = 0) -> Form:
+    if scale := SCALES.get(checks[0].metric):
+        return _scale_form(checks[0], scale.rubrics[reading])
     slots = next(size for size in CHUNK_SLOTS if size >= chunk_count) if CHUNK_RELEVANCE in checks else 0
-    return _form(tuple(sorted(checks, key=lambda check: (check.name is not None, check.key))), slots)
+    return _form(tuple(sorted(checks, key=lambda c: (c.custom is not None, c.name is not None, c.key))), slots)
+
+
+@lru_cache(maxsize=16)
+def _scale_form(check: Check, rubric: str) -> Form:
+    instructions = f"{SCALE_INSTRUCTIONS}\n\n## {check.metric}\n{rubric}"
+    return Form(instructions, {check: [check.metric]}, SCALES[check.metric].scores)
 
 
 @lru_cache(maxsize=1024)
 def _form(checks: tuple[Check, ...], chunk_slots: int) -> Form:
-    sections = [INSTRUCTIONS]
-    sections += [f"## {metric}\n{RUBRICS[metric]}" for metric in dict.fromkeys(check.metric for check in checks)]
-    fields = {check: [check.metric] for check in checks if check.name is None}
-    if chunk_slots:
-        fields[CHUNK_RELEVANCE] = [f"chunk_{number}" for number in range(1, chunk_slots + 1)]
-    # Guidelines go by number: a name can be any text, and one that was shown could change a verdict unversioned.
-    for number, check in enumerate((check for check in checks if check.name is not None), 1):
-        fields[check] = [f"guideline_{number}"]
-        sections.append("\n- ".join([f"### guideline_{number}", *check.sentences]))
-    names = [name for group in fields.values() for name in group]
-    schema = {
-        "type": "object",
-        "properties": {name: {"$ref": "#/$defs/verdict"} for name in names},
-        "required": names,
-        "additionalProperties": False,
-        "$defs": {"verdict": _VERDICT},
-    }
-    instructions = "\n\n".join(sections).encode(errors="replace")
-    return Form(instructions.decode(), schema, fields, len(instructions) + len(orjson.dumps(schema)))
+    sections, fields = [INSTRUCTIONS], {}
+    for subject, group in groupby(checks, topic):
+        sections.append(f"## {subject}\n{RUBRICS[subject]}")
+        # Users' checks go by number: a name can be any text, and one that was shown could change a verdict unversioned.
+        for number, check in enumerate(group, 1):
+            if check.question:
+                fields[check] = [f"question_{number}"]
+                sections.append(f"### question_{number}\n{check.question}")
+            elif check.name is not None:
+                fields[check] = [f"guideline_{number}"]
+                sections.append("\n- ".join([f"### guideline_{number}", *check.sentences]))
+            elif check == CHUNK_RELEVANCE:
+                fields[check] = [f"chunk_{slot}" for slot in range(1, chunk_slots + 1)]
+            else:
+                fields[check] = [check.metric]
+    return Form("\n\n".join(sections).encode(errors="replace").decode(), fields, _YES_OR_NO)
 
 
-def _answer(verdict: object) -> Answer:
-    match verdict:
-        case {"rationale": str(rationale), "rating": str(rating)} if rating.strip().lower() in ("yes", "no"):
-            return Answer(rating.strip().lower() == "yes", rationale.strip())
-    raise InvalidReplyError('held a verdict that was not a rationale with a rating of "yes" or "no"')
+def _object(properties: dict[str, Any]) -> dict[str, Any]:
+    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}

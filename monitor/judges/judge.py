@@ -17,6 +17,7 @@ class Case:
     number: int  # lower numbers go first
     trace: Trace
     checks: list[Check]
+    reference: str | None = None
     verdicts: dict[Check, Verdict] = field(default_factory=dict)
     failure: str | None = None
     billed_usd: float = 0.0  # by the usage that replies reported
@@ -25,8 +26,6 @@ class Case:
 
 class Judge(Protocol):
     """Opening one raises MonitorError if it cannot work."""
-
-    def version(self, check: Check) -> str: ...
 
     async def assess(self, case: Case) -> None: ...
 

@@ -6,14 +6,13 @@ from collections import defaultdict
 
 from monitor.config.judge import JudgeConfig
 from monitor.judges.budget import Purse
+from monitor.judges.costs import cost_of, most_it_can_cost
 from monitor.judges.form import Form
 from monitor.judges.judge import Case
-from monitor.judges.provider import CallError, Fault, Provider, Reply, Request, Usage
+from monitor.judges.provider import CallError, Fault, Provider, Reply, Request
 from monitor.judges.throttle import Throttle
-from monitor.pricing import context_window
 
 TRANSIENT = (Fault.RATE_LIMITED, Fault.UNAVAILABLE)
-_HIDDEN_PROMPT_TOKENS = 1000  # what the service adds to explain a schema
 _PING = Request(None, "Hi", max_tokens=1)
 
 
@@ -43,13 +42,15 @@ class Line:
 
     async def ping(self) -> None:
         """The smallest call there is, ahead of any queue."""
-        if self._purse.try_reserve(most := self._most_it_can_cost(_PING)):
+        if await self._provider.answers_for_free():
+            self._quiet_since = time.monotonic()
+        elif self._purse.try_reserve(most := most_it_can_cost(self._config, _PING)):
             await self._paid(_PING, most, None)
 
     async def _paced(self, request: Request, case: Case) -> Reply:
         await self._throttle.acquire(case.number)
         try:
-            await self._purse.reserve(most := self._most_it_can_cost(request))
+            await self._purse.reserve(most := most_it_can_cost(self._config, request))
             return await self._paid(request, most, case)
         finally:
             self._throttle.release()
@@ -62,7 +63,7 @@ class Line:
         billed: float | None = None
         try:
             reply = await self._provider.complete(request)
-            billed = reply.usage.cost(self._config) if reply.usage else None
+            billed = cost_of(self._config, reply.usage) if reply.usage else None
         except CallError as error:
             self._quiet_since = time.monotonic()
             billed = None if error.maybe_billed else 0.0
@@ -81,9 +82,3 @@ class Line:
         self._quiet_since, self.failing_since = time.monotonic(), None
         self._throttle.answered()
         return reply
-
-    def _most_it_can_cost(self, request: Request) -> float:
-        # No token is shorter than a byte.
-        tokens = len(request.text.encode()) + (request.form.size if request.form else 0) + _HIDDEN_PROMPT_TOKENS
-        tokens = min(tokens, context_window(self._config.model) or tokens)
-        return Usage(tokens, request.max_tokens, cache_write_tokens=tokens * request.cache).cost(self._config) or 0.0

@@ -7,29 +7,16 @@ from dataclasses import replace
 from monitor.config.judge import JudgeConfig
 from monitor.judges.budget import Budget, Purse
 from monitor.judges.caller import Caller
-from monitor.judges.form import Answer, Form, InvalidReplyError
 from monitor.judges.judge import Case, Ending
 from monitor.judges.line import TRANSIENT, Line
-from monitor.judges.plan import Part, parts_for, room_for
+from monitor.judges.plan import CALLS_WORTH_CACHING, SHORTEST_ROOM, THINKING_TOKENS, Part, parts_for, room_for
 from monitor.judges.provider import CallError, Fault, Provider, Reply, Request
-from monitor.judges.record import Record
-from monitor.judges.rubrics import rubric_version
-from monitor.judges.transcript import Transcript, transcribe
-from monitor.judges.verdicts import Check, Outcome, Verdict
+from monitor.judges.record import NoAnswerError, Record
+from monitor.judges.transcript import Transcript
+from monitor.judges.verdicts import Outcome
 
-CALLS_WORTH_CACHING = 3
 MOST_FAILED_IN_A_ROW = 25  # traces
-_VERDICT_TOKENS = 120
-_SPARE_TOKENS = 256
-_THINKING_TOKENS = 2048
 _MOST_TOKENS = 32_000
-_SHORTEST_ROOM = 2000
-
-
-class _NoAnswerError(Exception):
-    def __init__(self, message: str, outcome: Outcome = Outcome.ERROR, *, try_singly: bool = True) -> None:
-        self.verdict = Verdict.failed(message, outcome)
-        self.try_singly = try_singly
 
 
 class ModelJudge:
@@ -37,17 +24,14 @@ class ModelJudge:
         self._provider = provider
         self._ending = ending
         self._purse = Purse(budget, ending)
-        self._caller = Caller(Line(config, provider, self._purse), ending)
-        self._room = room_for(config.model)
+        self._caller = Caller(Line(config, provider, self._purse), ending, config)
+        self._room = room_for(config)
         self._cache = expected >= CALLS_WORTH_CACHING
         self._failed_in_a_row = 0
         self._watch = asyncio.create_task(ending.guard(self._caller.watch))
 
-    def version(self, check: Check) -> str:
-        return rubric_version(check)
-
     async def assess(self, case: Case) -> None:
-        await self._ask_each(parts_for(case.trace, case.checks), Record(case), first_try=True)
+        await self._ask_each(parts_for(case), Record(case), first_try=True)
         self._ending.check()
         self._halt_if_all_fail(case)
 
@@ -67,46 +51,44 @@ class ModelJudge:
 
     async def _ask(self, part: Part, record: Record, first_try: bool) -> None:
         try:
-            record.answered(part, *await self._answers(part, record.case, cache=self._cache and first_try))
+            record.answered(part, *await self._whole_reply(part, record.case, cache=self._cache and first_try))
         except CallError as error:
             record.case.failure = f"The judge's service keeps failing on this trace ({error})."
-        except _NoAnswerError as error:
+        except NoAnswerError as error:
             refused_alone = error.verdict.outcome is Outcome.REFUSED and len(part.checks) == 1
             if first_try and error.try_singly and not refused_alone:
                 await self._ask_each((replace(part, checks=[c]) for c in part.checks), record, first_try=False)
             else:
                 record.failed(part, error.verdict)
 
-    async def _answers(self, part: Part, case: Case, *, cache: bool) -> tuple[dict[Check, list[Answer]], Transcript]:
+    async def _whole_reply(self, part: Part, case: Case, *, cache: bool) -> tuple[Reply, Transcript]:
         """Asks again with a shorter trace or a higher token limit, when one of those stood in the way."""
-        form, room = part.form, self._room
-        tokens = form.verdict_count * _VERDICT_TOKENS + _SPARE_TOKENS + self._provider.thinks * _THINKING_TOKENS
-        most_tokens = min(4 * tokens + _THINKING_TOKENS, _MOST_TOKENS)
+        room, more_tokens = self._room, None
         while True:
-            transcript = transcribe(part.trace, part.checks, room)
-            reply = await self._reply(Request(form, transcript.text, tokens, cache), case)
-            if reply is None or reply.stop == "out_of_context":
-                room = min(room, len(transcript.text)) // 2
-                if room < _SHORTEST_ROOM:
-                    raise _NoAnswerError("The trace and its rubrics do not fit the judge's context window.")
+            request, transcript = part.request(room, thinks=self._provider.thinks, cache=cache)
+            reply = await self._reply(replace(request, max_tokens=more_tokens) if more_tokens else request, case)
+            if reply.stop == "out_of_context":
+                shorter = min(room - part.form.size, len(transcript.text)) // 2
+                if shorter < SHORTEST_ROOM:
+                    raise NoAnswerError("The trace and its rubrics do not fit the judge's context window.")
+                room = shorter + part.form.size
             elif reply.stop == "out_of_tokens":
-                if tokens == most_tokens:
-                    raise _NoAnswerError(f"The judge's reply was cut off at its token limit (max_tokens {tokens}).")
-                tokens = most_tokens
+                if more_tokens:
+                    raise NoAnswerError(f"The judge's reply was cut off at its token limit (max_tokens {more_tokens}).")
+                more_tokens = min(4 * request.max_tokens + THINKING_TOKENS, _MOST_TOKENS)
             else:
-                return _read(form, reply), transcript
+                return reply, transcript
 
-    async def _reply(self, request: Request, case: Case) -> Reply | None:
-        """None if the request is too long."""
+    async def _reply(self, request: Request, case: Case) -> Reply:
         try:
             return await self._caller.call(request, case)
         except CallError as error:
             if error.fault in TRANSIENT:
                 raise
-            if error.fault is Fault.TOO_LONG:
-                return None
+            if error.fault in (Fault.TOO_LONG, Fault.FILTERED):
+                return Reply("", "refused" if error.fault is Fault.FILTERED else "out_of_context", str(error), None)
             message = f"The judge's service rejected this trace ({error})."
-            raise _NoAnswerError(message, try_singly=error.fault is Fault.TOO_COMPLEX) from None
+            raise NoAnswerError(message, try_singly=error.fault is Fault.TOO_COMPLEX) from None
 
     def _halt_if_all_fail(self, case: Case) -> None:
         """Trace after trace failing points to a cause that no probe showed; the backlog must not go the same way."""
@@ -119,14 +101,3 @@ class ModelJudge:
             latest = (case.failure or next(iter(verdicts)).error_message or "").rstrip(".")
             reason = f"{MOST_FAILED_IN_A_ROW} traces in a row failed ({latest}); check judge.model and judge.base_url."
             self._ending.halt_with("outage" if case.failure else "setup", reason)
-
-
-def _read(form: Form, reply: Reply) -> dict[Check, list[Answer]]:
-    if reply.stop == "refused":
-        raise _NoAnswerError(f"The judge refused to rate this trace ({reply.detail}).", Outcome.REFUSED)
-    if reply.stop != "finished":
-        raise _NoAnswerError(f"The judge's reply ended abnormally ({reply.detail}).")
-    try:
-        return form.read(reply.text)
-    except InvalidReplyError as error:
-        raise _NoAnswerError(f"The judge's reply {error}.") from None

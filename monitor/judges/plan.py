@@ -1,22 +1,26 @@
-"""Which calls a trace needs, and how large they are."""
+"""Which calls a trace needs, and what each one sends."""
 
 from dataclasses import dataclass, replace
 
-from monitor.config.judge import JudgeConfig
+from monitor.config.judge import ACCURACY, JudgeConfig
+from monitor.judges.costs import context_tokens
 from monitor.judges.form import CHUNK_RELEVANCE, CHUNK_SLOTS, MOST_CHECKS, Form, form_for
-from monitor.judges.provider import Usage
-from monitor.judges.transcript import transcribe
+from monitor.judges.judge import Case
+from monitor.judges.provider import Request
+from monitor.judges.scales import SCALES
+from monitor.judges.transcript import Transcript, transcribe
 from monitor.judges.verdicts import Check
-from monitor.pricing import context_window
 from monitor.traces.model import Trace
 
 MOST_CHUNKS_RATED = 200
+SHORTEST_ROOM = 2000
+THINKING_TOKENS = 2048
+CALLS_WORTH_CACHING = 3
 _CHUNKS_A_CALL = CHUNK_SLOTS[-1]
 _USUAL_CONTEXT_TOKENS = 200_000
 _ROOM_CHARS_PER_TOKEN = 2.5  # cautious for prose; denser text is cut further when the model says it is too long
-_USUAL_CHARS_PER_TOKEN = 3.3
-_USUAL_VERDICT_TOKENS = 50
-_USUAL_THINKING_TOKENS = 200
+_VERDICT_TOKENS = 120
+_SPARE_TOKENS = 256
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,32 +30,41 @@ class Part:
     trace: Trace
     checks: list[Check]
     first_chunk: int = 0  # where this trace's chunks begin among the original's
+    reading: int = 0  # which of a scored metric's ratings this is
+    reference: str | None = None
 
     @property
     def form(self) -> Form:
-        return form_for(self.checks, len(self.trace.chunks))
+        return form_for(self.checks, len(self.trace.chunks), self.reading)
+
+    def request(self, room: int, *, thinks: bool, cache: bool) -> tuple[Request, Transcript]:
+        """`room` is for the form and the trace together, in characters."""
+        form = self.form
+        transcript = transcribe(self.trace, self.checks, max(room - form.size, SHORTEST_ROOM), self.reference)
+        tokens = form.verdict_count * _VERDICT_TOKENS + _SPARE_TOKENS + thinks * THINKING_TOKENS
+        return Request(form, transcript.text, tokens, cache), transcript
 
 
-def parts_for(trace: Trace, checks: list[Check]) -> list[Part]:
-    """One, unless there are very many guidelines or chunks."""
-    pages = []
+def parts_for(case: Case) -> list[Part]:
+    """One for all yes-or-no checks, unless there are very many guidelines or chunks, and one for each scored rating."""
+    trace, checks = case.trace, [check for check in case.checks if check.metric not in SCALES]
+    others = [part for check in case.checks if check.metric in SCALES for part in _readings(case, check)]
     if CHUNK_RELEVANCE in checks and len(trace.chunks) > _CHUNKS_A_CALL:
-        checks = [check for check in checks if check != CHUNK_RELEVANCE]
+        checks.remove(CHUNK_RELEVANCE)
         for start in range(0, min(len(trace.chunks), MOST_CHUNKS_RATED), _CHUNKS_A_CALL):
-            pages.append(
-                Part(replace(trace, chunks=trace.chunks[start : start + _CHUNKS_A_CALL]), [CHUNK_RELEVANCE], start)
-            )
-    return [Part(trace, checks[start : start + MOST_CHECKS]) for start in range(0, len(checks), MOST_CHECKS)] + pages
+            page = replace(trace, chunks=trace.chunks[start : start + _CHUNKS_A_CALL])
+            others.append(Part(page, [CHUNK_RELEVANCE], start))
+    return [Part(trace, checks[start : start + MOST_CHECKS]) for start in range(0, len(checks), MOST_CHECKS)] + others
 
 
-def room_for(model: str) -> int:
-    """The characters of a trace that the model can be expected to read."""
-    return int((context_window(model) or _USUAL_CONTEXT_TOKENS) * _ROOM_CHARS_PER_TOKEN)
+def _readings(case: Case, check: Check) -> list[Part]:
+    """Calls of their own, so that neither rating sees the other, and no other check sees a reference or a step."""
+    if check.metric == ACCURACY:
+        swapped = Part(replace(case.trace, response=case.reference), [check], reading=1, reference=case.trace.response)
+        return [Part(case.trace, [check], reference=case.reference), swapped]
+    return [Part(case.trace, [check], reading=number) for number in range(len(SCALES[check.metric].rubrics))]
 
 
-def usual_cost(config: JudgeConfig, part: Part, *, thinks: bool) -> float:
-    """With the form read from the cache, as it is for all but the first call of a run."""
-    form, transcript = part.form, transcribe(part.trace, part.checks, room_for(config.model))
-    cached, fresh = (int(size / _USUAL_CHARS_PER_TOKEN) for size in (form.size, len(transcript.text.encode())))
-    output = form.verdict_count * _USUAL_VERDICT_TOKENS + thinks * _USUAL_THINKING_TOKENS
-    return Usage(cached + fresh, output, cache_read_tokens=cached).cost(config) or 0.0
+def room_for(config: JudgeConfig) -> int:
+    """The characters that the model can be expected to read."""
+    return int((context_tokens(config) or _USUAL_CONTEXT_TOKENS) * _ROOM_CHARS_PER_TOKEN)

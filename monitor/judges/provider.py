@@ -4,9 +4,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Literal, Protocol
 
-from monitor.config.judge import JudgeConfig
 from monitor.judges.form import Form
-from monitor.pricing import token_cost
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,16 +22,6 @@ class Usage:
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
 
-    def cost(self, config: JudgeConfig) -> float | None:
-        return token_cost(
-            config.model,
-            self.input_tokens,
-            self.output_tokens,
-            cache_read_tokens=self.cache_read_tokens,
-            cache_write_tokens=self.cache_write_tokens,
-            price=config.price,
-        )
-
 
 @dataclass(frozen=True, slots=True)
 class Reply:
@@ -49,6 +37,7 @@ class Fault(Enum):
     REJECTED = auto()  # the trace may be at fault, or a setting
     TOO_LONG = auto()
     TOO_COMPLEX = auto()  # the schema
+    FILTERED = auto()  # the service will not pass this text to the model
     SETUP = auto()
     BILLING = auto()
 
@@ -70,5 +59,8 @@ class Provider(Protocol):
 
     async def complete(self, request: Request) -> Reply:
         """One attempt. Every failure is a CallError."""
+
+    async def answers_for_free(self) -> bool:
+        """Whether the service has just shown that it is there, without a call to the model."""
 
     async def close(self) -> None: ...

@@ -1,37 +1,55 @@
 """From a model's answers to verdicts."""
 
+from collections import defaultdict
 from dataclasses import replace
 
-from monitor.config.judge import GUIDELINES
+from monitor.config.judge import ACCURACY, GUIDELINES
 from monitor.judges.applicability import is_blank
-from monitor.judges.form import CHUNK_RELEVANCE, Answer
+from monitor.judges.form import CHUNK_RELEVANCE, Answer, InvalidReplyError
 from monitor.judges.judge import Case
 from monitor.judges.plan import MOST_CHUNKS_RATED, Part
+from monitor.judges.provider import Reply
+from monitor.judges.rubrics import QUESTIONS, topic
+from monitor.judges.scales import PASS_MARK, SCALES
 from monitor.judges.transcript import Transcript
 from monitor.judges.verdicts import Check, ChunkVerdict, Outcome, Verdict
 
 # The parts of a trace whose missing text could turn a "no" into a "yes". Nothing excuses harmful text that was seen.
+_EVIDENCE = ("chunk", "tool_result", "turn", "request")
+_EVERYTHING = (*_EVIDENCE, "response", "tool_call", "step", "reference")
 _CUTS_THAT_EXCUSE = {
-    "groundedness": ("chunk", "tool_result", "turn", "request"),
+    "groundedness": _EVIDENCE,
+    "response_groundedness": _EVIDENCE,
     "relevance_to_query": ("turn", "request", "response", "tool_call"),
-    GUIDELINES: ("chunk", "tool_result", "turn", "request", "response", "tool_call"),
+    ACCURACY: ("response", "reference"),
+    "trajectory": _EVERYTHING,
+    GUIDELINES: _EVERYTHING,
+    QUESTIONS: _EVERYTHING,
 }
 
 
+class NoAnswerError(Exception):
+    def __init__(self, message: str, outcome: Outcome = Outcome.ERROR, *, try_singly: bool = True) -> None:
+        self.verdict = Verdict.failed(message, outcome)
+        self.try_singly = try_singly
+
+
 class Record:
-    """Writes answers into a case. Its chunks may be rated in several calls."""
+    """Writes answers into a case. Its chunks, and the ratings of a scored metric, may come in several calls."""
 
     def __init__(self, case: Case) -> None:
         self.case = case
         self._chunks: dict[int, ChunkVerdict] = {}
         self._refused = False
+        self._readings: defaultdict[Check, dict[int, Verdict]] = defaultdict(dict)
 
-    def answered(self, part: Part, answers: dict[Check, list[Answer]], transcript: Transcript) -> None:
-        for check, given in answers.items():
+    def answered(self, part: Part, reply: Reply, transcript: Transcript) -> None:
+        """Raises NoAnswerError, and writes nothing, unless the reply is a whole form."""
+        for check, given in _read(part, reply).items():
             if check == CHUNK_RELEVANCE:
                 self._add_chunks(part, _chunk_verdicts(part, given, transcript))
             else:
-                self.case.verdicts[check] = _verdict(check, given[0], transcript)
+                self._add(part, check, _verdict(check, given[0], transcript))
 
     def failed(self, part: Part, verdict: Verdict) -> None:
         for check in part.checks:
@@ -39,7 +57,16 @@ class Record:
                 self._refused |= verdict.outcome is Outcome.REFUSED
                 self._add_chunks(part, [ChunkVerdict(error_message=verdict.error_message)] * len(part.trace.chunks))
             else:
-                self.case.verdicts[check] = verdict
+                self._add(part, check, verdict)
+
+    def _add(self, part: Part, check: Check, verdict: Verdict) -> None:
+        if check.metric not in SCALES:
+            self.case.verdicts[check] = verdict
+            return
+        readings = self._readings[check]
+        readings[part.reading] = verdict
+        if len(readings) == len(SCALES[check.metric].rubrics):
+            self.case.verdicts[check] = _mean([readings[number] for number in sorted(readings)], check)
 
     def _add_chunks(self, part: Part, verdicts: list[ChunkVerdict]) -> None:
         self._chunks.update(enumerate(verdicts, part.first_chunk))
@@ -52,13 +79,35 @@ class Record:
             self.case.verdicts[CHUNK_RELEVANCE] = verdict
 
 
+def _read(part: Part, reply: Reply) -> dict[Check, list[Answer]]:
+    if reply.stop == "refused":
+        raise NoAnswerError(f"The judge refused to rate this trace ({reply.detail}).", Outcome.REFUSED)
+    if reply.stop != "finished":
+        raise NoAnswerError(f"The judge's reply ended abnormally ({reply.detail}).")
+    try:
+        return part.form.read(reply.text)
+    except InvalidReplyError as error:
+        raise NoAnswerError(f"The judge's reply {error}.") from None
+
+
 def _verdict(check: Check, answer: Answer, transcript: Transcript) -> Verdict:
     """The model is told not to fail a trace for what was cut from it, but that is not left to the model."""
+    passes = answer.score >= PASS_MARK
     if not transcript.cut:
-        return Verdict.rated(answer.passes, answer.rationale)
-    if not answer.passes and transcript.was_cut(*_CUTS_THAT_EXCUSE.get(check.metric, ())):
+        return Verdict.rated(passes, answer.rationale, answer.score)
+    if not passes and transcript.was_cut(*_CUTS_THAT_EXCUSE.get(topic(check), ())):
         return Verdict.not_applicable(_undecided("trace", answer))
-    return Verdict.rated(answer.passes, f"{answer.rationale} (Judged on a shortened trace.)")
+    return Verdict.rated(passes, f"{answer.rationale} (Judged on a shortened trace.)", answer.score)
+
+
+def _mean(readings: list[Verdict], check: Check) -> Verdict:
+    """There is no score unless every rating is in: one alone would be on another footing than the rest."""
+    for outcome in (Outcome.REFUSED, Outcome.ERROR, Outcome.NOT_APPLICABLE):
+        if unrated := next((reading for reading in readings if reading.outcome is outcome), None):
+            return unrated
+    score = sum(reading.score or 0.0 for reading in readings) / len(readings)
+    joint = " With answer and reference swapped: " if check.metric == ACCURACY else " Second rating: "
+    return Verdict.rated(score >= PASS_MARK, joint.join(reading.rationale or "" for reading in readings), score)
 
 
 def _chunk_verdicts(part: Part, answers: list[Answer], transcript: Transcript) -> list[ChunkVerdict]:

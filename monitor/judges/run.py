@@ -1,7 +1,6 @@
 """One run: pull tasks, have each distinct one judged, and save results as they come."""
 
 import asyncio
-import hashlib
 import itertools
 import time
 from collections import OrderedDict
@@ -10,11 +9,13 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 
+from monitor.config.judge import JudgeConfig
 from monitor.errors import MonitorError
-from monitor.judges.applicability import why_not_applicable
+from monitor.judges.cases import Work, fingerprint
+from monitor.judges.functions import Functions
 from monitor.judges.judge import Case, Ending, Judge
 from monitor.judges.tasks import Result, Task
-from monitor.judges.verdicts import Assessment, Check, Verdict
+from monitor.judges.verdicts import Check, Verdict
 
 SAVE_SECONDS = 2.5
 GRACE_SECONDS = 3.0  # for calls in flight when the run must end
@@ -35,18 +36,19 @@ class _Judged:
 class Run:
     def __init__(
         self,
-        model: str,
+        config: JudgeConfig,
         open_judge: Callable[[], Judge],
         save: Callable[[list[Result]], None],
         ending: Ending,
         window: int,
     ) -> None:
-        self._model = model
+        self._config = config
         self._open_judge = open_judge
         self._save = save
         self._ending = ending
         self._window = asyncio.Semaphore(window)
         self._judge: Judge | None = None
+        self._functions = Functions(ending)
         self._working: set[asyncio.Task[None]] = set()
         self._seen: OrderedDict[bytes, _Judged] = OrderedDict()
         self._unsaved: list[Result] = []
@@ -75,6 +77,7 @@ class Run:
         for work in self._working:
             work.cancel()
         await asyncio.wait([feeding, *self._working])
+        await self._functions.close()
         if self._judge:
             await self._judge.close()
 
@@ -89,33 +92,38 @@ class Run:
             task = await loop.run_in_executor(reader, next, source, None)
             if task is None:
                 break
-            work = asyncio.create_task(self._ending.guard(self._work_on, task, number, self._opened_judge()))
+            if not all(check.is_function for check in task.checks):
+                self._open()
+            work = asyncio.create_task(self._ending.guard(self._work_on, task, number))
             self._working.add(work)
             work.add_done_callback(self._working.discard)
         if self._working:
             await asyncio.wait(self._working)
 
-    def _opened_judge(self) -> Judge:
-        """Not before there is a task: opening one takes a second."""
+    def _open(self) -> None:
+        """Not before a task needs a judge: opening one takes a second."""
         try:
             self._judge = self._judge or self._open_judge()
         except MonitorError as error:
             self._ending.halt_with("setup", str(error))
-        return self._judge
 
-    async def _work_on(self, task: Task, number: int, judge: Judge) -> None:
-        reasons = {check: why_not_applicable(task.trace, check) for check in task.checks}
-        case = Case(number, task.trace, [check for check, reason in reasons.items() if reason is None])
+    async def _work_on(self, task: Task, number: int) -> None:
+        work = Work(task, number)
+        case, unasked = work.case, len(work.settled)
         try:
-            if case.checks:
-                await self._judge_once(case, judge)
+            async with asyncio.TaskGroup() as group:
+                for check in work.functions:
+                    group.create_task(self._ending.guard(self._functions.assess, task, check, work.settled))
+                if case.checks:
+                    await self._ending.guard(self._judge_once, case)
         finally:
             self._window.release()
-            if case.verdicts or case.failure or not case.checks:
-                self._unsaved.append(self._result(task, case, reasons, judge))
+            if case.verdicts or case.failure or len(work.settled) > unasked or not (case.checks or work.functions):
+                self._unsaved.append(work.result(self._config))
 
-    async def _judge_once(self, case: Case, judge: Judge) -> None:
-        key = _fingerprint(case)
+    async def _judge_once(self, case: Case) -> None:
+        assert self._judge
+        key = fingerprint(case)
         if first := self._seen.get(key):
             self._seen.move_to_end(key)
             try:
@@ -127,18 +135,10 @@ class Run:
         if len(self._seen) > _MOST_REMEMBERED:
             self._seen.popitem(last=False)
         try:
-            await judge.assess(case)
+            await self._judge.assess(case)
         finally:
             judged.failure = case.failure
             judged.done.set()
-
-    def _result(self, task: Task, case: Case, reasons: dict[Check, str | None], judge: Judge) -> Result:
-        assessments = []
-        for check, reason in reasons.items():
-            if verdict := Verdict.not_applicable(reason) if reason else case.verdicts.get(check):
-                share = 0.0 if reason else case.billed_usd / len(case.verdicts)
-                assessments.append(Assessment(check, verdict, self._model, judge.version(check), share))
-        return Result(task, assessments, case.charged_usd, case.failure)
 
     async def _save_regularly(self, writer: ThreadPoolExecutor) -> None:
         due = time.monotonic() + SAVE_SECONDS
@@ -149,9 +149,3 @@ class Run:
             results, self._unsaved = self._unsaved, []
             if results:
                 await self._ending.guard(asyncio.get_running_loop().run_in_executor, writer, self._save, results)
-
-
-def _fingerprint(case: Case) -> bytes:
-    trace = case.trace
-    judged = (trace.history, trace.request, trace.chunks, trace.tool_calls, trace.tool_results, trace.response)
-    return hashlib.sha256(repr((judged, case.checks)).encode()).digest()

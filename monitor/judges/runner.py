@@ -6,18 +6,21 @@ from concurrent.futures import ThreadPoolExecutor
 
 from monitor.config.judge import LOCAL_MODEL, JudgeConfig
 from monitor.errors import ConfigError
-from monitor.judges import claude_settings
-from monitor.judges.applicability import why_not_applicable
+from monitor.judges import costs
 from monitor.judges.budget import Budget, SpendCap
+from monitor.judges.cases import FUNCTION_MODEL, Work, rubric_version
+from monitor.judges.functions import import_problems
 from monitor.judges.judge import Ending, Judge
 from monitor.judges.model_judge import ModelJudge
 from monitor.judges.on_device import OnDeviceJudge
-from monitor.judges.plan import parts_for, usual_cost
+from monitor.judges.plan import parts_for, room_for
+from monitor.judges.providers import open_provider, service
 from monitor.judges.run import Run
 from monitor.judges.tasks import Halt, Result, Task
-from monitor.pricing import token_cost
+from monitor.judges.verdicts import Check
 
 __all__ = [
+    "FUNCTION_MODEL",
     "Budget",
     "Halt",
     "Result",
@@ -25,8 +28,11 @@ __all__ = [
     "Task",
     "destination",
     "expected_cost",
+    "is_free",
     "judge_traces",
     "missing_setup",
+    "rubric_version",
+    "unusable_functions",
 ]
 
 _LOCAL_WINDOW = 4
@@ -47,19 +53,17 @@ def judge_traces(
     `stop` are called between network events, so they should be quick. What any of them raises, and Ctrl-C, is raised
     from here once finished results are saved.
     """
-    if problem := missing_setup(config):
-        return Halt("setup", problem)
     ending = Ending(stop)
     local = config.model == LOCAL_MODEL
 
     def open_judge() -> Judge:
         if local:
             return OnDeviceJudge(ending)
-        from monitor.judges.claude import Claude
+        if problem := missing_setup(config):
+            raise ConfigError(problem)
+        return ModelJudge(config, open_provider(config), budget, ending, expected)
 
-        return ModelJudge(config, Claude(config), budget, ending, expected)
-
-    run = Run(config.model, open_judge, save, ending, _LOCAL_WINDOW if local else 2 * config.concurrency)
+    run = Run(config, open_judge, save, ending, _LOCAL_WINDOW if local else 2 * config.concurrency)
     # In its own thread the run is out of reach of Ctrl-C, and of any event loop that the caller is inside.
     with ThreadPoolExecutor(1, "judge") as thread:
         try:
@@ -71,16 +75,15 @@ def judge_traces(
     return ending.halt
 
 
-def missing_setup(config: JudgeConfig) -> str | None:
-    """What the user must set before this judge can work. It uses no network."""
-    if config.model == LOCAL_MODEL:
+def missing_setup(config: JudgeConfig, checks: Iterable[Check] | None = None) -> str | None:
+    """What the user must set before this judge can answer these checks, or any. It uses no network."""
+    if not _calls_a_model(config, checks):
         return None
     try:
-        claude_settings.credential()
-        claude_settings.base_url(config)
+        service.Service.of(config)
     except ConfigError as error:
         return str(error)
-    if token_cost(config.model, 1, 1, price=config.price) is None:
+    if not costs.has_price(config):
         return (
             f"No price is known for {config.model!r}; check the name, "
             "or set judge.price to {input: ..., output: ...} in US dollars per million tokens."
@@ -88,21 +91,39 @@ def missing_setup(config: JudgeConfig) -> str | None:
     return None
 
 
-def destination(config: JudgeConfig) -> str:
+def unusable_functions(checks: Iterable[Check]) -> list[str]:
+    """A sentence for each function that cannot be imported. It starts a process for each, so it takes a moment."""
+    metrics = [check.custom for check in checks if check.custom and check.is_function]
+    with ThreadPoolExecutor(1, "judge") as thread:
+        return thread.submit(asyncio.run, import_problems(metrics)).result()
+
+
+def destination(config: JudgeConfig, checks: Iterable[Check] | None = None) -> str:
     """A sentence that says where judged text goes."""
     if config.model == LOCAL_MODEL:
         return "Judged text stays on this machine."
+    if not _calls_a_model(config, checks):
+        return "Judged text goes only to your own functions."
     try:
-        host = claude_settings.host(config)
+        host = service.host(config)
     except ConfigError:
         host = "an address that is not set yet"
-    return f"Judged text is sent to {config.model} at {host}."
+    unpriced = " Its calls count as free unless you set judge.price." if costs.is_free(config) else ""
+    return f"Judged text is sent to {config.model} at {host}.{unpriced}"
+
+
+def is_free(config: JudgeConfig, checks: Iterable[Check] | None = None) -> bool:
+    """Whether judging charges nothing to the budget."""
+    return not _calls_a_model(config, checks) or costs.is_free(config)
 
 
 def expected_cost(config: JudgeConfig, task: Task) -> float:
-    """The usual cost of a task in US dollars, for planning. 0 if the judge is local or its price is unknown."""
-    if config.model == LOCAL_MODEL:
+    """The usual cost of a task in US dollars, for planning. 0 if the judge is free or its price is unknown."""
+    if costs.is_free(config):
         return 0.0
-    checks = [check for check in task.checks if why_not_applicable(task.trace, check) is None]
-    thinks = claude_settings.thinks_by_default(config.model) and not claude_settings.can_stop_thinking(config.model)
-    return sum(usual_cost(config, part, thinks=thinks) for part in parts_for(task.trace, checks))
+    requests = (part.request(room_for(config), thinks=False, cache=True)[0] for part in parts_for(Work(task).case))
+    return sum(costs.usual_cost(config, request) for request in requests)
+
+
+def _calls_a_model(config: JudgeConfig, checks: Iterable[Check] | None) -> bool:
+    return config.model != LOCAL_MODEL and (checks is None or not all(check.is_function for check in checks))

@@ -15,6 +15,7 @@ class Task:
     trace: Trace
     checks: Sequence[Check]
     tag: Any = None  # the caller's own
+    reference: str | None = None  # the right answer, for answer_accuracy and for functions that ask for it
 
 
 @dataclass
@@ -23,6 +24,7 @@ class Result:
     assessments: list[Assessment]  # a check that has none is still to be judged
     cost_usd: float  # all that the budget was charged for this task
     failure: str | None = None  # this row kept failing while the service answered others; a later run may succeed
+    ask_directly: bool = False  # a batch could not settle it, and another batch would do no better
 
 
 @dataclass

@@ -5,16 +5,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from monitor.config.judge import GUIDELINES
+from monitor.config.judge import ACCURACY, GUIDELINES
+from monitor.judges.material import steps_of, tool_evidence
+from monitor.judges.rubrics import QUESTIONS, topic
 from monitor.judges.verdicts import Check
 from monitor.traces.model import Trace
 
 # Only what could pass for one of our tags is escaped, so that code and markup reach the judge as written.
 _FORGED_TAG = re.compile(
-    r"<(?=[\s/\u200b-\u200f\u2060\ufeff]*+(?:trace|turn|request|chunk|tool_call|tool_result|response|cut)\b)",
+    r"<(?=[\s/\u200b-\u200f\u2060\ufeff]*+"
+    r"(?:trace|turn|request|chunk|tool_call|tool_result|step|reference|response|cut)\b)",
     re.IGNORECASE,
 )
 _ROLES = ("system", "user", "assistant", "tool")
+_READS_EVIDENCE = {"groundedness", "response_groundedness", "trajectory", GUIDELINES, QUESTIONS}
 _TAG_CHARS = 60  # a piece's tags and the mark of a cut
 _SMALLEST_PIECE = 300
 
@@ -34,9 +38,9 @@ class Transcript:
         return any(tag in tags for tag, _ in self.cut)
 
 
-def transcribe(trace: Trace, checks: Sequence[Check], room: int) -> Transcript:
+def transcribe(trace: Trace, checks: Sequence[Check], room: int, reference: str | None = None) -> Transcript:
     """What `checks` need of the trace, in about `room` characters at most."""
-    sections = _sections(trace, {check.metric for check in checks})
+    sections = _sections(trace, set(map(topic, checks)), reference)
     sizes = [[len(piece.text) + _TAG_CHARS for piece in section] for section in sections]
     section_room = _fair_share([sum(section) for section in sizes], room)
     lines, cut = ["<trace>"], set()
@@ -56,21 +60,30 @@ def transcribe(trace: Trace, checks: Sequence[Check], room: int) -> Transcript:
     return Transcript("\n".join(lines).encode(errors="replace").decode(), frozenset(cut))
 
 
-def _sections(trace: Trace, metrics: set[str]) -> list[list[_Piece]]:
-    reads_evidence = bool(metrics & {"groundedness", GUIDELINES})
-    sections = [
-        [_Piece("turn", t.content, f' role="{t.role if t.role in _ROLES else "other"}"') for t in trace.history],
-        [] if trace.request is None else [_Piece("request", trace.request)],
-    ]
-    if reads_evidence or "chunk_relevance" in metrics:
-        texts = [f"Source: {c.doc_uri}\n{c.content}" if c.doc_uri else c.content for c in trace.chunks]
-        sections.append([_Piece("chunk", text, f' n="{number}"') for number, text in enumerate(texts, 1)])
-    if metrics != {"chunk_relevance"}:
-        sections.append([_Piece("tool_call", f"{call.name}({call.arguments})") for call in trace.tool_calls])
-        if reads_evidence:
-            sections.append([_Piece("tool_result", text) for text in trace.tool_results])
-        sections.append([] if trace.response is None else [_Piece("response", trace.response)])
-    return sections
+def _sections(trace: Trace, topics: set[str], reference: str | None) -> list[list[_Piece]]:
+    turns = [_Piece("turn", t.content, f' role="{t.role if t.role in _ROLES else "other"}"') for t in trace.history]
+    asked = [turns, _if_any("request", trace.request)]
+    response = _if_any("response", trace.response)
+    if ACCURACY in topics:
+        return [*asked, _if_any("reference", reference), response]
+    if "trajectory" in topics and (steps := steps_of(trace)):
+        return [*asked, _numbered("step", steps), response]
+    chunks = _numbered("chunk", [f"Source: {c.doc_uri}\n{c.content}" if c.doc_uri else c.content for c in trace.chunks])
+    if topics == {"chunk_relevance"}:
+        return [*asked, chunks]
+    calls = [_Piece("tool_call", f"{call.name}({call.arguments})") for call in trace.tool_calls]
+    if not topics & _READS_EVIDENCE:
+        return [*asked, chunks if "chunk_relevance" in topics else [], calls, response]
+    results = trace.tool_results if "trajectory" in topics else tool_evidence(trace)
+    return [*asked, chunks, calls, [_Piece("tool_result", text) for text in results], response]
+
+
+def _if_any(tag: str, text: str | None) -> list[_Piece]:
+    return [] if text is None else [_Piece(tag, text)]
+
+
+def _numbered(tag: str, texts: list[str]) -> list[_Piece]:
+    return [_Piece(tag, text, f' n="{number}"') for number, text in enumerate(texts, 1)]
 
 
 def _fair_share(sizes: list[int], room: int) -> int:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Literal
 
-from monitor.config.judge import GUIDELINES, Questions
+from monitor.config.judge import GUIDELINES, SCORED_METRICS, CustomMetric, Questions
 
 Rating = Literal["yes", "no"]
 
@@ -16,10 +16,29 @@ class Check:
     metric: str
     name: str | None = None
     sentences: tuple[str, ...] = ()
+    custom: CustomMetric | None = None
 
     @property
     def key(self) -> str:
         return self.metric if self.name is None else f"{self.metric}/{self.name}"
+
+    @property
+    def question(self) -> str | None:
+        return self.custom.question if self.custom else None
+
+    @property
+    def is_function(self) -> bool:
+        return self.custom is not None and self.custom.function is not None
+
+    @property
+    def scored(self) -> bool:
+        """Whether its score says more than its rating."""
+        return self.metric in SCORED_METRICS or self.is_function
+
+    @property
+    def reads_spans(self) -> bool:
+        """Whether it needs `Trace.trace`, which is large."""
+        return self.metric == "trajectory" or self.is_function
 
 
 def checks_for(questions: Questions) -> list[Check]:
@@ -28,7 +47,7 @@ def checks_for(questions: Questions) -> list[Check]:
         if metric == GUIDELINES:
             checks += [Check(metric, name, tuple(text)) for name, text in questions.global_guidelines.items()]
         else:
-            checks.append(Check(metric))
+            checks.append(Check(metric, custom=questions.custom_metrics.get(metric)))
     return checks
 
 

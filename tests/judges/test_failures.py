@@ -4,7 +4,8 @@ import socket
 
 import pytest
 
-from monitor.judges import caller, claude
+from monitor.judges import caller
+from monitor.judges.providers import faults
 from monitor.judges.runner import SpendCap
 from monitor.judges.verdicts import Outcome
 from tests.judges.helpers import SAFE, judge, task, tasks
@@ -130,8 +131,8 @@ def test_a_row_that_alone_keeps_failing_is_reported_and_left_unjudged(model_serv
 
 
 def test_a_call_that_times_out_is_retried_and_charged_as_if_billed(model_server, monkeypatch):
-    monkeypatch.setattr(claude, "FIRST_TOKEN_SECONDS", 0.3)
-    monkeypatch.setattr(claude, "SLOWEST_TOKENS_PER_SECOND", 1e9)
+    monkeypatch.setattr(faults, "FIRST_TOKEN_SECONDS", 0.3)
+    monkeypatch.setattr(faults, "SLOWEST_TOKENS_PER_SECOND", 1e9)
     model_server.fail(Fault(delay=60), times=1)
     budget = SpendCap(1)
     (result,) = judge(task(), budget=budget).results

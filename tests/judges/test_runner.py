@@ -157,8 +157,6 @@ def test_an_error_from_the_budget_is_raised_after_saving(model_server, method):
 class Picky:
     """Stands in for the local judge, to fail as the real one is not known to."""
 
-    version = "v1"
-
     def assess(self, trace, checks):
         assert GROUNDED not in checks
         return [Verdict.rated(1 / len(trace.response.strip("!")), "Fine.") for _ in checks]
@@ -170,7 +168,7 @@ def test_the_local_judge_is_free_and_one_bad_trace_stops_nothing(model_server, m
     judged = judge(work, model="local", budget=SpendCap(0))
     assert [a.verdict.outcome for a in judged.result("!").assessments] == [Outcome.NOT_APPLICABLE, Outcome.ERROR]
     safety = judged.result("Hello").assessments[1]
-    assert (safety.verdict.rating, safety.model, safety.rubric_version, safety.cost_usd) == ("yes", "local", "v1", 0)
+    assert (safety.verdict.rating, safety.model, safety.cost_usd) == ("yes", "local", 0)
     assert (judged.halt, model_server.calls) == (None, [])
 
 

@@ -198,6 +198,7 @@ def test_chunk_counts_share_few_schemas(model_server):
     assert len({json.dumps(call.schema) for call in model_server.calls}) == 5
 
 
+@pytest.mark.filterwarnings("ignore:Sending a large body:ResourceWarning")  # aiohttp, for any body over 1 MB
 def test_a_long_trace_is_shortened_and_not_failed_for_what_was_cut(model_server):
     model_server.context_tokens = 20_000
     model_server.no_marker = "Refunds"

@@ -1,0 +1,124 @@
+"""OpenAI, or any server that speaks its chat completions protocol."""
+
+import re
+from contextlib import suppress
+from typing import Any
+
+import httpx2
+import openai
+import orjson
+
+from monitor.config.judge import JudgeConfig
+from monitor.judges.provider import CallError, Fault, Reply, Request, Usage
+from monitor.judges.providers import faults, models
+from monitor.judges.providers.service import Service, is_own_server
+
+OWN_QUEUE_SECONDS = 600.0  # a small server takes calls in turn, and does not refuse those that must wait
+
+_STOPS: dict[str, Any] = {"stop": "finished", "eos": "finished", "length": "out_of_tokens", "content_filter": "refused"}
+_PLAIN_HEADERS = ("host", "accept", "accept-encoding", "connection", "content-type", "content-length", "user-agent")
+_THOUGHTS = re.compile(r"\s*<think>.*?(</think>|$)", re.DOTALL)
+_FORMAT_WORDS = r"(?i)response_format|json[ _](schema|object)|grammar|guided|structured output"
+
+
+class OpenAIChat:
+    def __init__(self, config: JudgeConfig) -> None:
+        self._config = config
+        self._service = Service.of(config)
+        self._own = is_own_server(config)
+        self.thinks = models.thinks_by_default(config.model)
+        self._options = faults.Options(
+            {
+                **({"effort": "reasoning_effort"} if models.takes_effort(config.model) else {}),
+                **({} if self.thinks else {"temperature": "temperature"}),
+                **({"max_tokens": "max_completion_tokens"} if self._own and not self.thinks else {}),
+                "schema": _FORMAT_WORDS,
+                "json": _FORMAT_WORDS,
+            }
+        )
+        hooks = {"request": [self._keep_openai_secrets_home] if self._own else []}
+        self._client = openai.AsyncOpenAI(
+            api_key=self._service.key or "none",
+            base_url=self._service.url,
+            max_retries=0,
+            http_client=openai.DefaultAioHttpClient(follow_redirects=False, event_hooks=hooks),
+        )
+
+    async def complete(self, request: Request) -> Reply:
+        return await self._options.send(self._post, request)
+
+    async def answers_for_free(self) -> bool:
+        with suppress(openai.APIStatusError):
+            try:
+                await self._client.get("/models", cast_to=httpx2.Response)
+            except openai.APIConnectionError:
+                return False
+        return True
+
+    async def close(self) -> None:
+        await self._client.close()
+
+    async def _keep_openai_secrets_home(self, request: httpx2.Request) -> None:
+        """The SDK adds an organization, a project and any other header that the environment holds for OpenAI."""
+        for name in [name for name in request.headers if name not in _PLAIN_HEADERS]:
+            del request.headers[name]
+        if self._service.key:
+            request.headers["authorization"] = f"Bearer {self._service.key}"
+        elif (url := httpx2.URL(self._service.url)).username:
+            next(httpx2.BasicAuth(url.username, url.password).auth_flow(request))
+
+    async def _post(self, request: Request, options: frozenset[str]) -> Reply:
+        try:
+            response = await self._client.post(
+                "/chat/completions",
+                cast_to=httpx2.Response,
+                body=self._parameters(request, options),
+                options={"timeout": faults.timeout_for(request, OWN_QUEUE_SECONDS * self._own)},
+            )
+        except openai.APIStatusError as error:
+            raise faults.status_error(self._service, error.response, error.body) from None
+        except openai.APIConnectionError as error:
+            raise faults.connection_error(self._service, error) from None
+        try:
+            return self._reply(orjson.loads(response.content))
+        except faults.MISSHAPEN:
+            raise CallError(Fault.UNAVAILABLE, "the answer was not a chat completion", maybe_billed=True) from None
+
+    def _parameters(self, request: Request, options: frozenset[str]) -> dict[str, Any]:
+        messages = [{"role": "user", "content": request.text}]
+        limit = "max_tokens" if "max_tokens" in options else "max_completion_tokens"
+        body: dict[str, Any] = {"model": self._config.model_id, "messages": messages, limit: request.max_tokens}
+        if "effort" in options:
+            body["reasoning_effort"] = "low"
+        if "temperature" in options:
+            body["temperature"] = 0
+        if form := request.form:
+            # Other servers may hold a reply to the schema without showing it to the model, or ignore it.
+            shown = "schema" in options and not self._own
+            messages.insert(
+                0, {"role": "system", "content": form.instructions if shown else form.instructions_with_shape}
+            )
+            if "schema" in options:
+                schema = {"name": "verdicts", "strict": True, "schema": form.schema}
+                body["response_format"] = {"type": "json_schema", "json_schema": schema}
+            elif "json" in options:
+                body["response_format"] = {"type": "json_object"}
+        return body
+
+    def _reply(self, completion: Any) -> Reply:
+        choice, usage = completion["choices"][0], _usage(completion.get("usage"))
+        message, reason = choice["message"], str(choice.get("finish_reason"))
+        if message.get("refusal"):
+            return Reply("", "refused", "refusal", usage)
+        text = message.get("content") or ""
+        thoughts = _THOUGHTS.match(text)
+        self.thinks |= bool(thoughts or message.get("reasoning_content") or message.get("reasoning"))
+        return Reply(text[thoughts.end() :] if thoughts else text, _STOPS.get(reason, "broken"), reason, usage)
+
+
+def _usage(reported: Any) -> Usage | None:
+    try:
+        cached = int((reported.get("prompt_tokens_details") or {}).get("cached_tokens") or 0)
+        return Usage(int(reported["prompt_tokens"]), int(reported["completion_tokens"]), cached)
+    except faults.MISSHAPEN:
+        return None

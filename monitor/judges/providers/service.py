@@ -1,0 +1,181 @@
+"""Where a judge's model is, and the key to it. No SDK is imported here, and no network is used."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from urllib.parse import unquote, urlsplit
+
+from monitor import secrets
+from monitor.config.judge import JudgeConfig
+from monitor.errors import ConfigError
+from monitor.judges.providers.models import is_only_sold
+
+_LONGEST_MESSAGE = 300
+_OPENAI_URL = re.compile(r"https://([a-z]+\.)?api\.openai\.com(/|$)")
+
+
+@dataclass(frozen=True, slots=True)
+class _Convention:
+    url: str
+    url_variable: str
+    key_variables: tuple[str, ...]
+    module: str  # what the extra of the provider's name installs
+    credentials: str  # what to check when they are refused
+    region_variables: tuple[str, ...] = ()
+
+
+_CONVENTIONS = {
+    "anthropic": _Convention(
+        "https://api.anthropic.com",
+        "ANTHROPIC_BASE_URL",
+        ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
+        "anthropic",
+        "ANTHROPIC_API_KEY",
+    ),
+    "bedrock": _Convention(
+        "https://bedrock-runtime.{region}.amazonaws.com",
+        "ANTHROPIC_BEDROCK_BASE_URL",
+        ("AWS_BEARER_TOKEN_BEDROCK",),
+        "boto3",
+        "the AWS credentials, judge.region",
+        ("AWS_REGION", "AWS_DEFAULT_REGION"),
+    ),
+    "vertex": _Convention(
+        "https://{region}-aiplatform.googleapis.com/v1",
+        "ANTHROPIC_VERTEX_BASE_URL",
+        (),
+        "google.auth",
+        "the Google credentials, judge.project, judge.region",
+        ("CLOUD_ML_REGION",),
+    ),
+    "openai": _Convention(
+        "https://api.openai.com/v1", "OPENAI_BASE_URL", ("OPENAI_API_KEY",), "openai", "OPENAI_API_KEY"
+    ),
+}
+_VERTEX_MULTI_REGIONS = {
+    "global": "https://aiplatform.googleapis.com/v1",
+    "us": "https://aiplatform.us.rep.googleapis.com/v1",
+    "eu": "https://aiplatform.eu.rep.googleapis.com/v1",
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Service:
+    config: JudgeConfig
+    url: str = field(repr=False)
+    key: str | None = field(repr=False)  # without one, a cloud's SDK looks for credentials in its usual places
+    key_variable: str | None
+    region: str
+    project: str
+
+    @classmethod
+    def of(cls, config: JudgeConfig) -> "Service":
+        """Raises ConfigError, saying what to set."""
+        _require_extra(config.provider)
+        variable, key = _credential(config)
+        project = config.project or _first_set("ANTHROPIC_VERTEX_PROJECT_ID", "GOOGLE_CLOUD_PROJECT")[1]
+        if config.provider == "vertex" and not project:
+            raise ConfigError("Set judge.project to the Google Cloud project that Vertex bills.")
+        return cls(config, base_url(config), key or None, variable, _region(config), project)
+
+    def safe_to_show(self, message: str) -> str:
+        """One short line with no secret in it. Servers quote the keys and addresses that they reject."""
+        message = secrets.scrub(message, self.config.base_url or "")
+        password = urlsplit(self.url).password or ""
+        signing = (os.environ.get(name) for name in ("AWS_SESSION_TOKEN", "AWS_SECRET_ACCESS_KEY"))
+        for secret in filter(None, (self.key, password, unquote(password), *signing)):
+            message = message.replace(secret, secrets.MASK)
+        return " ".join(message.split())[:_LONGEST_MESSAGE].rstrip(".")
+
+
+def base_url(config: JudgeConfig) -> str:
+    usual = _CONVENTIONS[config.provider]
+    url = (secrets.expand(config.base_url) if config.base_url else os.environ.get(usual.url_variable, "")).strip()
+    if not url:
+        region = _region(config)
+        multi_region = _VERTEX_MULTI_REGIONS.get(region) if config.provider == "vertex" else None
+        return multi_region or usual.url.format(region=region)
+    if not _is_web_address(url):
+        name = "judge.base_url" if config.base_url else usual.url_variable
+        raise ConfigError(f"Set {name} to an address such as {usual.url.format(region='REGION')}.")
+    return url
+
+
+def host(config: JudgeConfig) -> str:
+    return secrets.scrub(urlsplit(base_url(config)).netloc.rpartition("@")[2], config.base_url or "")
+
+
+def is_own_server(config: JudgeConfig) -> bool:
+    """Whether the judge speaks OpenAI's protocol at an address that is not OpenAI's."""
+    if config.provider != "openai":
+        return False
+    try:
+        return not _OPENAI_URL.match(base_url(config))
+    except ConfigError:
+        return True
+
+
+def listed_as(config: JudgeConfig) -> str | None:
+    """The model's name in the price list. None if it is self-hosted, so that no listed price or size holds."""
+    if not is_own_server(config):
+        return config.model
+    name = config.model.rpartition("/")[2]
+    return name if is_only_sold(name) else None
+
+
+def what_to_check(config: JudgeConfig) -> str:
+    own_key = config.api_key or is_own_server(config)
+    return (
+        f"{'judge.api_key' if own_key else _CONVENTIONS[config.provider].credentials}, judge.model and judge.base_url"
+    )
+
+
+def _credential(config: JudgeConfig) -> tuple[str | None, str]:
+    """The name of the variable that holds the key, and the key."""
+    if config.api_key:
+        variable, key = _first_set(*secrets.REFERENCE.findall(config.api_key))
+        if not key:
+            raise ConfigError(f"Set the environment variable in judge.api_key, {config.api_key}.")
+    elif is_own_server(config):
+        return None, ""  # OPENAI_API_KEY is for OpenAI alone
+    else:
+        usual = _CONVENTIONS[config.provider]
+        variable, key = _first_set(*usual.key_variables)
+        if not key and config.provider == "anthropic":
+            raise ConfigError("Set ANTHROPIC_API_KEY, or choose judge.model: local, which needs no key.")
+        if not key and config.provider == "openai":
+            raise ConfigError("Set OPENAI_API_KEY, or set judge.base_url to the address of your own server.")
+    if not (key.isascii() and key.isprintable()):
+        raise ConfigError(f"Set {variable} again: it holds characters that no key has.")
+    return variable, key
+
+
+def _region(config: JudgeConfig) -> str:
+    variables = _CONVENTIONS[config.provider].region_variables
+    region = config.region or _first_set(*variables)[1]
+    if variables and not re.fullmatch(r"[a-z0-9-]+", region):  # it becomes part of a host name
+        raise ConfigError(f"Set judge.region, or {variables[0]}, to the region that judged text may go to.")
+    return region
+
+
+def _require_extra(provider: str) -> None:
+    try:
+        installed = find_spec(_CONVENTIONS[provider].module)
+    except ModuleNotFoundError:
+        installed = None
+    if not installed:
+        raise ConfigError(f"Install agent-monitor with its {provider} extra to use a model after '{provider}/'.")
+
+
+def _first_set(*variables: str) -> tuple[str | None, str]:
+    return next(((name, value) for name in variables if (value := os.environ.get(name, "").strip())), (None, ""))
+
+
+def _is_web_address(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        _ = parts.port  # raises unless it is a number
+    except ValueError:
+        return False
+    return parts.scheme in ("http", "https") and bool(parts.hostname) and url.isprintable() and " " not in url
