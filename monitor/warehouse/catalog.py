@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from datetime import UTC, date, datetime
 from functools import cached_property
 
 import duckdb
@@ -19,6 +20,7 @@ from monitor.warehouse.engine import literal, own_query, scan, shipped_sql
 from monitor.warehouse.evaluated import EvaluatedTraces, ViewInputs
 from monitor.warehouse.rows import ASSESSMENTS, REQUESTS, TIME
 from monitor.warehouse.store import Store
+from monitor.warehouse.table import DataFile, Table
 
 _ARROW_TYPES = {
     sa.Text: pa.string(),
@@ -32,10 +34,20 @@ SHARED_VIEWS = ("evaluated_traces", "verdicts", "pass_rates", "assessments", *_F
 
 
 class Snapshot:
-    """One monitor's tables and selections at one moment, opened when first needed."""
+    """One monitor's tables and selections at one moment, opened when first needed.
 
-    def __init__(self, registry: Registry, monitor: StoredMonitor) -> None:
+    With `since` or `until`, whole days outside them are left out, which spares opening their files.
+    """
+
+    def __init__(
+        self, registry: Registry, monitor: StoredMonitor, since: datetime | None = None, until: datetime | None = None
+    ) -> None:
         self._registry, self.monitor = registry, monitor
+        self._first_day = since.astimezone(UTC).date() if since else date.min
+        self._last_day = until.astimezone(UTC).date() if until else date.max
+
+    def files(self, table: Table) -> list[DataFile]:
+        return [file for file in table.files if self._first_day <= file.day <= self._last_day]
 
     @cached_property
     def store(self) -> Store:
@@ -49,8 +61,8 @@ class Snapshot:
             chosen, failing = selections.load(db, monitor.id), runs.failing_rows(db, monitor.id)
         inputs = ViewInputs(
             monitor.endpoint_name,
-            scan(store.requests.files, REQUESTS),
-            scan(store.assessments.files, ASSESSMENTS),
+            scan(self.files(store.requests), REQUESTS),
+            scan(self.files(store.assessments), ASSESSMENTS),
             chosen,
             max((selection.last_arrival for selection in chosen), default=0),
             [check.key for check in checks_for(monitor.config)],
@@ -61,7 +73,7 @@ class Snapshot:
         return EvaluatedTraces(inputs)
 
     def assessments_sql(self) -> str:
-        rows = scan(self.store.assessments.files, ASSESSMENTS)
+        rows = scan(self.files(self.store.assessments), ASSESSMENTS)
         columns = ", ".join(ASSESSMENTS.names)
         return f"SELECT {literal(self.monitor.endpoint_name)} AS endpoint_name, date, {columns} FROM {rows}"
 
@@ -75,10 +87,15 @@ def _why_rows_wait(monitor: StoredMonitor) -> str:
 
 
 def install_views(
-    db: duckdb.DuckDBPyConnection, registry: Registry, scope: Sequence[StoredMonitor], sql: str | None = None
+    db: duckdb.DuckDBPyConnection,
+    registry: Registry,
+    scope: Sequence[StoredMonitor],
+    sql: str | None = None,
+    since: datetime | None = None,
+    until: datetime | None = None,
 ) -> list[str]:
     """Create the views over these monitors; given `sql`, only those it may need. Returns the files under them."""
-    snapshots = [Snapshot(registry, monitor) for monitor in scope]
+    snapshots = [Snapshot(registry, monitor, since, until) for monitor in scope]
     named = {*SHARED_VIEWS, *(monitor.view_name for monitor in scope)}
     if sql is not None and not re.search(r"\b(show|information_schema|duckdb_\w+|pragma|sqlite_\w+)\b", sql, re.I):
         named &= set(re.findall(r"\w+", sql.lower()))
@@ -103,8 +120,8 @@ def install_views(
             create("assessments", [s.assessments_sql() for s in snapshots] or [empty])
         for name in named & _FROM_REGISTRY.keys():
             db.from_arrow(_registry_rows(registry, scope, _FROM_REGISTRY[name])).to_table(name)
-    opened = [snapshot.store for snapshot in snapshots if "store" in vars(snapshot)]
-    return [file.path for store in opened for table in (store.requests, store.assessments) for file in table.files]
+    opened = [snapshot for snapshot in snapshots if "store" in vars(snapshot)]
+    return [file.path for s in opened for table in (s.store.requests, s.store.assessments) for file in s.files(table)]
 
 
 def _union(selects: Sequence[str]) -> str:
