@@ -9,7 +9,7 @@ from monitor.traces.messages import Message
 from monitor.traces.model import Trace
 from monitor.traces.span import EPOCH, Span, merged
 from monitor.traces.span_evidence import add_evidence
-from monitor.traces.span_text import answered_in, asked_in
+from monitor.traces.span_text import answered_in, asked_in, failure_in
 from monitor.traces.tree import Node, gen_ai_nodes, has_root, innermost, without_twins
 from monitor.traces.usage import Prices, Usage, add_usage
 from monitor.traces.values import read_id, read_label, read_status
@@ -48,13 +48,13 @@ def assemble(spans: list[Span], prices: Prices) -> Trace | None:
     models = [node for node in main if node.step.kind == "llm"]
     calls = without_twins(innermost([n for n in models if n.step.prompt or n.step.completion]) or innermost(models))
     outer = [node for node in main if node.parent is None and node.step.kind != "llm"]
-    last = max(outer or [node for node in main if node.parent is None] or nodes[:1], key=lambda node: node.span.end_ns)
+    last = max(outer or [node for node in main if node.parent is None] or nodes[:1], key=_end)
 
     trace.error = (root.error if root else None) or last.span.error or trace.error
     if not trace.error and nodes[0].step.unrooted_error and not has_root(spans):
         trace.error = nodes[0].step.unrooted_error
     _add_request(trace, _with_wrapped(outer[0], main) if outer else [], calls, main or nodes)
-    answered = _add_response(trace, _with_wrapped(last, main) if outer else [], calls)
+    answered = _add_response(trace, _with_wrapped(last, main) if outer else [], calls, models)
     add_evidence(trace, nodes, calls, answered)
     _add_model_calls(trace, nodes, calls, prices)
     return trace
@@ -113,21 +113,28 @@ def _add_request(trace: Trace, line: list[Node], calls: list[Node], others: list
             trace.history[:0] = [turn for turn in history_of(sent) if turn.role == "system" or not trace.history]
 
 
-def _add_response(trace: Trace, line: list[Node], calls: list[Node]) -> list[Message]:
-    last_call = max(calls, key=lambda node: node.span.end_ns, default=None)
-    said = answered_in(last_call.step) if last_call else []
+def _add_response(trace: Trace, line: list[Node], calls: list[Node], models: list[Node]) -> list[Message]:
+    last_call = max(calls, key=_end, default=None)
+    said = final_text(answered_in(last_call.step)) if last_call else None
     answered: list[Message] = []
-    for node in line:
-        if answered := answered_in(node.step, final_text(said)):
+    for node in line[:1] if trace.error else line:
+        if answered := answered_in(node.step, said):
             break
     trace.response = final_text(answered)
     if trace.error and line:
         if answered and (answered[-1].calls or answered[-1].results):
             trace.response = None  # what the agent said on its way is no answer
-    elif trace.response is None and last_call:
-        trace.error = trace.error or last_call.span.error
-        trace.response = final_text(said)
+    elif trace.response is None:
+        # With no answer from the app, the steps that should have given one decide. A failed call may hold no text.
+        ends = [*line, last_call, max(innermost(models), key=_end, default=None)]
+        failures = (node.span.error or failure_in(node.step) for node in ends if node)
+        trace.error = trace.error or next(filter(None, failures), None)
+        trace.response = None if trace.error and last_call and not last_call.span.error and line else said
     return answered
+
+
+def _end(node: Node) -> int:
+    return node.span.end_ns
 
 
 def _add_model_calls(trace: Trace, nodes: list[Node], calls: list[Node], prices: Prices) -> None:

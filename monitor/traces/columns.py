@@ -7,7 +7,16 @@ from typing import Any
 from monitor.traces.jsontext import as_mapping, decoded
 from monitor.traces.values import MILLISECONDS_IN
 
-_DURATIONS = ("execution_time", "execution_duration", "latency", "duration", "response_time", "elapsed", "elapsed_time")
+_DURATIONS = (
+    "execution_time",
+    "execution_duration",
+    "latency",
+    "duration",
+    "response_time",
+    "elapsed",
+    "elapsed_time",
+    "request_duration",
+)
 
 # Where a source has several of a line's names, the earliest wins.
 _NAMES = {
@@ -17,7 +26,8 @@ _NAMES = {
     "created_at ts time datetime date_time created create_time event_timestamp logged_at timestamp_s timestamp_us "
     "timestamp_ns ts_ms time_ms time_utc epoch epoch_ms unix_time date request_date",
     "request": "request request_body request_payload request_json question user_question user_message user_input "
-    "user_query query messages user_prompt prompt input inputs input_text request_text prompt_text query_text",
+    "user_query query proxy_server_request messages user_prompt prompt input inputs input_text request_text "
+    "prompt_text query_text",
     "response": "response response_body response_payload response_json generated_answer actual_output answer output "
     "outputs completion reply assistant_message assistant_response bot_response model_response llm_response "
     "ai_response model_output output_text response_text answer_text generated_text generation prediction choices",
@@ -32,11 +42,11 @@ _NAMES = {
     "trace": "trace spans",
     "app_version": "app_version application_version service_version release version",
     "session_id": "session_id conversation_id thread_id chat_id session",
-    "error": "error error_message error_msg exception err is_error error_type error_code",
+    "error": "error error_message error_msg error_str exception err is_error error_type error_code",
     "model": "model model_name model_id llm_model destination_model",
     "input_tokens": "input_tokens prompt_tokens tokens_in input_token_count",
     "output_tokens": "output_tokens completion_tokens tokens_out output_token_count",
-    "cost_usd": "cost_usd total_cost_usd cost total_cost response_cost",
+    "cost_usd": "cost_usd total_cost_usd cost total_cost response_cost spend",
 }
 COLUMN_NAMES = {ours: tuple(names.split()) for ours, names in _NAMES.items()}
 
@@ -54,11 +64,11 @@ _MEANINGS = {folded(name): (ours, rank) for ours, names in COLUMN_NAMES.items() 
 Path = tuple[str, ...]
 
 
-def find_columns(names: Iterable[Any], mapping: Mapping[str, str | None]) -> dict[str, Path]:
+def find_columns(names: Iterable[Any], mapping: Mapping[str, str | None], reserved: Iterable[str]) -> dict[str, Path]:
     """Our name to their column, followed by the keys that lead into it. A name mapped to None has no column."""
     present = [name for name in names if isinstance(name, str)]
     found = {ours: path for ours, theirs in mapping.items() if theirs and (path := _locate(theirs, present))}
-    taken = {path[0] for path in found.values() if len(path) == 1}
+    taken = {path[0] for path in found.values() if len(path) == 1} | set(reserved)
     candidates = [(meaning, name) for name in present if (meaning := _MEANINGS.get(folded(name)))]
     for (ours, _), name in sorted(candidates, key=lambda pair: (pair[0][1], pair[1] != pair[0][0], pair[1])):
         if ours not in mapping and name not in taken:
@@ -66,16 +76,16 @@ def find_columns(names: Iterable[Any], mapping: Mapping[str, str | None]) -> dic
     return {ours: found[ours] for ours in COLUMN_NAMES if ours in found}
 
 
-def column_named(wanted: str, names: Iterable[str]) -> str | None:
-    key = folded(wanted)
-    return next((name for name in names if key and folded(name) == key), None)
+def column_named(names: Iterable[str], *wanted: str) -> str | None:
+    keys = {folded(name) for name in wanted} - {""}
+    return next((name for name in names if folded(name) in keys), None)
 
 
 def _locate(theirs: str, names: list[str]) -> Path | None:
     steps = theirs.split(".")
     for end in range(len(steps), 0, -1):  # a column's own name may hold dots
         head = ".".join(steps[:end])
-        if column := head if head in names else column_named(head, names):
+        if column := head if head in names else column_named(names, head):
             return (column, *steps[end:])
     return None
 

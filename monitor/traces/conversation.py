@@ -1,11 +1,12 @@
 """From the messages that went in and came out to the fields of a Trace."""
 
-from typing import Any
-
 from monitor.traces.documents import read_tool_result
-from monitor.traces.messages import Message
+from monitor.traces.messages import Message, ToolResult
 from monitor.traces.model import Chunk, Trace, Turn
 from monitor.traces.prompts import documents_in_prompt
+
+# Tools by which an agent ends its run or hands it over. Their acknowledgement is no evidence for any answer.
+_CONTROL_TOOLS = ("final_result", "transfer_to_", "transfer_back_to_", "handoff")
 
 
 def latest_question(messages: list[Message]) -> int:
@@ -33,8 +34,8 @@ def history_of(messages: list[Message]) -> list[Turn]:
     turns = []
     for position, message in enumerate(messages):
         if position < latest or message.role == "system":
-            for name, result in message.results or ():
-                chunks, text = read_tool_result(name, result)
+            for result in message.results or ():
+                chunks, text = read_tool_result(result.tool, result.value)
                 turns.append(Turn("tool", text or "\n\n".join(chunk.content for chunk in chunks)))
             if message.text:
                 turns.append(Turn(message.role, message.text))
@@ -52,26 +53,32 @@ def prompt_documents(messages: list[Message]) -> list[Chunk]:
     return chunks
 
 
-def tool_results_of(messages: list[Message]) -> list[tuple[str, Any]]:
-    """Each result with its tool's name. A result that names none answers the call in the same position."""
+def tool_results_of(messages: list[Message]) -> list[ToolResult]:
+    """Each result with its tool's name: its own, that of the call with its id, or that of the call in its position."""
     names: list[str] = []
-    results: list[tuple[str, Any]] = []
+    by_id: dict[str, str] = {}
+    results: list[ToolResult] = []
     for message in messages:
         if message.calls:
             names += [call.name for call in message.calls]
-        for name, result in message.results or ():
-            results.append((name or (names[len(results)] if len(results) < len(names) else ""), result))
+            by_id |= {key: call.name for key, call in zip(message.call_ids or (), message.calls, strict=False) if key}
+        for tool, value, call_id in message.results or ():
+            in_position = names[len(results)] if len(results) < len(names) else ""
+            results.append(ToolResult(tool or by_id.get(call_id, in_position), value))
     return results
 
 
-def add_tool_results(trace: Trace, results: list[tuple[str, Any]]) -> None:
+def add_tool_results(trace: Trace, results: list[ToolResult]) -> None:
     """Documents become the chunks, unless a retriever has given those. The rest is other evidence."""
     retrieved = {chunk.content for chunk in trace.chunks}
+    paragraphs = {paragraph.strip() for content in retrieved for paragraph in content.split("\n\n")} | {""}
     found: list[Chunk] = []
-    for name, result in results:
-        chunks, text = read_tool_result(name, result)
+    for tool, value, _ in results:
+        if tool.startswith(_CONTROL_TOOLS):
+            continue
+        chunks, text = read_tool_result(tool, value)
         found += chunks
-        if text.strip():
+        if any(paragraph.strip() not in paragraphs for paragraph in text.split("\n\n")):  # more than the chunks, joined
             trace.tool_results.append(text)
     if retrieved:
         trace.tool_results += [chunk.content for chunk in distinct(found) if chunk.content not in retrieved]

@@ -21,7 +21,8 @@ DOCUMENT_LIST_KEYS = (
     "passages",
 )
 _LIST_KEYS = (*DOCUMENT_LIST_KEYS, "results", "matches", "hits", "nodes", "sources", "data", "items", "result")
-_NOTHING = frozenset(("", "null", "none", "nan", "n/a"))
+_NO_TEXT = re.compile(r"\s*+(?:null|none|nan|n/a|\d{0,4}|\[[\d.,\s]*+\])\s*+", re.I)
+_ADDRESS = re.compile(r"\w{1,10}://[!-~]+|[!-~]{1,300}\.(?:md|pdf|txt|html?|docx?|rst)(?:#[\w=-]*)?")
 _RETRIEVAL_TOOL = re.compile(
     r"(?i:retriev(?:er|al)|^retrieve$|knowledge|passage)"
     r"|(?:(?<![a-z])|(?=[A-Z]))(?i:docs?|documents|documentation|context|kb|rag|faqs?|wiki|wikipedia)(?![a-z])"
@@ -31,18 +32,18 @@ _MAX_WRAPPING = 6
 
 
 def read_documents(value: Any, depth: int = _MAX_WRAPPING) -> list[Chunk]:
-    """The chunks in a value that is known to be retrieved context."""
+    """The chunks in a value that is known to be retrieved context. Counts, scores and addresses are none."""
     if type(value) is not list:
         value = structured(value)
         if isinstance(value, dict) and depth and (inner := _list_inside(value)) is not None:
             return read_documents(inner, depth - 1)
-        if isinstance(value, str) and len(value) < 9 and value.strip().lower() in _NOTHING:
+        if isinstance(value, str) and _NO_TEXT.fullmatch(value):
             return []
         value = list(value) if isinstance(value, tuple) else [value]
     chunks = []
     for item in value:
         if type(item) is str:
-            if item and not item.isspace():
+            if item and not item.isspace() and (" " in item or not _ADDRESS.fullmatch(item)):
                 chunks.append(Chunk(item))
         elif isinstance(item, dict):
             if chunk := _known_document(item) or _unknown_document(item):
@@ -51,8 +52,8 @@ def read_documents(value: Any, depth: int = _MAX_WRAPPING) -> list[Chunk]:
             if item and type(item[0]) is tuple:
                 chunks += read_documents([as_mapping(item)], depth - 1)
             else:  # one list a query, or a pair of document and score
-                chunks += read_documents([part for part in item if not isinstance(part, int | float)], depth - 1)
-        elif text := as_text(item):
+                chunks += read_documents(list(item), depth - 1)
+        elif not isinstance(item, int | float) and (text := as_text(item)):
             chunks.append(Chunk(text))
     return chunks
 

@@ -5,8 +5,9 @@ from typing import Any
 
 from monitor.errors import BadRowError
 from monitor.traces.assembly import assemble
-from monitor.traces.jsontext import as_dict, as_text, decoded
+from monitor.traces.jsontext import as_dict, as_text, opens_json
 from monitor.traces.model import Trace
+from monitor.traces.pyrepr import structured
 from monitor.traces.span import merged
 from monitor.traces.spans import spans_in
 from monitor.traces.tables import mlflow
@@ -19,13 +20,14 @@ _SPANS_KNOW_BEST = frozenset(("model", "tool_results", "tool_calls"))
 
 def read_trace_cell(cell: Any, prices: Prices) -> Trace:
     """What the cell holds. Its text is kept even if it is no trace that we know."""
-    value = decoded(cell)
+    value = structured(cell)
     spans = merged(spans_in(value))
     if len(ids := {span.trace_id for span in spans}) > 1:
         raise BadRowError(f"the row holds the spans of {len(ids)} traces; write one trace to a row")
     trace = assemble(spans, prices) or Trace(span_count=len(spans) or None)
     mlflow.add_info(trace, as_dict(value))
-    trace.trace = (as_text(cell).strip() or None) if value else None
+    is_repr = spans and isinstance(cell, str) and not opens_json(cell)
+    trace.trace = (as_text(value if is_repr else cell).strip() or None) if value else None
     return trace
 
 

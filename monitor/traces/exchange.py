@@ -1,5 +1,6 @@
 """The request, response and trace cells of a row."""
 
+import re
 from typing import Any
 
 from monitor.traces.conversation import add_conversation, this_turn
@@ -8,6 +9,7 @@ from monitor.traces.jsontext import as_text
 from monitor.traces.messages import Message
 from monitor.traces.model import Trace
 from monitor.traces.payloads import read_request, read_response
+from monitor.traces.payloads.frameworks import read_envelope
 from monitor.traces.payloads.reply import Reply
 from monitor.traces.prompts import documents_in_prompt
 from monitor.traces.pyrepr import structured
@@ -16,14 +18,14 @@ from monitor.traces.times import time_or_none
 from monitor.traces.usage import Prices, Usage
 from monitor.traces.values import read_id, read_label
 
-# How JSON, a repr or an event stream can start. Most plain text is told apart by its first character.
-_PAYLOAD_STARTS = frozenset("{[ \t\r\nde:")
+# What a stream or another live object leaves in a log, where its text should have been.
+_OPAQUE = re.compile(r"<[^\n]{1,300} at 0x[0-9a-fA-F]+>")
 
 
 def add_exchange(trace: Trace, cells: dict[str, Any], prices: Prices) -> Usage | None:
     """Fills in what the cells hold, and returns the usage that the response reports, unless spans give that."""
     request, asked = _add_request(trace, cells.get("request"))
-    response, reply = _add_response(trace, cells.get("response"))
+    response, reply = _add_response(trace, cells.get("response"), _is_for_an_app(request, asked))
     cell = cells.get("trace") or (databricks.trace_in(response) if reply else None)
     inner = read_trace_cell(cell, prices) if cell else None
     if inner:
@@ -59,10 +61,8 @@ def _add_request(trace: Trace, request: Any) -> tuple[Any, list[Message]]:
     if not raw or raw.isspace():
         return None, []
     trace.request_raw = raw
-    asked: list[Message] = []
-    if raw[0] in _PAYLOAD_STARTS:
-        request = structured(request)
-        asked = read_request(request)
+    request = structured(request)
+    asked = [] if type(request) is str else read_request(request)
     if not asked:
         trace.request = raw
     elif isinstance(request, dict):
@@ -70,14 +70,17 @@ def _add_request(trace: Trace, request: Any) -> tuple[Any, list[Message]]:
     return request, asked
 
 
-def _add_response(trace: Trace, response: Any) -> tuple[Any, Reply | None]:
-    body = response
-    if type(response) is not str or response[:1] in _PAYLOAD_STARTS:
-        body = structured(response)
-        if reply := read_response(body):
-            trace.error = reply.error
-            trace.model = reply.model or trace.model
-            return body, reply
-    text = response if type(response) is str else as_text(response)
-    trace.response = text if text and not text.isspace() else None
-    return body, None
+def _is_for_an_app(request: Any, asked: list[Message]) -> bool:
+    """An app that takes its question in an object answers in one. After a model's request, JSON is what it wrote."""
+    return bool(asked) and isinstance(request, dict) and "model" not in request
+
+
+def _add_response(trace: Trace, response: Any, from_app: bool) -> tuple[Any, Reply | None]:
+    body = structured(response)
+    reply = read_response(body) or (read_envelope(body) if from_app and isinstance(body, dict) else None)
+    if reply:
+        trace.error = reply.error
+        trace.model = reply.model or trace.model
+    elif (text := as_text(response)) and not text.isspace() and not (text[0] == "<" and _OPAQUE.fullmatch(text)):
+        trace.response = text
+    return body, reply

@@ -18,7 +18,7 @@ _MAX_WRITTEN_NESTING = 200
 _TOO_DEEP = f"the JSON is nested too deeply (the limit is {MAX_NESTING:,} levels)"
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _EXACT_INTS = 2.0**63
-_OPENS_JSON = re.compile(r'\s*(?:\{\s*["}]|\[\s*["{\[\]])')
+opens_json = re.compile(r'\s*+(?:\{\s*+["}]|\[\s*+(?:["\[\]]|\{\s*+["}]))').match
 
 
 def parse_json(data: bytes | str) -> Any:
@@ -124,7 +124,7 @@ def decoded(value: Any) -> Any:
     """The object or list that a JSON text holds. Any other value comes back as it is."""
     if isinstance(value, bytes):
         value = as_text(value)
-    if isinstance(value, str) and _OPENS_JSON.match(value):
+    if isinstance(value, str) and opens_json(value):
         try:
             return parse_json(value)
         except BadRowError:

@@ -1,7 +1,7 @@
 """One chat message, in the dialect of any provider or framework. They differ in spelling, and get mixed freely."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from monitor.traces.documents import read_documents
 from monitor.traces.jsontext import as_dict, as_list, as_str, as_text, dicts_in, first_of
@@ -14,6 +14,8 @@ _ROLES = {
     **dict.fromkeys(("system", "developer", "SystemMessage"), "system"),
     **dict.fromkeys(("tool", "function", "ToolMessage"), "tool"),
 }
+_PYDANTIC_AI_ROLES = {"system-prompt": "system", "user-prompt": "user", "tool-return": "tool"}
+_CALL_ID_KEYS = ("tool_call_id", "tool_use_id", "call_id", "id")
 _BODY_KEYS = ("content", "parts", "blocks", "contents", "text", "refusal")
 _TEXT_PARTS = frozenset(("text", "input_text", "output_text", "refusal", ""))
 _CALL_PARTS = frozenset(
@@ -23,22 +25,44 @@ _RESULT_ENDINGS = ("tool_result", "tool-result", "_call_output", "tool_call_resp
 _MEDIA = ("image", "audio", "video", "file", "document", "blob", "uri")
 
 
+class ToolResult(NamedTuple):
+    tool: str  # empty where the log does not name it
+    value: Any
+    call_id: str = ""
+
+
 @dataclass(slots=True)
 class Message:
     role: str
     text: str = ""
     calls: list[ToolCall] | None = None
-    results: list[tuple[str, Any]] | None = None  # the tool's name if it is given, and what it returned
+    results: list[ToolResult] | None = None
     documents: list[Chunk] | None = None
+    call_ids: list[str] | None = None  # one for each of `calls`
 
 
-def read_messages(items: Any) -> list[Message]:
+def read_messages(items: Any, default_role: str | None = None) -> list[Message]:
     """The messages in a list; empty if it is a list of something else."""
-    if not isinstance(items, list):
+    if not items or not isinstance(items, list):
         return []
-    if len(items) == 1 and isinstance(items[0], list) and dicts_in(items[0]):  # LangChain's batch of one
-        items = items[0]
-    return [message for item in items if (message := read_message(item))]
+    first = items[0]
+    if len(items) == 1 and isinstance(first, list) and dicts_in(first):  # LangChain's batch of one
+        items = first
+    elif isinstance(first, dict) and "kind" in first and "parts" in first:
+        items = _from_pydantic_ai(dicts_in(items))
+    return [message for item in items if (message := read_message(item, default_role))]
+
+
+def _from_pydantic_ai(items: list[dict[Any, Any]]) -> list[dict[str, Any]]:
+    """Its own form has a role for each part, and repeats the instructions on every request."""
+    messages = [{"role": "system", "content": item["instructions"]} for item in items if item.get("instructions")][-1:]
+    for item in items:
+        parts = dicts_in(item.get("parts"))
+        if item.get("kind") == "response":
+            messages.append({"role": "assistant", "content": parts})
+        else:
+            messages += [part | {"role": _PYDANTIC_AI_ROLES.get(as_str(part.get("part_kind")))} for part in parts]
+    return messages
 
 
 def read_message(item: Any, default_role: str | None = None) -> Message | None:
@@ -62,13 +86,15 @@ def read_message(item: Any, default_role: str | None = None) -> Message | None:
         return None
     body = item.get("content") or first_of(item, _BODY_KEYS)
     if role == "tool" and not any(_is_result(part) for part in dicts_in(body)):
-        return Message(role, results=[(as_str(item.get("name")), body)])
+        return Message(role, results=[_result(item, body)])
     message = Message(role, body) if type(body) is str else _from_body(role, body)
     if role == "assistant":
-        extra = as_dict(item.get("additional_kwargs"))
-        calls = item.get("tool_calls") or extra.get("tool_calls") or item.get("function_call")
+        calls = item.get("tool_calls") or item.get("function_call")
+        if not calls and "additional_kwargs" in item:
+            calls = as_dict(item["additional_kwargs"]).get("tool_calls")
         if calls:
-            message.calls = [_call(call) for call in dicts_in([calls] if isinstance(calls, dict) else calls)]
+            calls = dicts_in([calls] if isinstance(calls, dict) else calls)
+            message.calls, message.call_ids = [_call(call) for call in calls], [_call_id(call) for call in calls]
         if not message.text:
             message.text = as_str(item.get("refusal") or as_dict(item.get("audio")).get("transcript"))
     return message
@@ -89,25 +115,28 @@ def _is_result(part: dict[Any, Any]) -> bool:
 def _from_parts(message: Message, parts: list[Any]) -> Message:
     texts, media = [], []
     calls: list[ToolCall] = []
-    results: list[tuple[str, Any]] = []
+    call_ids: list[str] = []
+    results: list[ToolResult] = []
     documents: list[Chunk] = []
     for part in parts:
         if not isinstance(part, dict):
             texts.append(as_text(part))
             continue
-        kind = as_str(part.get("type") or part.get("block_type"))
+        kind = as_str(part.get("type") or part.get("block_type") or part.get("part_kind"))
         if kind in _TEXT_PARTS:
             if not part.get("thought"):
                 texts.append(as_text(first_of(part, ("text", "content", "refusal"))))
         elif kind in _CALL_PARTS:
             calls.append(_call(part))
+            call_ids.append(_call_id(part))
         elif _is_result(part):
-            results.append((as_str(part.get("name")), first_of(part, ("content", "output", "response", "result"))))
+            results.append(_result(part, first_of(part, ("content", "output", "response", "result"))))
         elif kind.endswith("_call"):  # a tool that the provider ran itself
             name = as_str(part.get("name")) or kind.removesuffix("_call")
             calls.append(ToolCall(name, as_text(first_of(part, ("arguments", "queries", "action", "code")))))
+            call_ids.append(_call_id(part))
             if result := first_of(part, ("results", "output", "outputs")):
-                results.append((name, result))
+                results.append(ToolResult(name, result))
         elif kind in ("document", "search_result") and (found := _documents(part)):
             documents += found
         else:
@@ -115,8 +144,16 @@ def _from_parts(message: Message, parts: list[Any]) -> Message:
     # A reply is cut into blocks at each citation, in mid-sentence.
     joint = "" if message.role == "assistant" and any(as_dict(part).get("citations") for part in parts) else "\n"
     message.text = joint.join(filter(None, texts)) or " ".join(media)
-    message.calls, message.results, message.documents = calls, results, documents
+    message.calls, message.call_ids, message.results, message.documents = calls, call_ids, results, documents
     return message
+
+
+def _call_id(item: dict[Any, Any]) -> str:
+    return as_str(first_of(item, _CALL_ID_KEYS))
+
+
+def _result(item: dict[Any, Any], value: Any) -> ToolResult:
+    return ToolResult(as_str(item.get("name") or item.get("tool_name")), value, _call_id(item))
 
 
 def _call(call: dict[Any, Any]) -> ToolCall:

@@ -11,7 +11,7 @@ MAX_REPR_CHARS = 1_000_000
 CLASS = "__class__"
 
 _OPENS_REPR = re.compile(r"""[\[({]\s*["'{]|\[?[A-Z]\w*\(\w+=""")
-_OBJECT_REPR = re.compile(r"\[?(?:<[\w.]+(?:\(\w+=| object\b| at 0x)|[A-Z]\w*\((?:\w+=|\)$))")
+_OBJECT_REPR = re.compile(r"\[?(?:<[\w.]+(?:\(\w+=| object\b| at 0x)|[A-Z]\w*\((?:\w+=|\)$)|\{'_\w+': )")
 _STRING = r"""'(?:[^'\\\n]|\\.)*+'?|"(?:[^"\\\n]|\\.)*+"?"""
 _STRING_OR_OPAQUE = re.compile(rf"({_STRING})|<[\w.]++: ('\w*')>|<[^<>]*+>")
 _STRING_OR_GAP = re.compile(rf"({_STRING})(\s+(?=['\"]))?")

@@ -1,6 +1,7 @@
 """One row of a log or table, read as a Trace."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, time
 from types import MappingProxyType
@@ -13,7 +14,8 @@ from monitor.traces.documents import read_documents
 from monitor.traces.exchange import add_exchange
 from monitor.traces.jsontext import as_mapping, as_text, clean, decoded, shown
 from monitor.traces.model import Trace
-from monitor.traces.tables import Table, table_with
+from monitor.traces.tables import table_with
+from monitor.traces.tables.table import Table
 from monitor.traces.times import DateOrder, read_time
 from monitor.traces.usage import Prices, Usage, cost_of, read_usage
 from monitor.traces.values import (
@@ -28,6 +30,7 @@ from monitor.traces.values import (
 )
 
 _MAX_LAYOUTS = 256
+_END_TIMES = ("end_time", "ended_at", "finished_at", "completed_at")
 _CONTENT = ("request", "response", "trace")
 
 
@@ -40,6 +43,7 @@ class _Layout:
     nested: list[tuple[str, Path]]
     duration_scale: float | None
     date: str | None  # the column beside a `time` that may hold the time of day alone
+    end: str | None
     second_status: str | None
     success: str | None
     usage: str | None
@@ -99,22 +103,26 @@ class RowReader:
         return trace.storable()
 
     def _layout(self, names: tuple[Any, ...]) -> _Layout:
-        paths = find_columns(names, self._columns)
+        table = table_with(names)
+        if table and not self._absent.isdisjoint(table.holds):
+            table = None
+        paths = find_columns(names, self._columns, table.reads if table else ())
         used = {path[0] for path in paths.values()}
         spare = [name for name in names if isinstance(name, str) and name not in used]
         last = {ours: path[-1] for ours, path in paths.items()}
         scale = milliseconds_per_unit(last.get("execution_time_ms", ""))
-        table = table_with(names)
+        starts = folded(last.get("timestamp", "")).startswith("start")
         layout = _Layout(
             paths,
             plain=[(ours, path[0]) for ours, path in paths.items() if len(path) == 1],
             nested=[(ours, path) for ours, path in paths.items() if len(path) > 1],
             duration_scale=scale or (1.0 if "execution_time_ms" in self._columns else None),
-            date=column_named("date", spare),
-            second_status=None if "status_code" in self._columns else column_named("status", spare),
-            success=None if "error" in self._absent else column_named("success", spare),
-            usage=column_named("usage", spare) or column_named("token_usage", spare),
-            table=table if table and self._absent.isdisjoint(table.holds) else None,
+            date=column_named(spare, "date"),
+            end=column_named(spare, *_END_TIMES) if starts and "execution_time_ms" not in self._columns else None,
+            second_status=None if "status_code" in self._columns else column_named(spare, "status"),
+            success=None if "error" in self._absent else column_named(spare, "success"),
+            usage=None if "input_tokens" in self._absent else column_named(spare, "usage", "token_usage"),
+            table=table,
             vague_context=folded(last.get("retrieved_context", "")) == "context"
             and "retrieved_context" not in self._columns,
         )
@@ -149,6 +157,12 @@ class RowReader:
         if (cell := get("execution_time_ms")) is not None:
             duration = read_milliseconds(cell, layout.duration_scale)
             trace.execution_time_ms = trace.execution_time_ms if duration is None else duration
+        if layout.end and trace.execution_time_ms is None and trace.timestamp:
+            with suppress(BadRowError):
+                if end := read_time(row[layout.end], self._zone, self._date_order):
+                    trace.execution_time_ms = read_milliseconds(end - trace.timestamp)
+        if trace.error and trace.response == "{}":  # a gateway's placeholder
+            trace.response = None
         if (cell := get("app_version")) is not None:
             trace.app_version = read_label(cell) or trace.app_version
         if (cell := get("session_id")) is not None:
@@ -164,12 +178,14 @@ class RowReader:
                 usage = Usage(
                     known[0] if counts[0] is None else counts[0], known[1] if counts[1] is None else counts[1]
                 )
+        stated = read_cost(cells["cost_usd"]) if "cost_usd" in cells else None
+        if stated is not None:
+            usage = usage or Usage(trace.input_tokens, trace.output_tokens)
+            usage.cost_usd = stated
         if usage:
             usage.model = trace.model
             trace.input_tokens, trace.output_tokens = usage.input_tokens, usage.output_tokens
             trace.cost_usd = cost_of(usage, self._prices)
-        if "cost_usd" in cells and (cost := read_cost(cells["cost_usd"])) is not None:
-            trace.cost_usd = cost
 
     def _refuse_unless_failed(self, trace: Trace, names: tuple[Any, ...], layout: _Layout) -> None:
         content = [shown(".".join(layout.paths[ours])) for ours in _CONTENT if ours in layout.paths]

@@ -2,7 +2,7 @@
 
 from monitor.traces.conversation import add_tool_results, distinct, prompt_documents, this_turn, tool_results_of
 from monitor.traces.jsontext import as_text
-from monitor.traces.messages import Message
+from monitor.traces.messages import Message, ToolResult
 from monitor.traces.model import Chunk, ToolCall, Trace
 from monitor.traces.span_text import answered_in, asked_in
 from monitor.traces.tree import Node, outermost
@@ -13,7 +13,7 @@ def add_evidence(trace: Trace, nodes: list[Node], calls: list[Node], answered: l
     trace.chunks = _retrieved(nodes)
     retrieved = bool(trace.chunks)
     tools = [node for node in nodes if node.step.kind == "tool" and not _repeats_parent(node)]
-    results = [(_name(node), node.step.output) for node in tools if node.step.output is not None]
+    results = [ToolResult(_name(node), node.step.output) for node in tools if node.step.output is not None]
     turns = [answered, *(this_turn(call.step.prompt or []) + (call.step.completion or []) for call in calls[-1:])]
     if not results:
         if not any(message.results for turn in turns for message in turn):

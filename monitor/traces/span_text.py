@@ -5,10 +5,10 @@ from typing import Any
 
 from monitor.traces.conventions.step import Step
 from monitor.traces.conversation import latest_question
-from monitor.traces.jsontext import as_text, decoded
+from monitor.traces.jsontext import as_text, decoded, first_of
 from monitor.traces.messages import Message
 from monitor.traces.payloads import read_request, read_response
-from monitor.traces.payloads.frameworks import ANSWER_KEYS
+from monitor.traces.payloads.frameworks import ANSWER_KEYS, VAGUE_ANSWER_KEYS
 from monitor.traces.pyrepr import CLASS, is_repr, structured
 
 _QUESTION_NAME = re.compile(r"question|query|message|prompt|input|text|^q$|^args?$", re.I)
@@ -24,10 +24,21 @@ def asked_in(step: Step) -> list[Message]:
     messages = read_request(value)
     if spelt_out and len(spelt_out) >= len(messages):  # on a chain, OpenInference spells out the first message only
         return spelt_out
-    if not messages and (text := _only_text(value)):
-        messages = [Message("user", text)]
+    messages = messages or _in_arguments(value)
     latest = latest_question(messages)
     return messages if latest >= 0 and not is_repr(messages[latest].text) else []
+
+
+def _in_arguments(value: Any) -> list[Message]:
+    """The one text among a function's arguments, or inside its one argument that is an object."""
+    text = _only_text(value)
+    if not text and isinstance(value, dict):
+        objects = [argument for argument in value.values() if argument and isinstance(argument, dict)]
+        if len(objects) == 1:
+            if messages := read_request(objects[0]):
+                return messages
+            text = _only_text(objects[0])
+    return [Message("user", text)] if text else []
 
 
 def _only_text(value: Any) -> str | None:
@@ -57,20 +68,38 @@ def answered_in(step: Step, model_said: str | None = None) -> list[Message]:
     for _ in range(_MAX_WRAPPING):
         if (reply := read_response(value)) is not None:
             return reply.messages
-        if isinstance(value, list) and value and all(isinstance(piece, str) for piece in value):
-            value = "".join(value) if "".join(value) == model_said or len(value) == 1 else value  # a stream's pieces
-        if not isinstance(value, dict):
-            break
-        if model_said and model_said in value.values():
-            return [Message("assistant", model_said)]
-        inner = next((value[key] for key in (*ANSWER_KEYS, "outputs") if value.get(key)), None)
+        inner = _unwrapped(value, model_said)
         if inner is None:
             break
         value = inner
     if isinstance(value, str) and value is not whole:
         text = value
-    elif isinstance(whole, dict) and CLASS in whole:
-        return []
+    elif isinstance(whole, dict) and (CLASS in whole or any(map(_holds_repr, whole.values()))):
+        return []  # a dump of a framework's object, such as a stream that had not started yet
     else:
         text = as_text(step.output)
     return [Message("assistant", text)] if text.strip() and not is_repr(text) else []
+
+
+def _unwrapped(value: Any, model_said: str | None) -> Any:
+    if isinstance(value, list) and value and isinstance(value[0], str):
+        if len(value) == 1 or value[0] == model_said:  # as from `return answer, sources`
+            return value[0]
+        return model_said if all(isinstance(piece, str) for piece in value) and "".join(value) == model_said else None
+    if not isinstance(value, dict):
+        return None
+    named = first_of(value, ANSWER_KEYS)
+    if not isinstance(named, str) and model_said and model_said in value.values():
+        return model_said
+    return named or first_of(value, (*VAGUE_ANSWER_KEYS, "outputs")) or None
+
+
+def _holds_repr(value: Any) -> bool:
+    return is_repr(value[0] if value and isinstance(value, list) else value)
+
+
+def failure_in(step: Step) -> str | None:
+    """The error that a step returned, rather than raised."""
+    output = decoded(step.output)
+    reply = read_response(output) if isinstance(output, dict) else None
+    return reply.error if reply else None

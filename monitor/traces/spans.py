@@ -60,7 +60,7 @@ def _transcript(messages: list[Message] | None) -> str:
     lines = []
     for message in messages or ():
         lines += [f"document: {chunk.content}" for chunk in message.documents or ()]
-        lines += [f"tool: {as_text(result)}" for _, result in message.results or ()]
+        lines += [f"tool: {as_text(result.value)}" for result in message.results or ()]
         if message.text:
             lines.append(f"{message.role}: {message.text}")
         lines += [f"{message.role} calls {call.name}({call.arguments})" for call in message.calls or ()]

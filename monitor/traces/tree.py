@@ -89,16 +89,29 @@ def innermost(chosen: list[Node]) -> list[Node]:
 def without_twins(calls: list[Node]) -> list[Node]:
     """In order of start, less the second record where a framework and the SDK under it each traced one call."""
     kept = []
-    latest: dict[tuple[int | None, int | None], Span] = {}
+    latest: dict[int | None, Node] = {}
     for node in sorted(calls, key=lambda node: node.span.start_ns):
         if usage := node.step.usage:
-            counts = usage.input_tokens, usage.output_tokens
-            twin = latest.get(counts)
-            if twin and twin.start_ns and twin.name != node.span.name and node.span.end_ns <= twin.end_ns:
+            earlier = latest.get(usage.input_tokens)
+            if earlier and _are_one_call(earlier, node):
                 continue
-            latest[counts] = node.span
+            latest[usage.input_tokens] = node
         kept.append(node)
     return kept
+
+
+def _are_one_call(first: Node, second: Node) -> bool:
+    """Of two spans with as many input tokens. Libraries name their spans differently, and may agree on little else."""
+    one, other = first.step, second.step
+    if first.span.name == second.span.name or not (one.usage and other.usage):
+        return False
+    if one.model and other.model and one.model not in other.model and other.model not in one.model:
+        return False
+    same_output = one.usage.output_tokens == other.usage.output_tokens
+    same_prompt = one.prompt[-1].text == other.prompt[-1].text if one.prompt and other.prompt else None
+    if first.span.start_ns and second.span.end_ns <= first.span.end_ns:
+        return same_output or same_prompt is None
+    return same_output and bool(same_prompt)  # a framework's span for a stream can end before the SDK's begins
 
 
 def outermost(chosen: list[Node], nodes: list[Node]) -> list[Node]:

@@ -47,11 +47,12 @@ def read_usage(usage: Any, model: str | None = None) -> Usage | None:
 
 
 def cost_of(call: Usage, prices: Prices) -> float | None:
-    price = prices.get(call.model) if call.model else None
+    """The user's price for the model, else the cost that the log states, else the price list's."""
+    if not call.model or call.input_tokens is None or call.output_tokens is None:
+        return call.cost_usd
+    price = prices.get(call.model)
     if price is None and call.cost_usd is not None:
         return call.cost_usd
-    if not call.model or call.input_tokens is None or call.output_tokens is None:
-        return None
     return token_cost(
         call.model,
         call.input_tokens,

@@ -172,7 +172,9 @@ def test_cost():
     priced = RowReader(prices={"ours": Price(input=1, output=4)})
     assert priced.read(tokens | {"model": "ours"}).cost_usd == 3
     assert priced.read(tokens | {"model": "theirs"}).cost_usd is None
-    assert priced.read(tokens | {"model": "ours", "cost": "$0.25"}).cost_usd == 0.25
+    assert priced.read(tokens | {"model": "theirs", "cost": "$0.25"}).cost_usd == 0.25
+    assert priced.read(tokens | {"model": "ours", "cost": "$0.25"}).cost_usd == 3
+    assert read(cost=0.25).cost_usd == 0.25
     assert read(model="gpt-4o-mini", usage={"prompt_tokens": 10, "completion_tokens": 2}).cost_usd > 0
 
 

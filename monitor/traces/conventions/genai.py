@@ -52,6 +52,9 @@ def read_step(span: Span) -> Step | None:
         step.documents = read_documents(attributes.get("gen_ai.retrieval.documents"))
     else:
         _add_messages(step, attributes, events)
+        # OpenLLMetry learns a streamed chain's input only at its end, and files it with the output.
+        late = as_dict(as_dict(decoded(attributes.get("traceloop.entity.output"))).get("kwargs")).get("inputs")
+        step.input = late or step.input
     return step
 
 
@@ -80,7 +83,7 @@ def _usage(attributes: dict[str, Any]) -> Usage | None:
 def _add_messages(step: Step, attributes: dict[str, Any], events: list[dict[str, Any]]) -> None:
     get = attributes.get
     prompt = read_messages(decoded(get("gen_ai.input.messages"))) or _flattened(attributes, "gen_ai.prompt.", "user")
-    completion = read_messages(decoded(get("gen_ai.output.messages")))[: 1 if step.kind == "llm" else None]
+    completion = read_messages(decoded(get("gen_ai.output.messages")), "assistant")[: 1 if step.kind == "llm" else None]
     completion = completion or _flattened(attributes, "gen_ai.completion.", "assistant")[:1]
     if not prompt:
         events = events or [

@@ -27,6 +27,9 @@ def read_step(span: Span) -> Step | None:
 
     kind = as_str(get("mlflow.spanType")).lower()
     step = Step(_KINDS.get(kind, kind), get("mlflow.spanInputs"), get("mlflow.spanOutputs"))
+    streamed = isinstance(step.output, list) and any(event["name"].startswith("mlflow.chunk.") for event in span.events)
+    if streamed and all(isinstance(piece, str) for piece in step.output):
+        step.output = "".join(step.output)
     step.usage = read_usage(get("mlflow.chat.tokenUsage"))
     if step.usage:
         step.usage.cost_usd = read_cost(as_dict(get("mlflow.llm.cost")).get("total_cost"))

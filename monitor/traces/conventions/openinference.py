@@ -4,7 +4,7 @@ from typing import Any
 
 from monitor.traces.conventions.step import Step, indexed, usage_of
 from monitor.traces.documents import read_documents
-from monitor.traces.jsontext import as_str
+from monitor.traces.jsontext import as_dict, as_str, decoded
 from monitor.traces.messages import Message, read_messages
 from monitor.traces.model import Chunk
 from monitor.traces.span import Span
@@ -57,17 +57,19 @@ def _messages(attributes: dict[str, Any], prefix: str, default_role: str) -> lis
 def _message(item: dict[str, Any], default_role: str) -> dict[str, Any]:
     message = {"role": item.get("message.role") or default_role, "content": item.get("message.content")}
     if len(item) > 2 or not message["content"]:
-        message["content"] = message["content"] or [
-            {"type": part.get("message_content.type"), "text": part.get("message_content.text")}
-            for part in indexed(item, "message.contents.")
-        ]
+        message["content"] = message["content"] or [_part(part) for part in indexed(item, "message.contents.")]
         message["tool_calls"] = [
-            {"name": call.get("tool_call.function.name"), "arguments": call.get("tool_call.function.arguments")}
+            {key: call.get(f"tool_call.function.{key}") for key in ("name", "arguments")}
+            | {"id": call.get("tool_call.id")}
             for call in indexed(item, "message.tool_calls.")
         ]
-        message["name"] = item.get("message.name")
-        if (
-            item.get("message.tool_call_id") and message["role"] == "user"
-        ):  # Anthropic sends results under the role `user`
+        message["name"], message["tool_call_id"] = item.get("message.name"), item.get("message.tool_call_id")
+        if message["tool_call_id"] and message["role"] == "user":  # as Anthropic sends results
             message["role"] = "tool"
     return message
+
+
+def _part(part: dict[str, Any]) -> dict[str, Any]:
+    kind, text = part.get("message_content.type"), part.get("message_content.text")
+    block = as_dict(decoded(text)) if kind in ("document", "search_result") else None  # Anthropic's block, as JSON text
+    return block or {"type": kind, "text": text}

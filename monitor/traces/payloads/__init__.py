@@ -35,12 +35,12 @@ def read_request(value: Any, depth: int = _MAX_WRAPPING) -> list[Message]:
     for key in _QUESTION_KEYS:
         if inner := value.get(key):
             inner = decoded(inner) if key == "messages" else inner
-            if isinstance(inner, list) and len(inner) == 1 and isinstance(inner[0], str):
-                inner = inner[0]
             if isinstance(inner, str):
                 return [*_preamble(value), Message("user", inner)]
             if depth and (messages := read_request(inner, depth - 1)):
                 return _preamble(value) + messages
+            if len(texts := [item for item in as_list(inner) if isinstance(item, str)]) == 1:  # alone, or beside media
+                return [*_preamble(value), Message("user", texts[0])]
     return read_request(first_of(value, _WRAPPER_KEYS), depth - 1) if depth else []
 
 

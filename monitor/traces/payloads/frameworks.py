@@ -9,12 +9,18 @@ from monitor.traces.usage import read_usage
 from monitor.traces.values import read_error
 
 ANSWER_KEYS = (
-    *("answer", "response", "output", "result", "reply", "completion", "output_text", "generated_text", "generation"),
-    *("final_output", "text", "content", "value"),
+    *("final_answer", "final_response", "final_output", "answer", "response", "reply", "output", "output_text"),
+    *("completion", "generated_text", "generation"),
 )
+VAGUE_ANSWER_KEYS = ("result", "text", "content", "value")  # these may as well hold an input, or a step on the way
 _ENVELOPE_KEYS = frozenset(
-    (*DOCUMENT_LIST_KEYS, "usage", "model", "id", "request_id", "created", "created_at", "metadata", "session_id"),
-) | {"input", "query", "question", "chat_history", "databricks_output", "error"}
+    (
+        *(*DOCUMENT_LIST_KEYS, "usage", "model", "id", "request_id", "created", "created_at", "metadata", "session_id"),
+        *("input", "query", "question", "chat_history", "databricks_output", "error"),
+        *("additional_kwargs", "raw", "delta"),  # LlamaIndex's CompletionResponse
+    )
+)
+_MESSAGE_BODIES = frozenset(("content", "blocks", "parts", "data", "kwargs"))
 _ERROR_KEYS = frozenset(
     ("error", "error_code", "message", "type", "code", "status", "status_code", "detail", "details")
 )
@@ -23,7 +29,10 @@ _ERROR_KEYS = frozenset(
 def read_body(body: Body) -> Reply | None:
     if messages := read_messages(body.get("messages")):
         return with_documents(reply_of(body, this_turn(messages)), body)
-    if message := read_message(body.get("message")) or (read_message(body) if "content" in body else None):
+    message = read_message(body.get("message"))
+    if not message and not _MESSAGE_BODIES.isdisjoint(body):
+        message = read_message(body, "assistant" if body.get("kind") == "response" and "parts" in body else None)
+    if message and message.role == "assistant":
         reply = reply_of(body, [message])
         reply.usage = reply.usage or read_usage(body.get("usage_metadata"), reply.model)
         return reply
@@ -40,9 +49,13 @@ def read_body(body: Body) -> Reply | None:
         return Reply([], read_error(body)) if failed else None
     # Only known companions show that the object is an envelope, rather than an answer written in JSON.
     answers = keys - _ENVELOPE_KEYS
-    if len(keys) > 1 and len(answers) == 1 and (key := answers.pop()) in ANSWER_KEYS and isinstance(body[key], str):
-        return with_documents(reply_of(body, [Message("assistant", body[key])]), body)
-    return None
+    return read_envelope(body, (*ANSWER_KEYS, *VAGUE_ANSWER_KEYS)) if len(keys) > 1 and len(answers) == 1 else None
+
+
+def read_envelope(body: Body, keys: tuple[str, ...] = ANSWER_KEYS) -> Reply | None:
+    """The text that an app wrapped in an object of its own."""
+    text = first_of(body, keys)
+    return with_documents(reply_of(body, [Message("assistant", text)]), body) if isinstance(text, str) else None
 
 
 def with_documents(reply: Reply, body: Body) -> Reply:

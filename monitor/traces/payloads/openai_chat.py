@@ -11,7 +11,8 @@ from monitor.traces.payloads.reply import CUT_SHORT, Body, Reply, reply_of
 def read_body(body: Body) -> Reply | None:
     choices = dicts_in(body.get("choices"))
     if not choices:
-        return reply_of(body, []) if body.get("object") == "chat.completion" else None
+        embeds = body.get("object") == "list" and any("embedding" in item for item in dicts_in(body.get("data"))[:1])
+        return reply_of(body, []) if embeds or body.get("object") == "chat.completion" else None
     choice = choices[0]
     if message := read_message(choice.get("message") or choice.get("delta"), "assistant"):
         return reply_of(body, [message])

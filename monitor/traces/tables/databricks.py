@@ -3,13 +3,13 @@
 from typing import Any
 
 from monitor.traces.jsontext import as_dict, as_mapping
+from monitor.traces.tables.table import Table
 
-NEEDS = ("databricks_request_id", "request_metadata")
-HOLDS = {"app_version": "request_metadata.model_version"}
-
-
-def cells(row: dict[str, Any]) -> dict[str, Any]:
-    return {"app_version": as_mapping(row["request_metadata"]).get("model_version")}
+TABLE = Table(
+    ("databricks_request_id", "request_metadata"),
+    {"app_version": "request_metadata.model_version"},
+    lambda row: {"app_version": as_mapping(row["request_metadata"]).get("model_version")},
+)
 
 
 def trace_in(response: Any) -> Any:

@@ -1,4 +1,4 @@
-"""An MLflow 2 or 3 trace, as `Trace.to_json()` writes it."""
+"""An MLflow 2 or 3 trace, as `Trace.to_json()` writes it, or as a saved row of `search_traces()`."""
 
 from typing import Any
 
@@ -6,17 +6,37 @@ from monitor.traces.conventions.step import Step
 from monitor.traces.conversation import add_conversation
 from monitor.traces.jsontext import as_mapping, as_str, first_of
 from monitor.traces.model import Trace
+from monitor.traces.pyrepr import structured
 from monitor.traces.span_text import answered_in, asked_in
+from monitor.traces.tables.table import Table
 from monitor.traces.times import time_or_none
 from monitor.traces.usage import read_usage
 from monitor.traces.values import read_id, read_label, read_milliseconds, read_status
 
-NEEDS = ("info", "data")
-HOLDS = {"trace": "data"}
+_SEARCH_TEXT = ("trace", "spans", "request", "response")
 
 
-def cells(row: dict[str, Any]) -> dict[str, Any]:
+def _trace_cells(row: dict[str, Any]) -> dict[str, Any]:
     return {"trace": {"info": as_mapping(row["info"]), "data": as_mapping(row["data"])}}
+
+
+def _search_cells(row: dict[str, Any]) -> dict[str, Any]:
+    """pandas saves objects as their repr, which for version 2's `trace` column is only an id."""
+    if as_str(row.get("trace")).startswith('{"'):
+        return {"trace": row["trace"]}
+    cells = {name: structured(cell) for name, cell in row.items() if name != "trace"}
+    data = {name: cells.pop(name) for name in _SEARCH_TEXT[1:]}
+    return {"trace": {"info": cells, "data": data}}
+
+
+_HOLDS = {"trace": "spans", "request": "request", "response": "response"}
+TABLES = (
+    Table(("info", "data"), {"trace": "data"}, _trace_cells),
+    *(
+        Table((*_SEARCH_TEXT[1:], "tags", labels), _HOLDS, _search_cells, reads=_SEARCH_TEXT)
+        for labels in ("trace_metadata", "request_metadata")
+    ),
+)
 
 
 def add_info(trace: Trace, mlflow_trace: dict[Any, Any]) -> None:

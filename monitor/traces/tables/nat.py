@@ -4,13 +4,11 @@ from typing import Any
 
 from monitor.traces.jsontext import as_dict, as_str, as_text, dicts_in
 from monitor.traces.pyrepr import structured
+from monitor.traces.tables.table import Table
 from monitor.traces.values import read_id, read_number
 
-NEEDS = ("question", "generated_answer", "intermediate_steps")
-HOLDS = {"trace": "intermediate_steps"}
 
-
-def cells(row: dict[str, Any]) -> dict[str, Any]:
+def _cells(row: dict[str, Any]) -> dict[str, Any]:
     """The steps become the spans that the toolkit would have exported for them."""
     steps = [as_dict(step.get("payload")) for step in dicts_in(structured(row["intermediate_steps"]))]
     spans = [_span(str(n), step) for n, step in enumerate(steps, 1) if as_str(step.get("event_type")).endswith("_END")]
@@ -45,3 +43,6 @@ def _span(span_id: str, step: dict[Any, Any]) -> dict[str, Any]:
             "llm.token_count.prompt_details.cache_read": usage.get("cached_tokens"),
         },
     }
+
+
+TABLE = Table(("question", "generated_answer", "intermediate_steps"), {"trace": "intermediate_steps"}, _cells)
