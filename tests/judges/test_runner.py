@@ -44,6 +44,7 @@ def test_without_a_key_nothing_is_judged_and_the_reason_says_what_to_set():
     ("key", "base_url", "problem"),
     [
         ("sk-\u201csecret", None, "Set ANTHROPIC_API_KEY again"),
+        (KEY, "http://me:secret@127.0.0.1:1", "Take the user and password out"),
         (KEY, "${NOT_SET}", "NOT_SET is not set"),
         (KEY, "${GATEWAY}", "Set judge.base_url to an address"),
     ],

@@ -64,8 +64,6 @@ class OpenAIChat:
             del request.headers[name]
         if self._service.key:
             request.headers["authorization"] = f"Bearer {self._service.key}"
-        elif (url := httpx2.URL(self._service.url)).username:
-            next(httpx2.BasicAuth(url.username, url.password).auth_flow(request))
 
     async def _post(self, request: Request, options: frozenset[str]) -> Reply:
         try:

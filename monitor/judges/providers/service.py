@@ -77,7 +77,10 @@ class Service:
         project = config.project or _first_set("ANTHROPIC_VERTEX_PROJECT_ID", "GOOGLE_CLOUD_PROJECT")[1]
         if config.provider == "vertex" and not project:
             raise ConfigError("Set judge.project to the Google Cloud project that Vertex bills.")
-        return cls(config, base_url(config), key or None, variable, _region(config), project)
+        url = base_url(config)
+        if "@" in urlsplit(url).netloc and (key or not is_own_server(config)):  # both need the Authorization header
+            raise ConfigError("Take the user and password out of the judge's address: they cannot go with a key.")
+        return cls(config, url, key or None, variable, _region(config), project)
 
     def safe_to_show(self, message: str) -> str:
         """One short line with no secret in it. Servers quote the keys and addresses that they reject."""
