@@ -44,3 +44,14 @@ def travel(monkeypatch):
 
     monkeypatch.setattr(clock, "now", lambda: real_now() + shift[0])
     return move
+
+
+@pytest.fixture
+def hurry(monkeypatch):
+    """Each of the judge's waits at a small fraction of its real length."""
+    from monitor.judges import caller, run, throttle
+
+    monkeypatch.setattr(throttle, "FIRST_DELAY_SECONDS", 0.005)
+    monkeypatch.setattr(throttle, "LONGEST_DELAY_SECONDS", 0.04)
+    monkeypatch.setattr(caller, "PATIENCE_SECONDS", 0.6)
+    monkeypatch.setattr(run, "GRACE_SECONDS", 0.3)
