@@ -67,6 +67,22 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("monitor_id", "request_id"),
     )
     op.create_table(
+        "batches",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("monitor_id", sa.Integer(), nullable=False),
+        sa.Column("intent", sa.JSON(), nullable=False),
+        sa.Column("id_hashes", sa.JSON(), nullable=False),
+        sa.Column("reserved_usd", sa.Double(), nullable=False),
+        sa.Column("sent_at", sa.DateTime(), nullable=False),
+        sa.Column("batch_id", sa.Text(), nullable=True),
+        sa.ForeignKeyConstraint(
+            ["monitor_id"],
+            ["monitors.id"],
+        ),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index(op.f("ix_batches_monitor_id"), "batches", ["monitor_id"], unique=False)
+    op.create_table(
         "cursors",
         sa.Column("monitor_id", sa.Integer(), nullable=False),
         sa.Column("key", sa.Text(), nullable=False),
@@ -144,6 +160,9 @@ def upgrade() -> None:
         sa.Column("since", sa.DateTime(), nullable=True),
         sa.Column("before", sa.DateTime(), nullable=True),
         sa.Column("risk_bands", sa.JSON(), nullable=False),
+        sa.Column("rubrics", sa.JSON(), nullable=False),
+        sa.Column("redo_through", sa.Integer(), nullable=False),
+        sa.Column("is_backfill", sa.Boolean(), nullable=False),
         sa.Column("recorded_at", sa.DateTime(), nullable=False),
         sa.ForeignKeyConstraint(
             ["monitor_id"],
@@ -175,10 +194,11 @@ def upgrade() -> None:
         sa.Column("spent_usd", sa.Double(), nullable=False),
         sa.Column("reserved_usd", sa.Double(), nullable=False),
         sa.Column("traces", sa.Integer(), nullable=False),
+        sa.Column("batch_usd", sa.Double(), nullable=False),
         sa.ForeignKeyConstraint(
             ["monitor_id"],
             ["monitors.id"],
         ),
         sa.PrimaryKeyConstraint("monitor_id", "day"),
-        info={"view": "judge_spend", "columns": ("day", "spent_usd", "reserved_usd", "traces")},
+        info={"view": "judge_spend", "columns": ("day", "spent_usd", "reserved_usd", "traces", "batch_usd")},
     )
