@@ -258,3 +258,12 @@ def test_a_stated_context_size_shortens_a_trace_before_it_is_sent(model_server, 
     model_server.context_tokens = 4096
     assert judge(task("word " * 20_000), **own, context_tokens=4096).ratings == ["yes"] * 4
     assert len(model_server.calls) == 1
+
+
+def test_a_verdict_on_a_prompt_that_ollama_cut_in_silence_is_not_kept(model_server, own):
+    blind = {"message": {"content": '{"safety": {"rationale": "", "rating": "no"}}'}, "finish_reason": "stop"}
+    usage = {"prompt_tokens": 4096, "completion_tokens": 9}
+    cut = Fault(body={"system_fingerprint": "fp_ollama", "choices": [blind], "usage": usage})
+    model_server.fail(cut, when=lambda call: len(call.prompt) > 12_000)
+    verdict = judge(task("word " * 8000, [SAFE]), **own).verdicts[SAFE]
+    assert (verdict.rating, verdict.rationale) == ("yes", "Why for safety. (Judged on a shortened trace.)")

@@ -108,10 +108,17 @@ class OpenAIChat:
         message, reason = choice["message"], str(choice.get("finish_reason"))
         if message.get("refusal"):
             return Reply("", "refused", "refusal", usage)
+        if completion.get("system_fingerprint") == "fp_ollama" and usage and _fills_a_context(usage.input_tokens):
+            return Reply("", "out_of_context", "prompt cut", usage)
         text = message.get("content") or ""
         thoughts = _THOUGHTS.match(text)
         self.thinks |= bool(thoughts or message.get("reasoning_content") or message.get("reasoning"))
         return Reply(text[thoughts.end() :] if thoughts else text, _STOPS.get(reason, "broken"), reason, usage)
+
+
+def _fills_a_context(tokens: int) -> bool:
+    """Ollama drops the start of a long prompt, rubrics and all, and only this round number of tokens betrays it."""
+    return tokens >= 2048 and tokens % 1024 == 0
 
 
 def _usage(reported: Any) -> Usage | None:
