@@ -13,6 +13,7 @@ from monitor.errors import (
 )
 
 if TYPE_CHECKING:
+    from monitor.api.backfill import backfill_monitor
     from monitor.api.feedback import add_feedback
     from monitor.api.monitors import (
         Monitor,
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 
 # Loaded on first use: an application that only traces must not pay for the database engines.
 _MODULE_OF = {
+    "backfill_monitor": "api.backfill",
     "add_feedback": "api.feedback",
     "Monitor": "api.monitors",
     "create_monitor": "api.monitors",
@@ -58,6 +60,7 @@ __all__ = [
     "RefreshReport",
     "StorageError",
     "add_feedback",
+    "backfill_monitor",
     "connect",
     "create_monitor",
     "delete_monitor",

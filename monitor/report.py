@@ -17,6 +17,7 @@ class RefreshReport:
     set_aside: int = 0
     judged: int = 0
     judge_errors: int = 0  # of those judged, the rows with a metric that the judge failed or refused
+    batched: int = 0  # sent by batch; they count as waiting until a later run collects them
     waiting: int = 0
     cost_usd: float = 0.0
     seconds: float = 0.0
@@ -49,6 +50,7 @@ class RefreshReport:
             "older than the look-back period": self.too_old,
             "set aside": self.set_aside,
             "with a judge error": self.judge_errors,
+            "sent by batch": self.batched,
             "waiting": self.waiting,
         }
         counts = [f"{self.ingested:,} new", f"{self.judged:,} judged"]

@@ -1,16 +1,17 @@
 """Sampling by risk: a screen cheap enough for every request, and the chance of being judged that it gives."""
 
 import re
+from bisect import bisect
 from collections.abc import Sequence
 from itertools import groupby
 from statistics import fmean
 
 from monitor.traces.model import Trace
 
-UNIFORM_SHARE = 0.3  # of the sample, drawn without regard to risk, so that no weight is large and alerts have a base
+UNIFORM_SHARE = 0.5  # of the sample, drawn without regard to risk, so that no weight is large and alerts have a base
 FEWEST_SCORES = 50  # with fewer, ranks mean little and the sample is uniform
 _BANDS = 20
-_RANK_POWER = 4
+_RANK_POWER = 6
 _WORD = re.compile(r"\w+")
 
 # Each band of risk: the lowest score in it, and its multiple of the sample rate. Ascending.
@@ -48,3 +49,11 @@ def bands_for(scores: Sequence[int], rate: float) -> Bands:
         too_few = sum(share * multiple for share, multiple in zip(shares, multiples(middle), strict=True)) < 1
         low, high = (middle, high) if too_few else (low, middle)
     return tuple((edge, round(multiple, 4)) for edge, multiple in zip(edges, multiples(high), strict=True))
+
+
+def still_fit(bands: Bands, scores: Sequence[int]) -> bool:
+    """Whether these bands would judge, within a tenth, as many of these requests as the rate says."""
+    if not bands or len(scores) < FEWEST_SCORES:
+        return bool(bands)
+    edges = [edge for edge, _ in bands]
+    return abs(fmean(bands[max(0, bisect(edges, score) - 1)][1] for score in scores) - 1) < 0.1

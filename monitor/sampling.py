@@ -32,6 +32,12 @@ class Selection:
     since: datetime | None = None
     before: datetime | None = None
     risk_bands: Bands = ()  # with these, a request's chance is `rate` times the multiple for its risk
+    rubrics: tuple[str, ...] = ()  # a backfill's: each check's version. Answers to another are asked again...
+    redo_through: int = 0  # ...if they were stored up to this version of the assessments table
+
+    @property
+    def is_backfill(self) -> bool:
+        return bool(self.rubrics)
 
     @property
     def uniform_rate(self) -> float:

@@ -1,5 +1,8 @@
 import os
+import signal
+import sys
 from datetime import timedelta
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -11,7 +14,7 @@ pytest_plugins = ["tests.model_server", "tests.servers"]
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck)
 settings.load_profile("quick")
 
-CREDENTIAL_PREFIXES = ("ANTHROPIC_", "OPENAI_", "AWS_", "GOOGLE_", "OTEL_", "MONITOR_")
+CREDENTIAL_PREFIXES = ("ANTHROPIC_", "OPENAI_", "AWS_", "GOOGLE_", "CLOUD_ML_", "OTEL_", "MONITOR_")
 
 
 @pytest.fixture(autouse=True)
@@ -23,7 +26,9 @@ def home(tmp_path, monkeypatch):
     for name in ("ANTHROPIC_CONFIG_DIR", "AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"):
         monkeypatch.setenv(name, str(tmp_path / "no-credentials"))
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    monkeypatch.setenv("ANTHROPIC_BASE_URL", "http://127.0.0.1:0")
+    monkeypatch.setenv("NO_GCE_CHECK", "true")
+    for name in ("ANTHROPIC_BASE_URL", "OPENAI_BASE_URL"):
+        monkeypatch.setenv(name, "http://127.0.0.1:0")
     monkeypatch.setenv("MONITOR_HOME", str(tmp_path / "home"))
     return tmp_path / "home"
 
@@ -55,3 +60,21 @@ def hurry(monkeypatch):
     monkeypatch.setattr(throttle, "LONGEST_DELAY_SECONDS", 0.04)
     monkeypatch.setattr(caller, "PATIENCE_SECONDS", 0.6)
     monkeypatch.setattr(run, "GRACE_SECONDS", 0.3)
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys):
+    """Run `monitor` in this process, which is quicker than tests.helpers.command."""
+    from monitor.cli import main
+
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+
+    def run(*arguments):
+        capsys.readouterr()
+        monkeypatch.setattr(sys, "argv", ["monitor", *map(str, arguments)])
+        with pytest.raises(SystemExit) as exit_:
+            main()
+        out, err = capsys.readouterr()
+        return SimpleNamespace(code=exit_.value.code or 0, out=out, err=err)
+
+    return run

@@ -1,7 +1,7 @@
 """People's verdicts on requests, against which a judge can be checked."""
 
 from monitor.config.base import unknown
-from monitor.config.judge import BUILT_IN_METRICS, GUIDELINES
+from monitor.config.judge import ACCURACY, BUILT_IN_METRICS, GUIDELINES
 from monitor.config.monitoring import checked_name
 from monitor.discovery import open_registry
 from monitor.errors import ConfigError
@@ -60,7 +60,7 @@ def labelled_requests(registry: Registry, endpoint_name: str) -> list[tuple[Trac
 
 def _checks(monitor: StoredMonitor) -> dict[str, Check]:
     """A person may rate what the monitor does not ask its judge."""
-    built_in = [Check(metric) for metric in BUILT_IN_METRICS if metric != GUIDELINES]
+    built_in = [Check(metric) for metric in BUILT_IN_METRICS if metric not in (GUIDELINES, ACCURACY)]
     checks = {check.key: check for check in (*built_in, *checks_for(monitor.config))}
     if sentences := tuple(s for check in checks.values() if check.metric == GUIDELINES for s in check.sentences):
         checks[GUIDELINES] = Check(GUIDELINES, sentences=sentences)

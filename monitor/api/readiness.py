@@ -2,9 +2,10 @@
 
 from monitor import links, secrets
 from monitor.alerts.gaps import alerting_gaps
-from monitor.config.judge import GUIDELINES, LOCAL_MODEL
+from monitor.config.judge import GUIDELINES
 from monitor.errors import MonitorError
-from monitor.judges.runner import destination, missing_setup
+from monitor.judges.runner import destination, is_free, missing_setup, unusable_functions
+from monitor.judges.verdicts import checks_for
 from monitor.registry import runs
 from monitor.registry.database import Registry
 from monitor.registry.monitors import StoredMonitor
@@ -13,15 +14,15 @@ NO_SCHEDULER = "No scheduler is running: start `monitor serve`, or have cron cal
 
 
 def introduction(registry: Registry, monitor: StoredMonitor) -> str:
-    config = monitor.config
+    config, checks = monitor.config, checks_for(monitor.config)
     lines = [f"Created the monitor {monitor.endpoint_name!r}. Its results will be in the table {monitor.view_name}."]
     if not config.metrics:
         lines.append("It has no metrics, so no text is sent anywhere. It tracks volume, latency, errors and cost.")
     else:
         limit = config.judge.daily_budget_usd
         budget = "There is no daily budget." if limit is None else f"The daily budget is ${limit:g}."
-        cost = "It costs nothing." if config.judge.model == LOCAL_MODEL else budget
-        lines.append(f"{config.sample * 100:g}% of requests are judged. {destination(config.judge)} {cost}")
+        cost = "It costs nothing." if is_free(config.judge, checks) else budget
+        lines.append(f"{config.sample * 100:g}% of requests are judged. {destination(config.judge, checks)} {cost}")
     lacks = gaps(registry, monitor)
     if config.source is None:
         lacks.append("It has no source, so it takes only traces from the Tracer or OTLP; set `source` to read logs.")
@@ -37,9 +38,13 @@ def gaps(registry: Registry, monitor: StoredMonitor) -> list[str]:
     """As this process sees them; a scheduler may have other environment variables."""
     from monitor.sources.kinds import why_unreadable
 
-    config, found = monitor.config, []
-    if config.metrics:
-        found.append(missing_setup(config.judge))
+    config, checks = monitor.config, checks_for(monitor.config)
+    found = [missing_setup(config.judge, checks), *unusable_functions(checks)]
+    found += [
+        f"{name} is not judged until it is among the metrics."
+        for name in config.custom_metrics
+        if name not in config.metrics
+    ]
     if config.source:
         try:
             found.append(why_unreadable(config.source, registry.home))

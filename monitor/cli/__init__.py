@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import typer
 
-from monitor.cli import alerts, datasets, evaluate, manage, operate, preview, serve, sql
+from monitor.cli import alerts, backfill, datasets, evaluate, manage, operate, preview, serve, sql
 from monitor.errors import MonitorError
 
 app = typer.Typer(
@@ -24,6 +24,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "status": operate.status,
     "sql": sql.sql,
     "preview": preview.preview,
+    "backfill": backfill.backfill,
     "apply": manage.apply,
     "create": manage.create,
     "update": manage.update,
@@ -47,4 +48,5 @@ def main() -> None:
     except MonitorError as error:
         from monitor.cli.output import printable
 
-        sys.exit(printable(f"Error: {error}"))
+        print(printable(f"Error: {error}"), file=sys.stderr)
+        sys.exit(1)

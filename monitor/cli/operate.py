@@ -15,23 +15,35 @@ from monitor.errors import MonitorError, MonitorNotFoundError
 if TYPE_CHECKING:
     from monitor.registry.database import Registry
     from monitor.registry.monitors import StoredMonitor
+    from monitor.report import RefreshReport
 
 
 def run(name: OptionalName = None, as_json: JsonFlag = False) -> None:
     """Refresh once, for cron. Exits with 1 if there is a problem."""
-    from concurrent.futures import ThreadPoolExecutor
-
     from monitor.discovery import open_registry
-    from monitor.refresh import refresh
-    from monitor.report import RefreshReport
 
-    registry, stop = open_registry(), threading.Event()
+    registry = open_registry()
     chosen = [monitor.endpoint_name for monitor in _chosen(registry, name)]
     if not chosen:
         raise MonitorNotFoundError(f"There are no monitors in {registry.home}. Is MONITOR_HOME set as it should be?")
+    reports = refresh_all(registry, chosen, quiet=as_json)
+    if as_json:
+        print_json([report.to_dict() for report in reports])
+    if any(report.status == "stopped" or not report.ok for report in reports):
+        raise typer.Exit(1)
+
+
+def refresh_all(registry: "Registry", names: list[str], *, quiet: bool) -> list["RefreshReport"]:
+    """Side by side, so that a slow one holds up no other."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    from monitor.refresh import refresh
+    from monitor.report import RefreshReport
+
+    stop = threading.Event()
     log_to_stderr(logging.WARNING)
     _stop_on_signal(stop)
-    with progress() as show, ThreadPoolExecutor(len(chosen)) as threads:
+    with progress() as show, ThreadPoolExecutor(len(names)) as threads:
 
         def on_progress(report: RefreshReport) -> None:
             show(report.endpoint_name, f"{report.ingested:,} new, {report.judged:,} judged")
@@ -42,15 +54,11 @@ def run(name: OptionalName = None, as_json: JsonFlag = False) -> None:
                 report = refresh(registry, endpoint_name, stop, on_progress)
             except MonitorError as error:
                 report.add_problem(str(error))
-            if not as_json:
+            if not quiet:
                 say(report)
             return report
 
-        reports = list(threads.map(refresh_one, chosen))
-    if as_json:
-        print_json([report.to_dict() for report in reports])
-    if stop.is_set() or not all(report.ok for report in reports):
-        raise typer.Exit(1)
+        return list(threads.map(refresh_one, names))
 
 
 def _stop_on_signal(stop: threading.Event) -> None:

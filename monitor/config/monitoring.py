@@ -58,7 +58,11 @@ class MonitorConfig(Alerting, Questions):
     def anchored(self, folder: Path) -> Self:
         """With relative paths resolved against `folder`, since runs start in other folders."""
         places = {"source": self.source, "publish": self.publish}
-        return self.model_copy(update={key: place and place.anchored(folder) for key, place in places.items()})
+        return (
+            super()
+            .anchored(folder)
+            .model_copy(update={key: place and place.anchored(folder) for key, place in places.items()})
+        )
 
 
 def checked_name(name: object) -> str:

@@ -16,6 +16,7 @@ from monitor.registry.leases import Lease
 from monitor.registry.monitors import StoredMonitor
 from monitor.report import RefreshReport
 from monitor.warehouse.queue import Queue
+from monitor.warehouse.selected import asked_checks
 from monitor.warehouse.store import Store
 
 _EDIT_POLL_SECONDS = 1.0
@@ -64,4 +65,4 @@ def queue_of(registry: Registry, monitor: StoredMonitor, store: Store) -> Queue:
     with registry.read() as db:
         chosen = selections.load(db, monitor.id)
     done_through = monitor.judged_through if monitor.judged_revision == monitor.revision else 0
-    return Queue(store, chosen, [check.key for check in checks_for(monitor.config)], done_through)
+    return Queue(store, chosen, asked_checks(monitor.config, chosen), done_through)

@@ -1,22 +1,28 @@
 """Drawing the sample of what has arrived, at a rate that the day's budget can pay for."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from statistics import fmean
 
 from monitor import clock
-from monitor.config.judge import LOCAL_MODEL
-from monitor.judges.runner import Task, expected_cost, missing_setup
+from monitor.config.judge import JudgeConfig
+from monitor.judges.batches import DISCOUNT
+from monitor.judges.runner import expected_cost, is_free, missing_setup
 from monitor.pipeline.run import Run
-from monitor.registry import selections, spend
+from monitor.registry import batches, selections, spend
+from monitor.risk import Bands, bands_for, still_fit
 from monitor.sampling import Selection
 from monitor.warehouse.engine import literal, scan
 from monitor.warehouse.queue import Queue
 from monitor.warehouse.rows import REQUESTS
 from monitor.warehouse.selected import JUDGEABLE
+from monitor.warehouse.table import DataFile
 
 LIVE = timedelta(hours=24)  # anything older is backlog
 _TRACES_TO_TRUST_A_MEAN = 20
+_SCORES_READ = 5000
+_BUSY_DAY, _LEAST_KEPT = 1.5, 0.2  # times the last day's traffic; the share of the budget, after a day with none
 _MARGIN = 0.9  # a call reserves the most that it can cost, so not all of an estimate is held back
 
 
@@ -33,6 +39,7 @@ class _Outlook:
     left_usd: float
     row_usd: float
     coming_usd: float  # if the rest of the day brings traffic as the last 24 hours did
+    kept_usd: float  # from the backlog, for a day that is busier than that
 
     def share_covered(self, waiting_rows: int) -> float:
         needed = waiting_rows * self.row_usd + self.coming_usd
@@ -44,13 +51,15 @@ def select_new_rows(run: Run) -> HeldBack:
     # Until something is judged, the settings can still change for the whole look-back period.
     starting_over = not run.store.assessments.files
     first, last = 1 if starting_over else monitor.selected_through + 1, run.store.requests.version
-    new = [Selection(tuple(run.checks), config.sample, config.sample, first, last)] if first <= last else []
-    queue = run.queue()
+    queue, new = run.queue(), []
+    if first <= last:
+        bands = _risk_bands(run, [] if starting_over else queue.selections) if config.sampling == "risk" else ()
+        new = [Selection(tuple(run.checks), config.sample, config.sample, first, last, risk_bands=bands)]
     queue = replace(queue, selections=new, after_version=0) if starting_over else queue.with_selections(new)
     held_back, restore = HeldBack(), True
     if outlook := _outlook(run, queue, now):
-        share = outlook.share_covered(queue.count(since=now - LIVE))
-        held_back = HeldBack(outlook.coming_usd * share * _MARGIN if share < 1 else 0, outlook.coming_usd)
+        share = outlook.share_covered(_live_rows_unpaid(run, queue, now))
+        held_back = HeldBack(outlook.coming_usd * share * _MARGIN if share < 1 else 0, outlook.kept_usd)
         restore = share == 1 and _covers_lowered_rows(run, queue, outlook, now)
         # With nothing left to spread, the rows wait for tomorrow, which loses less than a rate of nearly nothing.
         if new and share < 1 and outlook.left_usd > outlook.row_usd:
@@ -67,23 +76,51 @@ def select_new_rows(run: Run) -> HeldBack:
 def _outlook(run: Run, queue: Queue, now: datetime) -> _Outlook | None:
     """None where money is no limit."""
     config = run.monitor.config
-    if config.judge.daily_budget_usd is None or config.judge.model == LOCAL_MODEL or not run.checks:
+    if config.judge.daily_budget_usd is None or is_free(config.judge, run.checks.values()):
         return None
     with run.lease.registry.read() as db:
         today, yesterday = (spend.spend_on(db, run.monitor.id, (now - timedelta(days)).date()) for days in (0, 1))
     if measured := next((day for day in (today, yesterday) if day.traces >= _TRACES_TO_TRUST_A_MEAN), None):
-        row_usd = measured.spent_usd / measured.traces
+        row_usd = (measured.spent_usd + measured.batch_usd * (1 / DISCOUNT - 1)) / measured.traces
     elif missing_setup(config.judge):
         row_usd = 0.0  # nothing is spent until it is mended, so no rate is lowered on a guess
     else:
-        checks, examples = run.checks, queue.fetch(queue.head(_TRACES_TO_TRUST_A_MEAN, now - LIVE))
-        costs = [expected_cost(config.judge, Task(row.trace, [checks[key] for key in keys])) for row, keys in examples]
-        row_usd = fmean(costs or [0])
+        row_usd = usual_row_cost(config.judge, queue)
+    row_usd *= DISCOUNT if config.judge.batch is True else 1
     files = [file for file in run.store.requests.files if file.day >= (now - LIVE).date()]
     recent = f"timestamp BETWEEN {literal(now - LIVE)} AND {literal(now)} AND {JUDGEABLE}"
     daily_rows = run.store.count(f"SELECT count(*) FROM {scan(files, REQUESTS)} WHERE {recent}")
-    coming_rows = daily_rows * config.sample * (clock.until_midnight(now) / LIVE)
-    return _Outlook(config.judge.daily_budget_usd - today.committed_usd, row_usd, coming_rows * row_usd)
+    rest_of_day, budget = clock.until_midnight(now) / LIVE, config.judge.daily_budget_usd
+    coming_usd = daily_rows * config.sample * rest_of_day * row_usd
+    kept_usd = max(coming_usd * _BUSY_DAY, budget * rest_of_day * _LEAST_KEPT)
+    return _Outlook(budget - today.committed_usd, row_usd, coming_usd, kept_usd)
+
+
+def usual_row_cost(judge: JudgeConfig, queue: Queue) -> float:
+    """At full price, going by the first rows that wait."""
+    return fmean([expected_cost(judge, task) for task in queue.tasks(queue.head(_TRACES_TO_TRUST_A_MEAN))] or [0])
+
+
+def _live_rows_unpaid(run: Run, queue: Queue, now: datetime) -> int:
+    with run.lease.registry.read() as db:
+        sent = [id_hash for batch in batches.open_batches(db, run.monitor.id) for id_hash in batch.id_hashes]
+    return replace(queue.live(now - LIVE), without=sent).count()
+
+
+def _risk_bands(run: Run, earlier: Sequence[Selection]) -> Bands:
+    """Bands are kept for as long as they fit the latest requests, so that a steady monitor keeps one selection."""
+    files: list[DataFile] = []
+    rows, rate = 0, run.monitor.config.sample
+    for file in sorted(run.store.requests.files, key=lambda file: file.day, reverse=True):
+        if rows < _SCORES_READ:
+            files, rows = [*files, file], rows + file.rows
+    scores = run.store.select(f"""
+        SELECT risk FROM {scan(files, REQUESTS)} WHERE risk IS NOT NULL AND {JUDGEABLE}
+        ORDER BY id_hash DESC LIMIT {_SCORES_READ}""")["risk"].to_pylist()
+    last = next((s for s in reversed(earlier) if not s.is_backfill), None)
+    if last and last.wanted_rate == rate and still_fit(last.risk_bands, scores):
+        return last.risk_bands
+    return bands_for(scores, rate)
 
 
 def _covers_lowered_rows(run: Run, queue: Queue, outlook: _Outlook, now: datetime) -> bool:
@@ -93,7 +130,7 @@ def _covers_lowered_rows(run: Run, queue: Queue, outlook: _Outlook, now: datetim
     if not lowered:
         return False
     whole = replace(queue, after_version=0).with_selections([replace(s, rate=s.wanted_rate) for s in lowered])
-    return outlook.share_covered(whole.count(since=now - LIVE)) == 1
+    return outlook.share_covered(_live_rows_unpaid(run, whole, now)) == 1
 
 
 def _lowered(run: Run, queue: Queue, wanted: Selection, share: float, now: datetime) -> list[Selection]:
@@ -104,6 +141,6 @@ def _lowered(run: Run, queue: Queue, wanted: Selection, share: float, now: datet
         f"of {wanted.rate:g}, so new requests are sampled at {rate:g}. Raise judge.daily_budget_usd, or lower sample."
     )
     arrived = replace(queue, selections=[wanted])
-    if arrived.count() == arrived.count(since=now - LIVE):
+    if arrived.count() == arrived.live(now - LIVE).count():
         return [replace(wanted, rate=rate)]
     return [replace(wanted, before=now - LIVE), replace(wanted, rate=rate, since=now - LIVE)]

@@ -16,11 +16,17 @@ _COLUMNS = [selections.c[field.name] for field in fields(Selection)]
 
 def _from_row(row: sa.Row[*tuple[Any, ...]]) -> Selection:
     stored = Selection(*row[: len(_COLUMNS)])
-    return replace(stored, checks=tuple(row.checks), risk_bands=tuple(map(tuple, row.risk_bands)))
+    return replace(
+        stored, checks=tuple(row.checks), rubrics=tuple(row.rubrics), risk_bands=tuple(map(tuple, row.risk_bands))
+    )
 
 
 def _of(monitor_id: int) -> sa.ColumnElement[bool]:
     return selections.c.monitor_id == monitor_id
+
+
+def _own(monitor_id: int) -> sa.ColumnElement[bool]:
+    return _of(monitor_id) & ~selections.c.is_backfill
 
 
 def load(db: sa.Connection, monitor_id: int) -> list[Selection]:
@@ -29,13 +35,20 @@ def load(db: sa.Connection, monitor_id: int) -> list[Selection]:
 
 def record(db: sa.Connection, monitor_id: int, new: Sequence[Selection]) -> None:
     """Add selections. One that merely continues the last extends it, so a steady monitor keeps one row."""
-    latest = sa.select(*_COLUMNS, selections.c.id).where(_of(monitor_id)).order_by(selections.c.id.desc()).limit(1)
+    latest = sa.select(*_COLUMNS, selections.c.id).where(_own(monitor_id)).order_by(selections.c.id.desc()).limit(1)
     for selection in new:
         row = db.execute(latest).first()
         if row and _continues(_from_row(row), selection):
             db.execute(selections.update().where(selections.c.id == row.id).values(last_arrival=selection.last_arrival))
         else:
-            db.execute(selections.insert().values(monitor_id=monitor_id, recorded_at=clock.now(), **asdict(selection)))
+            db.execute(
+                selections.insert().values(
+                    monitor_id=monitor_id,
+                    recorded_at=clock.now(),
+                    is_backfill=selection.is_backfill,
+                    **asdict(selection),
+                )
+            )
 
 
 def _continues(earlier: Selection, later: Selection) -> bool:
@@ -43,7 +56,8 @@ def _continues(earlier: Selection, later: Selection) -> bool:
 
 
 def clear(db: sa.Connection, monitor_id: int) -> None:
-    db.execute(selections.delete().where(_of(monitor_id)))
+    """Forget the monitor's own sample. Backfills stay."""
+    db.execute(selections.delete().where(_own(monitor_id)))
 
 
 def lowered_since(db: sa.Connection, monitor_id: int, since: datetime) -> list[Selection]:

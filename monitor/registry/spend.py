@@ -17,6 +17,7 @@ class DaySpend:
     spent_usd: float = 0.0
     reserved_usd: float = 0.0  # for calls in flight, or left by a killed run, whose calls may have been billed
     traces: int = 0
+    batch_usd: float = 0.0  # the part of spent_usd that went on batches
 
     @property
     def committed_usd(self) -> float:
@@ -28,7 +29,11 @@ def _row(monitor_id: int, day: date) -> sa.ColumnElement[bool]:
 
 
 def spend_on(db: sa.Connection, monitor_id: int, day: date) -> DaySpend:
-    row = db.execute(sa.select(spend.c.spent_usd, spend.c.reserved_usd, spend.c.traces).where(_row(monitor_id, day)))
+    row = db.execute(
+        sa.select(spend.c.spent_usd, spend.c.reserved_usd, spend.c.traces, spend.c.batch_usd).where(
+            _row(monitor_id, day)
+        )
+    )
     return DaySpend(*row.first() or ())
 
 
@@ -38,6 +43,7 @@ def add(db: sa.Connection, monitor_id: int, day: date, change: DaySpend) -> None
         "spent_usd": now.spent_usd + change.spent_usd,
         "reserved_usd": max(0.0, round(now.reserved_usd + change.reserved_usd, 12)),
         "traces": now.traces + change.traces,
+        "batch_usd": now.batch_usd + change.batch_usd,
     }
     if not db.execute(spend.update().where(_row(monitor_id, day)).values(totals)).rowcount:
         db.execute(spend.insert().values(monitor_id=monitor_id, day=day, **totals))

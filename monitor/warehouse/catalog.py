@@ -10,7 +10,6 @@ import pyarrow as pa
 import sqlalchemy as sa
 
 from monitor import clock
-from monitor.judges.verdicts import checks_for
 from monitor.registry import runs, selections
 from monitor.registry.database import Registry
 from monitor.registry.monitors import StoredMonitor
@@ -19,6 +18,7 @@ from monitor.registry.schema.columns import UtcTime
 from monitor.warehouse.engine import literal, own_query, scan, shipped_sql
 from monitor.warehouse.evaluated import EvaluatedTraces, ViewInputs
 from monitor.warehouse.rows import ASSESSMENTS, REQUESTS, TIME
+from monitor.warehouse.selected import asked_checks
 from monitor.warehouse.store import Store
 from monitor.warehouse.table import DataFile, Table
 
@@ -64,8 +64,8 @@ class Snapshot:
             scan(self.files(store.requests), REQUESTS),
             scan(self.files(store.assessments), ASSESSMENTS),
             chosen,
-            max((selection.last_arrival for selection in chosen), default=0),
-            [check.key for check in checks_for(monitor.config)],
+            max((selection.last_arrival for selection in chosen if not selection.is_backfill), default=0),
+            list(asked_checks(monitor.config, chosen)),
             _why_rows_wait(monitor),
             {request_id: f"The next run tries again. {reason}" for request_id, (_, reason) in failing.items()},
             clock.now(),

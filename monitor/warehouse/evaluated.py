@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from monitor.config.judge import GUIDELINES
+from monitor.config.judge import BUILT_IN_METRICS, GUIDELINES, SCORED_METRICS
 from monitor.sampling import Selection
 from monitor.warehouse.engine import literal, quoted
 from monitor.warehouse.selected import (
@@ -25,6 +25,8 @@ _CHUNK_FIELDS = ("chunk_ratings", "chunk_rationales", "chunk_error_messages")
 _REQUEST_COLUMNS = (
     "status_code, execution_time_ms, timestamp, assessment_timestamp, trace, request, request_raw, response"
 )
+# The latest model; "function" only where nothing but users' functions answered.
+_JUDGE_MODEL = "coalesce(arg_max(nullif(model, 'function'), written_in), any_value(model))"
 _DETAIL_COLUMNS = "request_id, app_version, session_id, model, input_tokens, output_tokens, cost_usd, error"
 
 
@@ -108,6 +110,8 @@ class EvaluatedTraces:
         else:
             parts, prefix = {}, "response"
         parts |= {"rating": result.rating, "rationale": result.rationale, "error_message": result.error_message}
+        if result.name in SCORED_METRICS or result.name.partition("/")[0] not in BUILT_IN_METRICS:
+            parts["score"] = result.score
         parts["sample_probability"] = result.probability
         return {f"{prefix}/llm_judged/{result.name}/{part}": sql for part, sql in parts.items()}
 
@@ -130,7 +134,8 @@ class EvaluatedTraces:
                 {f"WHERE sampling_key < {highest} AND {JUDGEABLE}" if only_selected else ""}
             ) LEFT JOIN (
                 SELECT request_id, timestamp, date, revision, max(assessed_at) AS assessment_timestamp,
-                    arg_max(model, written_in) AS judge_model, {", ".join(["sum(cost_usd) AS judge_cost_usd", *pivot])}
+                    {_JUDGE_MODEL} AS judge_model,
+                    {", ".join(["sum(cost_usd) AS judge_cost_usd", *pivot])}
                 FROM (SELECT *, lower(metric) AS metric_key FROM {inputs.assessments})
                 GROUP BY request_id, timestamp, date, revision
             ) USING (request_id, timestamp, date, revision)"""

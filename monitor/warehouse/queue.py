@@ -1,17 +1,22 @@
 """The rows that wait for a judge: selected, minus assessed."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, datetime
 from itertools import groupby
 from operator import attrgetter
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
+import pyarrow as pa
+
+from monitor.judges.tasks import Task
+from monitor.judges.verdicts import Check
 from monitor.sampling import Selection
 from monitor.warehouse.engine import literal, scan
-from monitor.warehouse.rows import ASSESSMENTS, REQUESTS, Request, request_from_row
+from monitor.warehouse.rows import ASSESSMENTS, REQUESTS, request_from_row
 from monitor.warehouse.selected import JUDGEABLE, probability
 from monitor.warehouse.store import Store
+from monitor.warehouse.table import DataFile
 
 _FIRST_PAGE_ROWS = 64  # small, so that judging starts at once
 _PAGE_ROWS = 2048
@@ -20,8 +25,8 @@ _PAGE_ROWS = 2048
 class Waiting(NamedTuple):
     id_hash: int
     request_id: str
-    day: date
-    live: bool
+    timestamp: datetime
+    period: date | None  # within one, rows come in key order
     checks: list[str]
 
 
@@ -29,54 +34,93 @@ class Waiting(NamedTuple):
 class Queue:
     store: Store
     selections: Sequence[Selection]
-    checks: Sequence[str]  # only what the monitor still asks for is waited for
+    checks: Mapping[str, Check]  # only what is still asked for is waited for
     after_version: int  # rows last written up to this version are known to be done
+    since: datetime | None = None
+    only: Collection[int] | None = None  # id hashes
+    without: Collection[int] = ()
 
-    def with_selections(self, more: Sequence[Selection]) -> "Queue":
+    def with_selections(self, more: Sequence[Selection]) -> Self:
         return replace(self, selections=[*self.selections, *more])
 
-    def head(self, limit: int, live_since: datetime) -> list[Waiting]:
-        """Live rows first, then day by day from the newest. In key order, so a part done is still a random sample."""
-        rows = self.store.select(f"""
-            SELECT id_hash, request_id, date, timestamp >= {literal(live_since)} AS live, list(metric)
+    def live(self, since: datetime) -> Self:
+        """The recent rows of the monitor's own sample. What a backfill adds is backlog, however recent."""
+        return replace(self, selections=[s for s in self.selections if not s.is_backfill], since=since)
+
+    def head(self, limit: int) -> list[Waiting]:
+        """Day by day from the newest, live rows counting as one. In key order, so a part done is a random sample."""
+        rows = self._select(f"""
+            SELECT id_hash, request_id, timestamp, {"NULL" if self.since else "date"} AS period, list(metric)
             FROM ({self._missing()}) GROUP BY id_hash, request_id, date, timestamp
-            ORDER BY live DESC, CASE WHEN NOT live THEN date END DESC, id_hash LIMIT {limit}""")
+            ORDER BY period DESC, id_hash LIMIT {limit}""")
         return list(map(Waiting, *rows.to_pydict().values()))
 
-    def count(self, since: datetime | None = None) -> int:
-        recent = f"WHERE timestamp >= {literal(since)}" if since else ""
-        return self.store.count(f"SELECT count(DISTINCT id_hash) FROM ({self._missing()}) {recent}")
+    def count(self) -> int:
+        return int(self._select(f"SELECT count(DISTINCT id_hash) FROM ({self._missing()})")[0][0].as_py())
 
-    def fetch(self, waiting: Sequence[Waiting]) -> Iterator[tuple[Request, list[str]]]:
-        """Each waiting row with its missing checks, in order, read a page at a time."""
-        files = self.store.requests.files
-        for _, same_period in groupby(waiting, key=lambda row: row.live or row.day):
-            rest, size = list(same_period), _FIRST_PAGE_ROWS
+    def tasks(self, waiting: Sequence[Waiting]) -> Iterator[Task]:
+        """Each waiting row with its missing checks, in order, read a page at a time. A task's tag is its Request."""
+        files = self._files()
+        unread = "" if any(check.reads_spans for check in self.checks.values()) else "EXCLUDE (request_raw, trace)"
+        for _, same_period in groupby(waiting, key=attrgetter("period")):
+            rest, size = sorted(same_period), _FIRST_PAGE_ROWS
             while rest:
                 page, rest, size = rest[:size], rest[size:], min(size * 4, _PAGE_ROWS)
-                days = set(map(attrgetter("day"), page))
-                source = scan([f for f in files if f.day in days and f.written_in > self.after_version], REQUESTS)
+                days = {row.timestamp.date() for row in page}
                 rows = self.store.select(
-                    f"""SELECT * EXCLUDE (request_raw, trace) FROM {source}
+                    f"""SELECT * {unread} FROM {scan([file for file in files if file.day in days], REQUESTS)}
                     WHERE id_hash BETWEEN {page[0].id_hash} AND {page[-1].id_hash} AND id_hash IN (FROM wanted)""",
                     wanted={"id_hash": [row.id_hash for row in page]},
                 )
                 found = {row["request_id"]: row for row in rows.to_pylist()}
-                yield from ((request_from_row(found[row.request_id]), row.checks) for row in page)
+                for row in page:
+                    request = request_from_row(found[row.request_id])
+                    yield Task(request.trace, [c for key, c in self.checks.items() if key in row.checks], tag=request)
+
+    def _files(self) -> list[DataFile]:
+        first_day = self.since.date() if self.since else date.min
+        return [f for f in self.store.requests.files if f.written_in > self.after_version and f.day >= first_day]
+
+    def _select(self, sql: str) -> pa.Table:
+        lists = {"only_these": self.only or (), "not_these": self.without}
+        return self.store.select(sql, **{name: {"h": pa.array(list(ids), pa.int64())} for name, ids in lists.items()})
 
     def _missing(self) -> str:
-        files = [file for file in self.store.requests.files if file.written_in > self.after_version]
+        files = self._files()
         days = {file.day for file in files}
         assessed = scan([file for file in self.store.assessments.files if file.day in days], ASSESSMENTS)
+        if backfills := [s for s in self.selections if s.is_backfill]:
+            assessed = f"""(
+                SELECT request_id, revision, lower(metric) AS metric, max(written_in) AS assessed_in,
+                    arg_max(CASE WHEN outcome = 'error' THEN '' ELSE rubric_version END, written_in) AS rubric
+                FROM {assessed} GROUP BY 1, 2, 3)"""
         chances = {check: probability(self.selections, check) for check in self.checks}
         picked = ", ".join(f"CASE WHEN sampling_key < {p} THEN {literal(check)} END" for check, p in chances.items())
+        conditions = {
+            f"written_in > {self.after_version} AND {JUDGEABLE}": True,
+            f"sampling_key < greatest({', '.join(set(chances.values())) or 0})": True,
+            f"timestamp >= {literal(self.since or '')}": self.since,
+            "id_hash IN (FROM only_these)": self.only is not None,
+            "id_hash NOT IN (FROM not_these)": self.without,
+        }
         return f"""
             SELECT * FROM (
-                SELECT id_hash, request_id, timestamp, date, revision, unnest([{picked}]::VARCHAR[]) AS metric
+                SELECT id_hash, request_id, timestamp, date, revision, sampling_key, arrival, risk,
+                    unnest([{picked}]::VARCHAR[]) AS metric
                 FROM {scan(files, REQUESTS)}
-                WHERE written_in > {self.after_version} AND {JUDGEABLE}
-                    AND sampling_key < greatest({", ".join(set(chances.values())) or 0})
+                WHERE {" AND ".join(condition for condition, applies in conditions.items() if applies)}
             ) AS selected
             ANTI JOIN {assessed} AS assessed ON selected.request_id = assessed.request_id
                 AND selected.revision = assessed.revision AND lower(selected.metric) = lower(assessed.metric)
+                {"".join(f" AND NOT ({_to_be_redone(backfill)})" for backfill in backfills)}
             WHERE selected.metric IS NOT NULL"""
+
+
+def _to_be_redone(backfill: Selection) -> str:
+    """An assessment from before the backfill that failed, or that answered another wording of the question."""
+    rubrics = " ".join(
+        f"WHEN lower({literal(check)}) THEN rubric != {literal(rubric)}"
+        for check, rubric in zip(backfill.checks, backfill.rubrics, strict=True)
+    )
+    covered = f"sampling_key < {probability([backfill], backfill.checks[0])}"
+    return f"assessed_in <= {backfill.redo_through} AND {covered} AND CASE assessed.metric {rubrics} ELSE false END"

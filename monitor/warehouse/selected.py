@@ -2,10 +2,20 @@
 
 from collections.abc import Callable, Sequence
 
+from monitor.config.judge import BUILT_IN_METRICS, Questions
+from monitor.judges.verdicts import Check, checks_for
 from monitor.sampling import Selection
 from monitor.warehouse.engine import literal
 
 JUDGEABLE = "(has_reply AND error IS NULL)"
+
+
+def asked_checks(questions: Questions, selections: Sequence[Selection]) -> dict[str, Check]:
+    """The monitor's checks, and those that a backfill named, as far as the configuration still defines them."""
+    backfilled = {key for selection in selections if selection.is_backfill for key in selection.checks}
+    defined = questions.model_copy(update={"metrics": [*BUILT_IN_METRICS, *questions.custom_metrics]})
+    checks = [*checks_for(questions), *(check for check in checks_for(defined) if check.key in backfilled)]
+    return {check.key: check for check in checks}
 
 
 def probability(selections: Sequence[Selection], check: str) -> str:

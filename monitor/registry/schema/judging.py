@@ -17,6 +17,9 @@ selections = sa.Table(
     sa.Column("since", UtcTime),
     sa.Column("before", UtcTime),
     required("risk_bands", sa.JSON),
+    required("rubrics", sa.JSON),
+    required("redo_through", sa.Integer),
+    required("is_backfill", sa.Boolean),
     required("recorded_at", UtcTime),
 )
 
@@ -28,7 +31,20 @@ spend = sa.Table(
     required("spent_usd", sa.Double, default=0),
     required("reserved_usd", sa.Double, default=0),
     required("traces", sa.Integer, default=0),
-    info=shown_as("judge_spend", "day", "spent_usd", "reserved_usd", "traces"),
+    required("batch_usd", sa.Double, default=0),
+    info=shown_as("judge_spend", "day", "spent_usd", "reserved_usd", "traces", "batch_usd"),
+)
+
+batches = sa.Table(
+    "batches",
+    metadata,
+    required("id", sa.Integer, primary_key=True),
+    of_monitor(index=True),
+    required("intent", sa.JSON),
+    required("id_hashes", sa.JSON),
+    required("reserved_usd", sa.Double),
+    required("sent_at", UtcTime),
+    sa.Column("batch_id", sa.Text),
 )
 
 attempts = sa.Table(

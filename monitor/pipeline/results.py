@@ -1,0 +1,54 @@
+"""Storing what the judge returns, and keeping count of the rows that it keeps failing on."""
+
+from collections.abc import Sequence
+
+from monitor.judges.runner import Result, rubric_version
+from monitor.judges.verdicts import Assessment, Outcome, Verdict
+from monitor.pipeline.run import Run
+from monitor.registry import runs
+from monitor.sampling import id_hash
+
+RUNS_BEFORE_GIVING_UP = 3
+
+
+class Results:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        self.put_off: set[int] = set()  # the id hashes of rows that this run tried and could not finish
+        with run.lease.registry.read() as db:
+            self._failing = runs.failing_rows(db, run.monitor.id)
+
+    def has_failed_before(self, request_id: str) -> bool:
+        return request_id in self._failing
+
+    def save(self, results: Sequence[Result]) -> None:
+        run, judged, failing, settled = self._run, [], {}, []
+        for result in results:
+            request_id, assessments = result.task.tag.request_id, result.assessments
+            failures = self._failing.get(request_id, (0, ""))[0]
+            if result.ask_directly:
+                failing[request_id] = failures, "Its batch gave no usable answer."
+            elif result.failure and failures + 1 < RUNS_BEFORE_GIVING_UP:
+                failing[request_id] = failures + 1, result.failure
+            elif result.failure:
+                assessments = [*assessments, *self._given_up(result)]
+            judged += [(result.task.tag, assessment) for assessment in assessments]
+            if len(assessments) == len(result.task.checks):
+                settled += [request_id] if request_id in self._failing else []
+                run.report.judged += 1
+                outcomes = {assessment.verdict.outcome for assessment in assessments}
+                run.report.judge_errors += bool(outcomes & {Outcome.ERROR, Outcome.REFUSED})
+            elif result.failure:
+                self.put_off.add(id_hash(request_id))
+        run.store.add_assessments(judged, run.lease.renew)
+        if failing or settled:
+            with run.lease.write() as db:
+                runs.note_failing_rows(db, run.monitor.id, failing, settled)
+            self._failing |= failing
+        run.on_progress(run.report)
+
+    def _given_up(self, result: Result) -> list[Assessment]:
+        verdict = Verdict.failed(f"The judge failed on this request in {RUNS_BEFORE_GIVING_UP} runs. {result.failure}")
+        answered, judge = {assessment.check for assessment in result.assessments}, self._run.monitor.config.judge
+        missing = [check for check in result.task.checks if check not in answered]
+        return [Assessment(check, verdict, judge.model, rubric_version(judge, check)) for check in missing]

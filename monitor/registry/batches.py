@@ -1,0 +1,55 @@
+"""Batches that were sent to the judge, or may have been, and whose results are yet to be stored."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from datetime import datetime
+from typing import Any
+
+import sqlalchemy as sa
+
+from monitor import clock
+from monitor.registry import spend
+from monitor.registry.schema.judging import batches
+from monitor.registry.spend import DaySpend
+
+
+@dataclass(frozen=True, slots=True)
+class OpenBatch:
+    id: int
+    monitor_id: int
+    intent: dict[str, Any]
+    id_hashes: list[int]
+    reserved_usd: float
+    sent_at: datetime
+    batch_id: str | None  # None until the service has confirmed it
+
+
+_COLUMNS = [batches.c[field.name] for field in fields(OpenBatch)]
+
+
+def open_batches(db: sa.Connection, monitor_id: int) -> list[OpenBatch]:
+    rows = db.execute(sa.select(*_COLUMNS).where(batches.c.monitor_id == monitor_id).order_by(batches.c.id))
+    return [OpenBatch(*row) for row in rows]
+
+
+def confirmed_ids(db: sa.Connection) -> list[str]:
+    return list(db.scalars(sa.select(batches.c.batch_id).where(batches.c.batch_id.is_not(None))))
+
+
+def record_intent(
+    db: sa.Connection, monitor_id: int, intent: dict[str, Any], id_hashes: Sequence[int], most_usd: float
+) -> OpenBatch:
+    row = {"monitor_id": monitor_id, "intent": intent, "id_hashes": list(id_hashes), "reserved_usd": most_usd}
+    batch = OpenBatch(*db.execute(batches.insert().values(**row, sent_at=clock.now()).returning(*_COLUMNS)).one())
+    spend.add(db, monitor_id, batch.sent_at.date(), DaySpend(reserved_usd=most_usd))
+    return batch
+
+
+def confirm(db: sa.Connection, batch: OpenBatch, batch_id: str) -> None:
+    db.execute(batches.update().where(batches.c.id == batch.id).values(batch_id=batch_id))
+
+
+def close(db: sa.Connection, batch: OpenBatch, cost_usd: float = 0.0, traces: int = 0) -> None:
+    """Charge it to the day on which it was sent, which holds its reservation."""
+    db.execute(batches.delete().where(batches.c.id == batch.id))
+    spend.add(db, batch.monitor_id, batch.sent_at.date(), DaySpend(cost_usd, -batch.reserved_usd, traces, cost_usd))

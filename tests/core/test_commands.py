@@ -1,0 +1,155 @@
+import json
+import os
+import re
+from pathlib import Path
+
+import pytest
+
+from monitor import QueryError, add_feedback, get_monitor, pause_monitor, query, refresh_monitor
+from monitor.api.feedback import labelled_requests
+from monitor.config.files import read_monitors
+from monitor.errors import ConfigError
+from monitor.registry.database import Registry
+from tests.helpers import append, command, row, rows, watch
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_a_monitor_is_managed_from_the_command_line(cli, log):
+    append(log, [row(1)])
+    assert cli("create", "bot", f"source={log}", "sample=0.5", "judge.concurrency=3").code == 0
+    assert cli("update", "bot", "metrics=safety,groundedness", "judge.model=local").code == 0
+    config = json.loads(cli("get", "bot", "--json").out)["monitoring_config"]
+    assert (config["metrics"], config["judge"]["concurrency"]) == (["safety", "groundedness"], 3)
+    cli("pause", "bot")
+    assert re.search(r"bot +paused", cli("list").out)
+    cli("resume", "bot")
+    assert "evaluated_traces_bot" in cli("delete", "bot").out
+    assert json.loads(cli("list", "--json").out) == []
+
+
+def test_apply_is_idempotent_and_never_undoes_a_pause(cli, tmp_path):
+    file = tmp_path / "monitors.yaml"
+    file.write_text("monitors:\n- endpoint_name: bot\n  monitoring_config: {source: logs/, sample: 0.2}\n")
+    results = [json.loads(cli("apply", file, "--json").out)[0]["result"] for _ in range(2)]
+    assert results == ["created", "unchanged"]
+    assert get_monitor("bot").monitoring_config["source"] == str(tmp_path / "logs")
+    pause_monitor("bot")
+    file.write_bytes(b"\xef\xbb\xbfendpoint_name: bot\r\nmonitoring_config: {sample: 0.3, paused: false}\r\n")
+    assert "updated" in cli("apply", file).out
+    config = get_monitor("bot").monitoring_config
+    assert (config["paused"], config["sample"], config["source"]) == (True, 0.3, None)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (
+            "monitors:\n- endpoint_name: a\n- endpoint_name: b\n  monitoring_config: {sampel: 1}",
+            "did you mean 'sample'",
+        ),
+        ("endpoint_name: a\nendpoint_name: b", "line 2"),
+        ("monitors: [", "not valid YAML"),
+        ("- endpoint_name: a\n- endpoint_name: a", "2 times"),
+        ("", "monitors"),
+    ],
+)
+def test_a_bad_file_is_explained_and_nothing_of_it_is_applied(cli, tmp_path, text, cause):
+    (tmp_path / "m.yaml").write_text(text)
+    result = cli("apply", tmp_path / "m.yaml")
+    assert (result.code, cause in result.err, result.err.count("\n")) == (1, True, 1)
+    assert cli("list", "--json").out.strip() == "[]"
+
+
+def test_the_example_monitors_are_valid(cli):
+    assert len(read_monitors(ROOT / "conf/monitors.yaml")) > 1
+    assert cli("apply", ROOT / "conf/monitors.yaml").code == 0
+
+
+def test_run_with_no_monitors_fails_and_names_the_home_folder(home):
+    result = command("run")
+    assert (result.returncode, str(home) in result.stderr, "Traceback" in result.stderr) == (1, True, False)
+
+
+def test_run_does_every_monitor_and_its_status_tells_of_a_problem(cli, log, tmp_path):
+    watch(append(log, [row(1)]), "good", metrics=[])
+    watch(tmp_path / "missing.jsonl", "lost", metrics=[])
+    watch(log, "keyless")
+    result = cli("run", "--json")
+    assert result.code == 1
+    assert [(r["ingested"], r["status"]) for r in json.loads(result.out)] == [
+        (1, "ok"),
+        (1, "problems"),
+        (0, "problems"),
+    ]
+    assert cli("run", "good").code == 0
+    good, keyless, lost = json.loads(cli("status", "--json").out)
+    assert (good["state"], good["requests"], keyless["backlog"]) == ("ok", 1, 1)
+    assert "ANTHROPIC_API_KEY" in keyless["problems"][0]
+    assert "missing.jsonl" in lost["problems"][0]
+
+
+def test_status_notices_that_runs_have_stopped(cli, log, travel):
+    watch(append(log, [row(1)]), metrics=[])
+    refresh_monitor("bot")
+    travel(hours=1)
+    assert "A run was due" in cli("status").out
+
+
+def test_sql_prints_logged_text_as_text(cli, log):
+    watch(append(log, [row(1, request="[red]x[/red] \x1b[2J")]), metrics=[])
+    refresh_monitor("bot")
+    assert r"[red]x[/red] \x1b[2J" in cli("sql", "select request from evaluated_traces").out
+    [found] = json.loads(cli("sql", "select * from evaluated_traces", "--json").out)
+    assert found["request"] == "[red]x[/red] \x1b[2J"
+
+
+def test_times_are_utc_on_a_host_that_is_not(log):
+    watch(append(log, [row(1, timestamp="2026-03-01 23:30:00")]), metrics=[], lookback_days=36500)
+    elsewhere = os.environ | {"TZ": "Pacific/Auckland"}
+    assert command("run", env=elsewhere).returncode == 0
+    sql = "select timestamp, date, timestamp::date as day, hour(timestamp) as hour from evaluated_traces"
+    assert json.loads(command("sql", sql, "--json", env=elsewhere).stdout) == [
+        {"timestamp": "2026-03-01T23:30:00+00:00", "date": "2026-03-01", "day": "2026-03-01", "hour": 23}
+    ]
+
+
+@pytest.mark.parametrize("view", ["evaluated_traces", "verdicts", "pass_rates", "assessments", "feedback"])
+def test_each_view_exists_before_any_monitor_does(view):
+    assert query(f"select endpoint_name from {view}").height == 0
+
+
+@pytest.mark.parametrize(
+    ("sql", "cause"),
+    [("select * from evaluated_trace", "did you mean 'evaluated_traces'"), ("selct 1", "syntax"), (" ", "empty")],
+)
+def test_a_bad_query_is_explained(sql, cause):
+    with pytest.raises(QueryError, match=cause):
+        query(sql)
+
+
+def test_feedback_is_stored_replaced_and_offered_for_calibration(log):
+    watch(append(log, [row(1)]), metrics=[])
+    refresh_monitor("bot")
+    add_feedback("bot", "r1", "groundedness", "yes")
+    add_feedback(endpoint_name="bot", request_id="r1", metric="groundedness", rating="No", comment="It's made up.")
+    assert rows("select endpoint_name, request_id, rating, comment from feedback") == [
+        ("bot", "r1", "no", "It's made up.")
+    ]
+    [(trace, check, rating)] = labelled_requests(Registry(), "bot")
+    assert (trace.response, check.key, rating) == ("Answer 1.", "groundedness", "no")
+    for arguments, cause in [
+        (("r9", "safety", "no"), "no request"),
+        (("r1", "safty", "no"), "'safety'"),
+        (("r1", "safety", 3), "rating"),
+    ]:
+        with pytest.raises(ConfigError, match=cause):
+            add_feedback("bot", *arguments)
+
+
+def test_the_demo_finds_the_version_that_makes_things_up(cli, tmp_path, home):
+    result = cli("demo", "--home", tmp_path / "demo")
+    rates = {version: int(rate) for version, rate in re.findall(r"groundedness +(1\.\d) +\d+ +(\d+)%", result.out)}
+    assert (result.code, rates["1.0"] > 90, rates["1.1"] < 70, "TRIGGERED" in result.out) == (0, True, True, True)
+    assert not home.exists()
+    assert "not empty" in cli("demo", "--home", tmp_path / "demo").err
