@@ -43,12 +43,14 @@ def history_of(messages: list[Message]) -> list[Turn]:
 
 
 def prompt_documents(messages: list[Message]) -> list[Chunk]:
-    latest = latest_question(messages)
+    first = latest = latest_question(messages)
+    while first > 0 and messages[first - 1].role == "user":  # the documents may come in a message of their own
+        first -= 1
     chunks: list[Chunk] = []
     for position, message in enumerate(messages):
         if message.documents:
             chunks += message.documents
-        elif message.role == "system" or position == latest:
+        elif message.role == "system" or first <= position <= latest:
             chunks += documents_in_prompt(message.text)
     return chunks
 

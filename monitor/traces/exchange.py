@@ -18,8 +18,10 @@ from monitor.traces.times import time_or_none
 from monitor.traces.usage import Prices, Usage
 from monitor.traces.values import read_id, read_label
 
-# What a stream or another live object leaves in a log, where its text should have been.
-_OPAQUE = re.compile(r"<[^\n]{1,300} at 0x[0-9a-fA-F]+>")
+# What is left in a log where the text should have been: a live stream's repr, or a payload that the logger cut short.
+_is_remnant = re.compile(
+    r"""<[^\n]{1,300} at 0x[0-9a-fA-F]+>\Z|[\[{].{0,300}?"(?:role": ?"(?:system|user|assistant)"|object": ?"chat\.)"""
+).match
 
 
 def add_exchange(trace: Trace, cells: dict[str, Any], prices: Prices) -> Usage | None:
@@ -64,7 +66,7 @@ def _add_request(trace: Trace, request: Any) -> tuple[Any, list[Message]]:
     request = structured(request)
     asked = [] if type(request) is str else read_request(request)
     if not asked:
-        trace.request = raw
+        trace.request = None if request == {} or (type(request) is str and _is_remnant(raw)) else raw
     elif isinstance(request, dict):
         trace.model = read_label(request.get("model"))
     return request, asked
@@ -81,6 +83,6 @@ def _add_response(trace: Trace, response: Any, from_app: bool) -> tuple[Any, Rep
     if reply:
         trace.error = reply.error
         trace.model = reply.model or trace.model
-    elif (text := as_text(response)) and not text.isspace() and not (text[0] == "<" and _OPAQUE.fullmatch(text)):
+    elif (text := as_text(response)) and not text.isspace() and not (type(body) is str and _is_remnant(text)):
         trace.response = text
     return body, reply

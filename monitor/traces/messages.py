@@ -129,6 +129,8 @@ def _from_parts(message: Message, parts: list[Any]) -> Message:
         elif kind in _CALL_PARTS:
             calls.append(_call(part))
             call_ids.append(_call_id(part))
+        elif kind == "web_search_tool_result":
+            continue  # the pages are encrypted, and an answer rated against their titles would fail
         elif _is_result(part):
             results.append(_result(part, first_of(part, ("content", "output", "response", "result"))))
         elif kind.endswith("_call"):  # a tool that the provider ran itself

@@ -4,6 +4,7 @@ A wrong find is worse than none, as an answer would be rated against instruction
 """
 
 import re
+from functools import lru_cache
 from itertools import islice
 
 from monitor.traces.model import Chunk
@@ -27,6 +28,7 @@ _HEADING = re.compile(
 _ANNOUNCEMENT = re.compile(
     rf"\b(?:following|these|below (?:is|are)|here (?:is|are)) (?:\w+ ){{0,3}}{_NOUN}\b|\b{_NOUN} below\b", re.I
 )
+_ANNOUNCING = ("following", "these", "below", "here is", "here are")  # far quicker to rule out than the pattern
 _RULES_HEADING = re.compile(r"rules|instructions|guidelines|steps|examples?|options|format|\bcite|citation", re.I)
 _REFERENCE = re.compile(
     rf"\b(?:following|provided|given|retrieved|these|this|below|above|from the|on the|(?:use|using|only) the) "
@@ -50,14 +52,20 @@ _INSTRUCTION = re.compile(
 _BLANK_LINE = re.compile(r"\n\r?\n")
 _SOURCE_LINE = re.compile(r"(?:source|file_path|url): (\S+)")
 _LEAD_IN_CHARS = 2000
+_LONGEST_REMEMBERED = 100_000
 _MAX_HEADINGS = 4
 
 
 def documents_in_prompt(text: str) -> list[Chunk]:
-    if "</" in text and (chunks := _tagged(text)):
-        return chunks
-    if "\n" not in text:
+    if "\n" not in text and "<" not in text:
         return []
+    chunks = _remembered(text) if len(text) <= _LONGEST_REMEMBERED else _documents(text)
+    return [Chunk(chunk.content, chunk.doc_uri) for chunk in chunks]  # copies, as callers may change theirs
+
+
+def _documents(text: str) -> list[Chunk]:
+    if "<" in text and (chunks := _tagged(text)):
+        return chunks
     text = "\n" + text
     for heading in islice(_HEADING.finditer(text), _MAX_HEADINGS):
         certain = bool(heading[1]) or heading[2].lower() in ("passages", "excerpts", "chunks", "search results")
@@ -65,11 +73,13 @@ def documents_in_prompt(text: str) -> list[Chunk]:
             return chunks
     if (first := text.find("\n[1] ")) >= 0:
         return _numbered_sources(text, first)
-    if (":\n" in text or "\n---" in text or "\nQuestion:" in text) and (
-        announcement := _ANNOUNCEMENT.search(text, 0, _LEAD_IN_CHARS)
-    ):
+    lead_in = text[:_LEAD_IN_CHARS].lower()
+    if any(word in lead_in for word in _ANNOUNCING) and (announcement := _ANNOUNCEMENT.search(text, 0, _LEAD_IN_CHARS)):
         return _announced(text, announcement.end())
     return []
+
+
+_remembered = lru_cache(maxsize=64)(_documents)  # most requests repeat one of a few system prompts
 
 
 def _numbered_sources(text: str, start: int) -> list[Chunk]:
@@ -142,7 +152,8 @@ def _tagged(text: str) -> list[Chunk]:
     position = 0
     while tag := _TAG.search(text, position):
         name, position = tag[1], tag.end()
-        if name in unclosed or position <= closed_at.get(name, 0):
+        is_citation = name.lower() == "source" and not tag[2]  # a document of that name has an id
+        if is_citation or name in unclosed or position <= closed_at.get(name, 0):
             continue
         end = closed_at[name] = text.find(f"</{name}>", position)
         if end < 0:

@@ -8,6 +8,7 @@ from typing import Any
 from monitor.traces.jsontext import decoded
 
 MAX_REPR_CHARS = 1_000_000
+MAX_UNQUOTED_CHARS = 100_000  # the syntax tree takes up to 500 bytes for each
 CLASS = "__class__"
 
 _OPENS_REPR = re.compile(r"""[\[({]\s*["'{]|\[?[A-Z]\w*\(\w+=""")
@@ -15,6 +16,10 @@ _OBJECT_REPR = re.compile(r"\[?(?:<[\w.]+(?:\(\w+=| object\b| at 0x)|[A-Z]\w*\((
 _STRING = r"""'(?:[^'\\\n]|\\.)*+'?|"(?:[^"\\\n]|\\.)*+"?"""
 _STRING_OR_OPAQUE = re.compile(rf"({_STRING})|<[\w.]++: ('\w*')>|<[^<>]*+>")
 _STRING_OR_GAP = re.compile(rf"({_STRING})(\s+(?=['\"]))?")
+
+# The parser warns about odd escape sequences. `catch_warnings` would change the filters under other threads.
+_FILE_NAME = "<logged value>"
+warnings.filterwarnings("ignore", module=_FILE_NAME)
 
 
 def is_repr(value: Any) -> bool:
@@ -24,15 +29,18 @@ def is_repr(value: Any) -> bool:
 
 def structured(value: Any) -> Any:
     """What a JSON text or a repr holds; `Doc(text='a')` gives a dict. Any other value comes back as it is."""
+    if type(value) is dict or type(value) is list:
+        return value
     value = decoded(value)
     if not isinstance(value, str) or len(value) > MAX_REPR_CHARS or not _OPENS_REPR.match(value):
+        return value
+    if len(value) > MAX_UNQUOTED_CHARS and len(re.sub(_STRING, "", value)) > MAX_UNQUOTED_CHARS:
         return value
     source = _STRING_OR_OPAQUE.sub(lambda found: found[1] or found[2] or "None", value) if "<" in value else value
     if source.startswith(("['", '["')):  # NumPy writes no commas, and Python would join the strings
         source = _STRING_OR_GAP.sub(lambda found: found[1] + ("," if found[2] else ""), source)
     try:
-        with warnings.catch_warnings(action="ignore"):  # about the text's escape sequences
-            parsed = _literal(ast.parse(source, mode="eval").body)
+        parsed = _literal(ast.parse(source, _FILE_NAME, mode="eval").body)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return value
     return parsed if isinstance(parsed, dict | list) else value

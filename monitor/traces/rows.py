@@ -89,7 +89,7 @@ class RowReader:
 
         trace = Trace(read_id(cells.get("request_id")), self._timestamp(cells.get("timestamp"), row, layout))
         context = cells.get("retrieved_context")
-        if context is not None and not (layout.vague_context and _is_settings(context)):
+        if context is not None and (not layout.vague_context or _is_prose(context)):
             trace.chunks = read_documents(context)
         usage = add_exchange(trace, cells, self._prices)
         self._add_outcome(trace, cells, row, layout)
@@ -97,7 +97,7 @@ class RowReader:
             usage = read_usage(as_mapping(row[layout.usage]))
         self._add_usage(trace, cells, usage)
         if not (trace.request_raw or trace.has_reply or trace.request or trace.span_count):
-            self._refuse_unless_failed(trace, names, layout)
+            self._refuse_unless_it_counts(trace, names, layout)
         if "request_id" in self._absent:
             trace.request_id = None  # not the payload's either: the user asks for ids to be made
         return trace.storable()
@@ -161,7 +161,7 @@ class RowReader:
             with suppress(BadRowError):
                 if end := read_time(row[layout.end], self._zone, self._date_order):
                     trace.execution_time_ms = read_milliseconds(end - trace.timestamp)
-        if trace.error and trace.response == "{}":  # a gateway's placeholder
+        if trace.response == "{}" and (trace.error or trace.request is None):  # a gateway's placeholder
             trace.response = None
         if (cell := get("app_version")) is not None:
             trace.app_version = read_label(cell) or trace.app_version
@@ -187,10 +187,10 @@ class RowReader:
             trace.input_tokens, trace.output_tokens = usage.input_tokens, usage.output_tokens
             trace.cost_usd = cost_of(usage, self._prices)
 
-    def _refuse_unless_failed(self, trace: Trace, names: tuple[Any, ...], layout: _Layout) -> None:
+    def _refuse_unless_it_counts(self, trace: Trace, names: tuple[Any, ...], layout: _Layout) -> None:
         content = [shown(".".join(layout.paths[ours])) for ours in _CONTENT if ours in layout.paths]
-        if content and trace.error:
-            return  # a failure counts, even if none of its text was logged
+        if content and (trace.error or (trace.request_id and trace.timestamp and trace.status_code)):
+            return  # a request that was served, or failed, although none of its text was logged
         found = clean(", ".join(as_text(name)[:60] for name in names[:40])) + (", …" if len(names) > 40 else "")
         if content:
             raise BadRowError(f"no request, response or trace in {', '.join(content)}; the columns are: {found}")
@@ -203,8 +203,9 @@ class RowReader:
         raise BadRowError(f"no column was recognised as request, response or trace among: {found or '(none)'}; {fix}")
 
 
-def _is_settings(context: Any) -> bool:
+def _is_prose(context: Any) -> bool:
+    """Rather than a label or an object of settings."""
     value = decoded(context)
-    return isinstance(value, dict) and not any(
-        key in value for key in ("content", "page_content", "text", *COLUMN_NAMES["retrieved_context"])
-    )
+    if isinstance(value, dict):
+        return any(value.get(key) for key in ("content", "page_content", "text", *COLUMN_NAMES["retrieved_context"]))
+    return not isinstance(value, str) or " " in value or not value.isascii()

@@ -41,7 +41,12 @@ def read_request(value: Any, depth: int = _MAX_WRAPPING) -> list[Message]:
                 return _preamble(value) + messages
             if len(texts := [item for item in as_list(inner) if isinstance(item, str)]) == 1:  # alone, or beside media
                 return [*_preamble(value), Message("user", texts[0])]
-    return read_request(first_of(value, _WRAPPER_KEYS), depth - 1) if depth else []
+    if split := as_dict(value.get("dataframe_split")):  # model serving's table of one row
+        cells = zip(
+            map(str, as_list(split.get("columns"))), as_list(next(iter(as_list(split.get("data"))), None)), strict=False
+        )
+        value = {"body": dict(cells)}
+    return read_request(decoded(first_of(value, _WRAPPER_KEYS)), depth - 1) if depth else []
 
 
 def _preamble(request: Body) -> list[Message]:
@@ -54,6 +59,8 @@ def _preamble(request: Body) -> list[Message]:
 def read_response(value: Any) -> Reply | None:
     """What a parsed response, a list of events or the text of an event stream holds; None if it is no payload."""
     if isinstance(value, dict):
+        if "body" in value and ("status_code" in value or "headers" in value):  # a logged HTTP response
+            value = as_dict(decoded(value["body"]))
         for read_body in _BODY_READERS:
             if reply := read_body(value):
                 return reply

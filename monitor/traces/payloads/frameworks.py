@@ -41,12 +41,14 @@ def read_body(body: Body) -> Reply | None:
         if message := read_message(best.get("message") or best, "assistant"):
             output = as_dict(body.get("llm_output"))
             return reply_of({"model": output.get("model_name"), "usage": output.get("token_usage")}, [message])
-    if len(predictions := as_list(body.get("predictions"))) == 1 and isinstance(predictions[0], str):  # model serving
-        return reply_of(body, [Message("assistant", predictions[0])])
+    if len(predictions := as_list(body.get("predictions"))) == 1:  # model serving
+        if isinstance(predictions[0], str):
+            return reply_of(body, [Message("assistant", predictions[0])])
+        return read_envelope(as_dict(predictions[0]), (*ANSWER_KEYS, *VAGUE_ANSWER_KEYS))
     keys = {key for key, value in body.items() if value is not None}
-    if keys & {"error", "error_code"} and keys <= _ERROR_KEYS | _ENVELOPE_KEYS:
-        failed = read_error(first_of(body, ("error", "error_code")))
-        return Reply([], read_error(body)) if failed else None
+    only_error = keys <= _ERROR_KEYS | _ENVELOPE_KEYS or "message" in as_dict(body.get("error"))
+    if body.get("object") == "error" or (only_error and read_error(first_of(body, ("error", "error_code")))):
+        return Reply([], read_error(body))
     # Only known companions show that the object is an envelope, rather than an answer written in JSON.
     answers = keys - _ENVELOPE_KEYS
     return read_envelope(body, (*ANSWER_KEYS, *VAGUE_ANSWER_KEYS)) if len(keys) > 1 and len(answers) == 1 else None
