@@ -3,17 +3,27 @@
 Applications write here through the Tracer, so this module imports nothing heavy.
 """
 
+import os
+import shutil
 import time
 import uuid
+from contextlib import suppress
+from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
 from typing import Literal
 
+from monitor.errors import StorageError
 from monitor.home import private_folder, sync_to_disk
 
 # An OTLP export request; a JSON list of spans; traces that a run found unfinished.
 Kind = Literal["pb", "json", "waiting"]
+DEFAULT_LIMIT_MB = 2048  # for each endpoint
 _NAME_FILE = "endpoint"
+_SMALLEST_FILE = 16 * 2**10  # what a file counts as, so that the limit bounds their number too
+_SPARE_BYTES, _SPARE_SHARE = 2**30, 0.02  # the lesser of these is left free on the disk
+_RECOUNT_SECONDS = 2.0
+_ABANDONED_SECONDS = 3600
 
 
 def folder_name(endpoint_name: str) -> str:
@@ -26,12 +36,17 @@ class Inbox:
         self.folder = home / "inbox" / folder_name(endpoint_name)
 
     def put(self, content: bytes, kind: Kind, arrived_ns: int | None = None) -> Path:
-        """Once this returns, the content survives a power cut. A reader never sees a part of it."""
+        """Once this returns, the content survives a power cut. A reader never sees a part of it.
+
+        Raises StorageError if the inbox is full.
+        """
         if not (self.folder / _NAME_FILE).exists():
             for folder in (self._home, self.folder.parent, self.folder):
                 private_folder(folder)
             _write_whole(self.folder / _NAME_FILE, self._endpoint_name.encode())
             sync_to_disk(self.folder.parent)
+        if kind != "waiting":  # that one replaces larger files, and a run must be able to empty a full inbox
+            self._make_room(max(len(content), _SMALLEST_FILE))
         path = self.folder / f"{arrived_ns or time.time_ns():020}-{uuid.uuid4().hex}.{kind}"
         _write_whole(path, content)
         return path
@@ -39,6 +54,58 @@ class Inbox:
     def files(self) -> list[Path]:
         """In order of arrival."""
         return sorted(self.folder.glob("[0-9]*-*"), key=lambda path: path.name)
+
+    def _make_room(self, size: int) -> None:
+        """Nothing may be ingesting this inbox, and it must not fill the disk."""
+        disk = shutil.disk_usage(self.folder)
+        if disk.total and disk.free - size < min(_SPARE_BYTES, disk.total * _SPARE_SHARE):
+            raise StorageError(f"The disk of {self._home} is nearly full.")
+        limit_mb, use = _limit_mb(), _uses.get(self.folder)
+        if use is None or use.is_stale(self.folder, full=use.size + size > limit_mb * 2**20):
+            use = _uses[self.folder] = _measured(self.folder)
+        if use.size + size > limit_mb * 2**20:
+            raise StorageError(
+                f"The inbox of {self._endpoint_name!r} has reached its limit of {limit_mb:,g} MB. See that its monitor "
+                "exists and that `monitor serve` or `monitor run` is running, or raise MONITOR_INBOX_MB."
+            )
+        use.size += size
+
+
+@dataclass(slots=True)
+class _Use:
+    """A folder's size when it was last measured, and what this process has added since."""
+
+    size: int
+    changed_ns: int
+    holds_until: float
+
+    def is_stale(self, folder: Path, *, full: bool) -> bool:
+        return time.monotonic() > self.holds_until or (full and folder.stat().st_mtime_ns != self.changed_ns)
+
+
+_uses: dict[Path, _Use] = {}
+
+
+def _measured(folder: Path) -> _Use:
+    started, changed_ns, size = time.monotonic(), folder.stat().st_mtime_ns, 0
+    with os.scandir(folder) as entries:
+        for entry in entries:
+            with suppress(FileNotFoundError):  # a run took it
+                found = entry.stat()
+                if entry.name.endswith(".tmp") and time.time() - found.st_mtime > _ABANDONED_SECONDS:
+                    Path(entry.path).unlink()  # its writer was killed
+                elif entry.name != _NAME_FILE:
+                    size += max(found.st_size, _SMALLEST_FILE)
+    now = time.monotonic()
+    return _Use(size, changed_ns, now + max(_RECOUNT_SECONDS, 100 * (now - started)))  # at most 1% of the time
+
+
+def _limit_mb() -> float:
+    text = os.environ.get("MONITOR_INBOX_MB", "").strip()
+    with suppress(ValueError):
+        if (limit := float(text or DEFAULT_LIMIT_MB)) > 0:
+            return limit
+    raise StorageError(f"MONITOR_INBOX_MB must be a number of megabytes above 0, not {text!r}.")
 
 
 def arrival_ns(file: Path) -> int:

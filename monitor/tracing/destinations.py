@@ -1,0 +1,33 @@
+"""A place that takes spans, and the default one: the inbox."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from monitor.errors import StorageError
+from monitor.inbox import Inbox
+from monitor.traces.jsontext import to_json
+from monitor.traces.span import Span
+from monitor.tracing.problems import drop
+
+PROJECT = "openinference.project.name"
+
+
+class TryLaterError(Exception):
+    """The destination may take the same spans later."""
+
+
+class Destination(Protocol):
+    def send(self, spans: list[Span]) -> None:
+        """The spans have one resource. Those that will never be taken are counted as dropped."""
+
+
+@dataclass(frozen=True)
+class InboxDestination:
+    home: Path
+
+    def send(self, spans: list[Span]) -> None:
+        try:
+            Inbox(self.home, spans[0].resource[PROJECT]).put(to_json(spans).encode(), "json")
+        except (StorageError, OSError) as error:
+            drop(len(spans), "the inbox cannot take them", error)

@@ -1,0 +1,161 @@
+"""The spans of one request. They are held until its root ends, since only then is its endpoint known."""
+
+import os
+import random
+import threading
+import time
+from dataclasses import dataclass, replace
+from typing import Any
+
+from monitor.traces.span import Span
+from monitor.tracing.attributes import OUTPUT_MESSAGES, RETRIEVED, Attributes
+from monitor.tracing.delivery import Parcel, post
+from monitor.tracing.destinations import PROJECT
+from monitor.tracing.kinds import KIND, SUPPORTING
+from monitor.tracing.problems import drop, warn
+from monitor.tracing.settings import Settings
+from monitor.tracing.values import shortened
+
+MOST_SPANS = 10_000
+FULL_TEXT_UNTIL = 10_000_000  # characters in a request; later steps keep their figures and the ends of their text
+LARGEST_REQUEST = 16_000_000
+_ABRIDGED = 1_000
+_SPAN_COST, _ATTRIBUTE_COST = 400, 80
+
+# Not the `random` module's own: an application that seeds it would repeat its ids, and find its numbers changed.
+_ids = random.Random()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_ids.seed)
+
+
+def new_id(bits: int) -> int:
+    return _ids.getrandbits(bits) or 1
+
+
+class Request:
+    def __init__(self, trace_id: int, settings: Settings, capture: list[Span] | None, *, wanted: bool) -> None:
+        self.id = f"{trace_id:032x}"
+        self.process = os.getpid()
+        self.capture = capture
+        self.wanted = wanted  # false while it may be mere housekeeping, such as building an index
+        self.root: Span | None = None  # once it has ended
+        self.ended_at = 0.0
+        self.tracked: Attributes | None = None
+        self._settings = settings
+        self._event_name: str | None = None
+        self._held: list[Span] = []
+        self._count = self._size = self._held_size = self._left_out = 0
+        self._resource: dict[str, Any] | None = None  # fixed when its first spans leave
+        self._lock = threading.RLock()
+
+    def add(self, span: Span) -> None:
+        """Take a span that has ended."""
+        with self._lock:
+            if span.parent_id is None:
+                self.root, self.ended_at = span, time.monotonic()
+                if self.tracked:
+                    span.attributes = _overlaid(span.attributes, self.tracked)
+                if self._left_out:
+                    span.attributes["monitor.dropped_spans"] = self._left_out
+            elif self._count >= MOST_SPANS or self._size >= LARGEST_REQUEST:
+                self._left_out += 1
+                if self.wanted:
+                    drop(1, "their request is too large", "Does one block enclose many requests?")
+                return
+            elif self._size >= FULL_TEXT_UNTIL:
+                span.attributes = {name: _abridged(name, value) for name, value in span.attributes.items()}
+            size = _size_of(span)
+            self._count += 1
+            self._size += size
+            if self.capture is not None:
+                self.capture.append(span)
+                return
+            self._held.append(span)
+            self._held_size += size
+            if self.root is None or not self.wanted:
+                return
+            spans, size, self._held, self._held_size = self._held, self._held_size, [], 0
+        self._post(spans, size)
+
+    def track(self, event_name: str | None, attributes: Attributes) -> None:
+        with self._lock:
+            earlier = (self.tracked or {}).get("input.value")
+            if earlier is not None and attributes.get("input.value", earlier) != earlier:
+                warn("track() was given two inputs in one request, and the last stands. A request is one outer block.")
+            self.tracked, self.wanted = _overlaid(self.tracked or {}, attributes), True
+            self._event_name = event_name or self._event_name
+            if self._resource and self._resource[PROJECT] != self._endpoint_name():
+                warn("track() came too long after its request to name the endpoint; call it inside the block.")
+            root = self.root
+        if root:
+            self.amend(root, {})
+
+    def amend(self, span: Span, attributes: Attributes) -> None:
+        """Change a span that has ended. If it may have left already it goes again, and readers keep the fuller one."""
+        with self._lock:
+            changed = _overlaid(span.attributes, attributes)
+            span.attributes = _overlaid(changed, self.tracked) if self.tracked and span is self.root else changed
+            if self._resource is None:
+                return
+            # The longer copy wins, and the change may have removed attributes.
+            span.end_ns += 1
+        self._post([replace(span)], _size_of(span))
+
+    def _endpoint_name(self) -> str:
+        return self._settings.endpoint_for(self._event_name)
+
+    def _post(self, spans: list[Span], size: int) -> None:
+        post(Parcel(lambda: self._labelled(spans), len(spans), size, time.monotonic()), self._settings.destinations)
+
+    def _labelled(self, spans: list[Span]) -> list[Span]:
+        with self._lock:
+            if self._resource is None:
+                self._resource = dict.fromkeys((PROJECT, "service.name"), self._endpoint_name())
+                if self._settings.app_version:
+                    self._resource["service.version"] = self._settings.app_version
+        for span in spans:
+            span.resource = self._resource
+        return spans
+
+
+@dataclass(slots=True, eq=False)
+class Place:
+    """Where a span stands in its request."""
+
+    request: Request
+    span_id: str
+    parent: "Place | None"
+    is_open: bool = True
+
+    def is_within(self, other: "Place") -> bool:
+        place: Place | None = self
+        while place and place is not other:
+            place = place.parent
+        return place is not None
+
+
+def _overlaid(attributes: Attributes, changes: Attributes) -> Attributes:
+    """A new dict, since a courier may be reading the old one. A new value replaces all that described the old."""
+    stale: tuple[str, ...] = ()
+    if "input.value" in changes:
+        stale += ("input.mime_type",)
+    if "output.value" in changes:
+        stale += ("output.mime_type", OUTPUT_MESSAGES)
+    if f"{RETRIEVED}.0.document.content" in changes:
+        stale += (RETRIEVED,)
+    merged = {name: value for name, value in attributes.items() if not name.startswith(stale)} | changes
+    if "monitor.tracked" in changes and "output.value" in changes and merged.get(KIND) in SUPPORTING:
+        merged[KIND] = "CHAIN"  # the application says that this step answered a request
+    return merged
+
+
+def _abridged(name: str, value: Any) -> Any:
+    return shortened(value, _ABRIDGED) if type(value) is str and not name.startswith(RETRIEVED) else value
+
+
+def _size_of(span: Span) -> int:
+    size = _SPAN_COST
+    for attributes in (span.attributes, *[event["attributes"] for event in span.events]):
+        for value in attributes.values():
+            size += _ATTRIBUTE_COST + (len(value) if type(value) is str else len(str(value)))
+    return size
