@@ -12,7 +12,7 @@ from monitor.traces.span_evidence import add_evidence
 from monitor.traces.span_text import answered_in, asked_in, failure_in
 from monitor.traces.tree import Node, gen_ai_nodes, has_root, innermost, without_twins
 from monitor.traces.usage import Prices, Usage, add_usage
-from monitor.traces.values import read_id, read_label, read_status
+from monitor.traces.values import read_cost, read_count, read_id, read_label, read_status
 
 _SESSION = (
     "session.id",
@@ -20,6 +20,12 @@ _SESSION = (
     "nat.conversation.id",
     "traceloop.association.properties.session_id",
 )
+_STATED = {
+    "execution_time_ms": read_count,
+    "input_tokens": read_count,
+    "output_tokens": read_count,
+    "cost_usd": read_cost,
+}
 _HTTP_STATUS = ("http.response.status_code", "http.status_code")
 
 
@@ -57,7 +63,16 @@ def assemble(spans: list[Span], prices: Prices) -> Trace | None:
     answered = _add_response(trace, _with_wrapped(last, main) if outer else [], calls, models)
     add_evidence(trace, nodes, calls, answered)
     _add_model_calls(trace, nodes, calls, prices)
+    if root:
+        _add_stated(trace, root)
     return trace
+
+
+def _add_stated(trace: Trace, root: Span) -> None:
+    """What the application told our Tracer about the whole request goes before what its spans add up to."""
+    for name, read in _STATED.items():
+        if (cell := root.attributes.get(f"monitor.{name}")) is not None and (value := read(cell)) is not None:
+            setattr(trace, name, value)
 
 
 def _add_labels(trace: Trace, spans: list[Span], root: Span | None) -> None:

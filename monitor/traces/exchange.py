@@ -20,7 +20,8 @@ from monitor.traces.values import read_id, read_label
 
 # What is left in a log where the text should have been: a live stream's repr, or a payload that the logger cut short.
 _is_remnant = re.compile(
-    r"""<[^\n]{1,300} at 0x[0-9a-fA-F]+>\Z|[\[{].{0,300}?"(?:role": ?"(?:system|user|assistant)"|object": ?"chat\.)"""
+    r"""<[^\n]{1,300} at 0x[0-9a-fA-F]+>\Z"""
+    r"""|\[?\{(?=").{0,300}?"(?:role": ?"(?:system|user|assistant)"|object": ?"chat\.)"""
 ).match
 
 

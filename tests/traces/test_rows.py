@@ -1,12 +1,14 @@
 import json
 from datetime import timedelta
 from decimal import Decimal
+from pathlib import Path
 
 import pytest
 
 from monitor.config.judge import Price
 from monitor.config.source import SOURCE_COLUMNS
 from monitor.errors import BadRowError
+from monitor.traces.columns import COLUMN_NAMES
 from monitor.traces.model import Chunk
 from monitor.traces.rows import RowReader
 
@@ -18,6 +20,13 @@ def read(**cells):
 def test_recognises_our_names_in_any_spelling():
     for spell in (str, str.upper, lambda n: f" {n.replace('_', ' ').title()} ", lambda n: n.title().replace("_", "")):
         assert RowReader().recognise(map(spell, SOURCE_COLUMNS)) == {name: spell(name) for name in SOURCE_COLUMNS}
+
+
+def test_the_manual_lists_every_recognised_name_in_order():
+    manual = (Path(__file__).parents[2] / "docs" / "formats.md").read_text(encoding="utf-8")
+    for ours, names in COLUMN_NAMES.items():
+        if ours != "execution_time_ms":
+            assert f"| `{ours}` | {', '.join(names[1:])} |" in manual
 
 
 def test_precedence_does_not_depend_on_column_order():

@@ -97,6 +97,12 @@ def test_text_in_a_functions_arguments_and_result(asked, answered, expected):
     assert (trace.request, trace.response) == expected
 
 
+def test_totals_that_the_application_states_go_before_the_spans_own():
+    stated = {"monitor.input_tokens": 7, "monitor.cost_usd": 0.5, "monitor.execution_time_ms": 40}
+    trace = trace_from_spans([span("a", None, "CHAIN", text("q", "a") | stated), call("b", "a")])
+    assert (trace.input_tokens, trace.output_tokens, trace.cost_usd, trace.execution_time_ms) == (7, 10, 0.5, 40)
+
+
 def test_has_root():
     assert has_root([span("a", None)])
     assert not has_root([call("b", "a")])
