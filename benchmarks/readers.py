@@ -34,7 +34,7 @@ def prose(characters: int) -> str:
 
 def exchange() -> tuple[Json, Json, list[Json]]:
     """A chat request, its response and five retrieved documents."""
-    request = {"model": MODEL, "messages": [{"role": "system", "content": prose(300)}]}
+    request: Json = {"model": MODEL, "messages": [{"role": "system", "content": prose(300)}]}
     request["messages"].append({"role": "user", "content": prose(100)})
     choice = {"index": 0, "message": {"role": "assistant", "content": prose(700)}, "finish_reason": "stop"}
     usage = {"prompt_tokens": 1200, "completion_tokens": 150, "total_tokens": 1350}
@@ -68,7 +68,7 @@ def steps() -> list[tuple[str, Any, Any]]:
 
 
 def mlflow_line(number: int) -> bytes:
-    spans = [
+    spans: list[Json] = [
         {
             "trace_id": f"{number + 1:032x}",
             "span_id": f"{n + 1:016x}",
