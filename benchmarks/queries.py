@@ -35,7 +35,8 @@ QUERIES = {
         from evaluated_traces group by 1""",
     "rows by status": "select evaluation_status, count(*) from evaluated_traces group by 1",
     "p95 latency, last hour": """
-        select quantile_cont(execution_time_ms, 0.95) from evaluated_traces where timestamp > now() - interval 1 hour""",
+        select quantile_cont(execution_time_ms, 0.95) from evaluated_traces
+        where timestamp > now() - interval 1 hour""",
     "one request, every column": "select * from evaluated_traces where request_id = '3-77'",
 }
 

@@ -33,7 +33,7 @@ def simulate(failed, shares, chances, rng):
         summary = db.sql(f"""
             SELECT avg(1 - pass_rate), avg(upper - lower), avg(({1 - PREVALENCE} BETWEEN lower AND upper)::INT)
             FROM (SELECT unnest(weighted_rate('rated', rating, p)) FROM sample GROUP BY trial)""")
-        return failed[rows].mean(), *summary.fetchone()
+        return failed[rows].mean(), *summary.fetchall()[0]
 
 
 def main(path):

@@ -88,18 +88,20 @@ class EvaluatedTraces:
 
     def long_sql(self) -> str:
         """One row for each selected request and metric; guidelines and the overall assessment count as metrics."""
-        parts = ("outcome", "rating", "score", "rationale", "error_message")
-        structs = ", ".join(
-            f"{{metric: {literal(r.name)}, sample_probability: {r.probability}, "
-            f"in_uniform_sample: sampling_key < {r.uniform_probability}, "
-            f"{', '.join(f'{part}: {getattr(r, part)}' for part in parts)}}}"
-            for r in [*self._metrics, *self._guidelines, self._overall]
-        )
+        results = [*self._metrics, *self._guidelines, self._overall]
+        metrics = ", ".join(f"({number}, {literal(result.name)})" for number, result in enumerate(results))
+
+        # A CASE for each column, and no unnest, so that a query which names no rationale reads none.
+        def column(part: str) -> str:
+            return _first((f"metric_number = {n}", getattr(result, part)) for n, result in enumerate(results))
+
         return f"""
             SELECT * FROM (
                 SELECT {literal(self._inputs.endpoint_name)} AS endpoint_name, request_id, timestamp, date, app_version,
-                    session_id, model, unnest([{structs}], max_depth := 2)
-                FROM ({self._joined(only_selected=True)})
+                    session_id, model, metric, {column("probability")} AS sample_probability,
+                    sampling_key < {column("uniform_probability")} AS in_uniform_sample,
+                    {", ".join(f"{column(part)} AS {part}" for part in _ASSESSED_FIELDS)}
+                FROM ({self._joined(only_selected=True)}), (VALUES {metrics}) AS metrics (metric_number, metric)
             ) WHERE outcome IS NOT NULL"""
 
     def _columns_of(self, result: _Result) -> dict[str, str]:
