@@ -9,6 +9,31 @@ down_revision = None
 
 def upgrade() -> None:
     op.create_table(
+        "datasets",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("changed_at", sa.DateTime(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+        sa.UniqueConstraint("name"),
+    )
+    op.create_table(
+        "evaluations",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("alias", sa.Text(), nullable=True),
+        sa.Column("experiment_id", sa.Text(), nullable=True),
+        sa.Column("data", sa.Text(), nullable=False),
+        sa.Column("app", sa.Text(), nullable=True),
+        sa.Column("judge_model", sa.Text(), nullable=False),
+        sa.Column("judge_cost_usd", sa.Double(), nullable=False),
+        sa.Column("halt", sa.Text(), nullable=True),
+        sa.Column("item_count", sa.Integer(), nullable=False),
+        sa.Column("metrics", sa.JSON(), nullable=False),
+        sa.Column("finished_at", sa.DateTime(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+        sqlite_autoincrement=True,
+    )
+    op.create_index(op.f("ix_evaluations_alias"), "evaluations", ["alias"], unique=False)
+    op.create_table(
         "monitors",
         sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("endpoint_name", sa.Text(), nullable=False),
@@ -92,6 +117,45 @@ def upgrade() -> None:
             ["monitors.id"],
         ),
         sa.PrimaryKeyConstraint("monitor_id", "key"),
+    )
+    op.create_table(
+        "dataset_items",
+        sa.Column("owner_id", sa.Integer(), nullable=False),
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("position", sa.Integer(), nullable=False),
+        sa.Column("endpoint_name", sa.Text(), nullable=True),
+        sa.Column("request_id", sa.Text(), nullable=True),
+        sa.Column("session_id", sa.Text(), nullable=True),
+        sa.Column("answer", sa.Text(), nullable=True),
+        sa.Column("question", sa.Text(), nullable=False),
+        sa.Column("scores", sa.Text(), nullable=True),
+        sa.Column("trace", sa.Text(), nullable=False),
+        sa.Column("spans", sa.Text(), nullable=True),
+        sa.ForeignKeyConstraint(
+            ["owner_id"],
+            ["datasets.id"],
+        ),
+        sa.PrimaryKeyConstraint("owner_id", "id"),
+    )
+    op.create_index("ix_dataset_items_position", "dataset_items", ["owner_id", "position"], unique=False)
+    op.create_table(
+        "evaluation_items",
+        sa.Column("owner_id", sa.Integer(), nullable=False),
+        sa.Column("id", sa.Text(), nullable=False),
+        sa.Column("position", sa.Integer(), nullable=False),
+        sa.Column("endpoint_name", sa.Text(), nullable=True),
+        sa.Column("request_id", sa.Text(), nullable=True),
+        sa.Column("session_id", sa.Text(), nullable=True),
+        sa.Column("answer", sa.Text(), nullable=True),
+        sa.Column("question", sa.Text(), nullable=False),
+        sa.Column("scores", sa.Text(), nullable=True),
+        sa.Column("trace", sa.Text(), nullable=False),
+        sa.Column("spans", sa.Text(), nullable=True),
+        sa.ForeignKeyConstraint(
+            ["owner_id"],
+            ["evaluations.id"],
+        ),
+        sa.PrimaryKeyConstraint("owner_id", "id"),
     )
     op.create_table(
         "feedback",
