@@ -82,14 +82,14 @@ def upgrade() -> None:
     op.create_table(
         "attempts",
         sa.Column("monitor_id", sa.Integer(), nullable=False),
-        sa.Column("request_id", sa.Text(), nullable=False),
+        sa.Column("id_hash", sa.BigInteger(), nullable=False),
         sa.Column("failures", sa.Integer(), nullable=False),
         sa.Column("reason", sa.Text(), nullable=False),
         sa.ForeignKeyConstraint(
             ["monitor_id"],
             ["monitors.id"],
         ),
-        sa.PrimaryKeyConstraint("monitor_id", "request_id"),
+        sa.PrimaryKeyConstraint("monitor_id", "id_hash"),
     )
     op.create_table(
         "batches",
