@@ -13,6 +13,11 @@ def home_path() -> Path:
     return Path(chosen).expanduser().absolute() if chosen else platformdirs.user_data_path("agent-monitor")
 
 
+def shared_setting(home: Path, variable: str) -> str | None:
+    """An address of storage that machines share. It belongs to MONITOR_HOME, and not to a folder like the demo's."""
+    return (os.environ.get(variable, "").strip() or None) if home == home_path() else None
+
+
 def private_folder(path: Path) -> Path:
     """Create the folder, readable by this user alone: it will hold what customers typed."""
     try:

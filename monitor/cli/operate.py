@@ -25,7 +25,7 @@ def run(name: OptionalName = None, as_json: JsonFlag = False) -> None:
     registry = open_registry()
     chosen = [monitor.endpoint_name for monitor in _chosen(registry, name)]
     if not chosen:
-        raise MonitorNotFoundError(f"There are no monitors in {registry.home}. Is MONITOR_HOME set as it should be?")
+        raise MonitorNotFoundError(f"There are no monitors in {registry.place}. Is MONITOR_HOME set as it should be?")
     reports = refresh_all(registry, chosen, quiet=as_json)
     if as_json:
         print_json([report.to_dict() for report in reports])
@@ -100,7 +100,7 @@ def status(name: OptionalName = None, as_json: JsonFlag = False) -> None:
     with registry.read() as db:
         url = runs.scheduler_url(db)
     serving = f"`monitor serve` is running at {url}" if url else "`monitor serve` is not running"
-    say(f"{len(statuses)} monitor{'' if len(statuses) == 1 else 's'} in {registry.home}; {serving}.")
+    say(f"{len(statuses)} monitor{'' if len(statuses) == 1 else 's'} in {registry.place}; {serving}.")
 
 
 def _chosen(registry: "Registry", name: str | None) -> list["StoredMonitor"]:

@@ -44,7 +44,7 @@ class Batching:
         for row in waiting:
             # Alerts need the rows that came since the last run, however many they are.
             urgent = judge.batch == "auto" and row.timestamp >= self._new_since
-            (direct if urgent or self._results.has_failed_before(row.request_id) else batched).append(row)
+            (direct if urgent or self._results.has_failed_before(row.id_hash) else batched).append(row)
         if judge.batch == "auto" and not (self._backlog_in_hand and len(batched) > DIRECT_ROWS):
             first, batched = batched[: self._direct_rows_left], batched[self._direct_rows_left :]
             self._direct_rows_left -= len(first)

@@ -11,6 +11,7 @@ from monitor.pipeline.batching import Batching
 from monitor.pipeline.results import Results
 from monitor.pipeline.run import Run
 from monitor.pipeline.select import LIVE, HeldBack
+from monitor.registry.database import storable_text
 from monitor.registry.spend import DailyBudget
 from monitor.warehouse.queue import Queue, Waiting
 
@@ -65,7 +66,7 @@ class Judging:
         batched = "Waiting for a batch, at half price. Most end within an hour." if self._batching.open else None
         with run.lease.write() as db:
             if problem or self._halted_at_revision != run.monitor.revision:
-                run.note(db, waiting_reason=problem or batched)
+                run.note(db, waiting_reason=storable_text(problem) if problem else batched)
             if not run.report.waiting:
                 run.note(db, judged_through=version, judged_revision=run.monitor.revision)
 

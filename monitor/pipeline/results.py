@@ -6,7 +6,6 @@ from monitor.judges.runner import Result, rubric_version
 from monitor.judges.verdicts import Assessment, Outcome, Verdict
 from monitor.pipeline.run import Run
 from monitor.registry import runs
-from monitor.sampling import id_hash
 
 RUNS_BEFORE_GIVING_UP = 3
 
@@ -18,28 +17,28 @@ class Results:
         with run.lease.registry.read() as db:
             self._failing = runs.failing_rows(db, run.monitor.id)
 
-    def has_failed_before(self, request_id: str) -> bool:
-        return request_id in self._failing
+    def has_failed_before(self, id_hash: int) -> bool:
+        return id_hash in self._failing
 
     def save(self, results: Sequence[Result]) -> None:
         run, judged, failing, settled = self._run, [], {}, []
         for result in results:
-            request_id, assessments = result.task.tag.request_id, result.assessments
-            failures = self._failing.get(request_id, (0, ""))[0]
+            id_hash, assessments = result.task.tag.id_hash, result.assessments
+            failures = self._failing.get(id_hash, (0, ""))[0]
             if result.ask_directly:
-                failing[request_id] = failures, "Its batch gave no usable answer."
+                failing[id_hash] = failures, "Its batch gave no usable answer."
             elif result.failure and failures + 1 < RUNS_BEFORE_GIVING_UP:
-                failing[request_id] = failures + 1, result.failure
+                failing[id_hash] = failures + 1, result.failure
             elif result.failure:
                 assessments = [*assessments, *self._given_up(result)]
             judged += [(result.task.tag, assessment) for assessment in assessments]
             if len(assessments) == len(result.task.checks):
-                settled += [request_id] if request_id in self._failing else []
+                settled += [id_hash] if id_hash in self._failing else []
                 run.report.judged += 1
                 outcomes = {assessment.verdict.outcome for assessment in assessments}
                 run.report.judge_errors += bool(outcomes & {Outcome.ERROR, Outcome.REFUSED})
             elif result.failure:
-                self.put_off.add(id_hash(request_id))
+                self.put_off.add(id_hash)
         run.store.add_assessments(judged, run.lease.renew)
         if failing or settled:
             with run.lease.write() as db:

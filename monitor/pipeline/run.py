@@ -9,6 +9,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from monitor.errors import StorageError
 from monitor.judges.verdicts import Check, checks_for
 from monitor.registry import monitors, selections
 from monitor.registry.database import Registry
@@ -34,7 +35,13 @@ class Run:
 
     @cached_property
     def store(self) -> Store:
-        return Store(self.lease.registry.home, self.monitor.folder)
+        store = Store(self.lease.registry.home, self.monitor.folder)
+        if store.requests.version < self.monitor.selected_through:  # going on would skip the rows that it lacks
+            raise StorageError(
+                f"The table in {store.requests.folder} is missing, or older than the registry. Check MONITOR_TABLES_URL, "
+                "or restore the table; to read the source afresh instead, delete the monitor and create it again."
+            )
+        return store
 
     @property
     def checks(self) -> dict[str, Check]:

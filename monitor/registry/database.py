@@ -1,26 +1,41 @@
-"""Opening the registry, and its transactions."""
+"""Opening the registry, and its transactions. It is a SQLite file in the home folder, or a PostgreSQL database."""
 
+import atexit
 import functools
+import os
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
 from filelock import FileLock
 
+from monitor import secrets
 from monitor.errors import StorageError
-from monitor.home import home_path, private_folder
+from monitor.home import home_path, private_folder, shared_setting
 from monitor.registry.schema import REVISION
 from monitor.traces.jsontext import clean
 
+URL_VARIABLE = "MONITOR_REGISTRY_URL"
+VERSION_TABLE = "agent_monitor_version"
 LOCK_WAIT_SECONDS = 60
+# Writers take turns, as they do in SQLite, so that each transaction is right on both. One that freezes is cut off.
+_POSTGRES_BEGIN = f"""
+    SELECT set_config('lock_timeout', '{LOCK_WAIT_SECONDS}s', true),
+        set_config('idle_in_transaction_session_timeout', '{LOCK_WAIT_SECONDS // 2}s', true),
+        pg_advisory_xact_lock(hashtext('agent-monitor'))"""
+_one_migration_at_a_time = threading.Lock()  # alembic keeps its state in globals
 
 
 class Registry:
     def __init__(self, home: Path | None = None) -> None:
         self.home = private_folder(home or home_path())
-        self._engine = _engine(self.home / "registry.db")
+        url = shared_setting(self.home, URL_VARIABLE)
+        self._engine = _postgres_engine(url, os.getpid()) if url else _sqlite_engine(self.home / "registry.db")
+        self.place = secrets.scrub(self._engine.url.set(query={}).render_as_string()) if url else str(self.home)
         if self._revision() != REVISION:
             self._migrate()
 
@@ -32,46 +47,78 @@ class Registry:
         try:
             with self._engine.connect() as db:
                 yield db
-        except sa.exc.DatabaseError as error:
-            raise StorageError(f"Cannot use the registry in {self.home}: {error.orig}.") from error
+        except (sa.exc.DBAPIError, sa.exc.TimeoutError) as error:
+            cause = str(getattr(error, "orig", error)).strip().splitlines()[0].rstrip(".")
+            raise StorageError(f"Cannot use the registry in {self.place}: {cause}.") from error
 
     @contextmanager
     def write(self) -> Iterator[sa.Connection]:
         with self.read() as db:
-            # A deferred transaction fails at once when it meets another writer; this one waits its turn.
-            db.exec_driver_sql("BEGIN IMMEDIATE")
+            # In SQLite, a deferred transaction fails at once when it meets another writer; this one waits its turn.
+            db.exec_driver_sql("BEGIN IMMEDIATE" if _is_sqlite(db) else _POSTGRES_BEGIN)
             yield db
             db.commit()
 
     def _revision(self) -> str | None:
         with self.read() as db:
-            if not db.dialect.has_table(db, "alembic_version"):
+            if not db.dialect.has_table(db, VERSION_TABLE):
                 return None
-            return db.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()
+            return db.exec_driver_sql(f"SELECT version_num FROM {VERSION_TABLE}").scalar()
 
     def _migrate(self) -> None:
         from alembic import command
         from alembic.config import Config
 
-        with FileLock(self.folder("locks") / "migration"):
+        with FileLock(self.folder("locks") / "migration"), _one_migration_at_a_time:
             if (found := self._revision()) and found > REVISION:
-                raise StorageError(f"{self.home} was written by a newer release of agent-monitor; upgrade to open it.")
-            (self.home / "registry.db").chmod(0o600)
+                raise StorageError(f"{self.place} was written by a newer release of agent-monitor; upgrade to open it.")
             with self.read() as db:
-                db.exec_driver_sql("PRAGMA journal_mode = WAL")
+                if _is_sqlite(db):
+                    (self.home / "registry.db").chmod(0o600)
+                    db.exec_driver_sql("PRAGMA journal_mode = WAL")
             with self.write() as db:
-                config = Config(attributes={"connection": db})
+                config = Config(attributes={"connection": db, "version_table": VERSION_TABLE})
                 config.set_main_option("script_location", "monitor.registry:migrations")
                 command.upgrade(config, "head")
 
 
 @functools.lru_cache(maxsize=8)
-def _engine(file: Path) -> sa.Engine:
+def _sqlite_engine(file: Path) -> sa.Engine:
     return sa.create_engine(
         sa.URL.create("sqlite", database=str(file)),
         poolclass=sa.NullPool,
         connect_args={"timeout": LOCK_WAIT_SECONDS, "isolation_level": None},
+        hide_parameters=True,
     )
+
+
+@functools.lru_cache(maxsize=8)
+def _postgres_engine(text: str, _process_id: int) -> sa.Engine:
+    """One for each process, since a forked one must not use its parent's connections."""
+    try:
+        url = sa.make_url(text)
+    except (sa.exc.ArgumentError, ValueError):
+        url = None
+    if url is None or url.get_backend_name() not in ("postgres", "postgresql"):
+        raise StorageError(f"{URL_VARIABLE} must be a PostgreSQL URL, such as postgresql://user@host/database.")
+    try:
+        engine = sa.create_engine(
+            url.set(drivername="postgresql+psycopg"),
+            pool_pre_ping=True,
+            pool_size=4,
+            max_overflow=16,
+            pool_timeout=LOCK_WAIT_SECONDS,
+            connect_args={"connect_timeout": 10, "tcp_user_timeout": 60_000, "keepalives_idle": 30},
+            hide_parameters=True,
+        )
+    except ImportError:
+        raise StorageError(f"{URL_VARIABLE} needs the `postgres` extra of agent-monitor; install it.") from None
+    atexit.register(engine.dispose)
+    return engine
+
+
+def _is_sqlite(db: sa.Connection) -> bool:
+    return db.dialect.name == "sqlite"
 
 
 def storable_text(text: str) -> str:
@@ -81,13 +128,12 @@ def storable_text(text: str) -> str:
 
 def database_clock(db: sa.Connection) -> float:
     """Epoch seconds by the one clock that all holders of a lease share."""
-    return float(db.exec_driver_sql("SELECT (julianday('now') - 2440587.5) * 86400").scalar_one())
+    now = "(julianday('now') - 2440587.5) * 86400" if _is_sqlite(db) else "extract(epoch FROM clock_timestamp())"
+    return float(db.exec_driver_sql(f"SELECT {now}").scalar_one())
 
 
 def upsert(db: sa.Connection, table: sa.Table, rows: Sequence[dict[str, Any]]) -> None:
-    from sqlalchemy.dialects.sqlite import insert
-
     if rows:
-        statement = insert(table)
+        statement = import_module(f"sqlalchemy.dialects.{db.dialect.name}").insert(table)
         changes = {name: statement.excluded[name] for name in rows[0] if name not in table.primary_key.columns}
-        db.execute(statement.on_conflict_do_update(list(table.primary_key), set_=changes), rows)
+        db.execute(statement.on_conflict_do_update(index_elements=list(table.primary_key), set_=changes), rows)

@@ -60,7 +60,7 @@ def hold(registry: Registry, monitor_id: int) -> Iterator[Lease | None]:
 
 
 def is_held(registry: Registry, db: sa.Connection, monitor_id: int) -> bool:
-    lease = db.execute(leases.select().where(leases.c.monitor_id == monitor_id).with_for_update()).one()
+    lease = db.execute(leases.select().where(leases.c.monitor_id == monitor_id)).one()
     if lease.holder is None or lease.expires_at < database_clock(db):
         return False
     proof_of_life = _lock_file(registry, lease.holder)

@@ -8,7 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from monitor import clock
-from monitor.registry.database import database_clock, upsert
+from monitor.registry.database import database_clock, storable_text, upsert
 from monitor.registry.schema.core import runs, schedulers
 from monitor.registry.schema.judging import attempts
 
@@ -37,21 +37,21 @@ def latest(db: sa.Connection, monitor_id: int, count: int = 1) -> list[StoredRun
     return [StoredRun(*row) for row in rows]
 
 
-def failing_rows(db: sa.Connection, monitor_id: int) -> dict[str, tuple[int, str]]:
-    """By request id: the number of runs in which the judge failed on it, and the last reason."""
+def failing_rows(db: sa.Connection, monitor_id: int) -> dict[int, tuple[int, str]]:
+    """By id hash: the number of runs in which the judge failed on it, and the last reason."""
     rows = db.execute(attempts.select().where(attempts.c.monitor_id == monitor_id))
-    return {row.request_id: (row.failures, row.reason) for row in rows}
+    return {row.id_hash: (row.failures, row.reason) for row in rows}
 
 
 def note_failing_rows(
-    db: sa.Connection, monitor_id: int, failing: Mapping[str, tuple[int, str]], settled: Collection[str]
+    db: sa.Connection, monitor_id: int, failing: Mapping[int, tuple[int, str]], settled: Collection[int]
 ) -> None:
     rows = [
-        {"monitor_id": monitor_id, "request_id": request_id, "failures": failures, "reason": reason}
-        for request_id, (failures, reason) in failing.items()
+        {"monitor_id": monitor_id, "id_hash": id_hash, "failures": failures, "reason": storable_text(reason)}
+        for id_hash, (failures, reason) in failing.items()
     ]
     upsert(db, attempts, rows)
-    db.execute(attempts.delete().where(attempts.c.monitor_id == monitor_id, attempts.c.request_id.in_(settled)))
+    db.execute(attempts.delete().where(attempts.c.monitor_id == monitor_id, attempts.c.id_hash.in_(settled)))
 
 
 def announce_scheduler(db: sa.Connection, scheduler_id: str, url: str) -> None:

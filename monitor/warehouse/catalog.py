@@ -67,7 +67,7 @@ class Snapshot:
             max((selection.last_arrival for selection in chosen if not selection.is_backfill), default=0),
             list(asked_checks(monitor.config, chosen)),
             _why_rows_wait(monitor),
-            {request_id: f"The next run tries again. {reason}" for request_id, (_, reason) in failing.items()},
+            {id_hash: f"The next run tries again. {reason}" for id_hash, (_, reason) in failing.items()},
             clock.now(),
         )
         return EvaluatedTraces(inputs)

@@ -39,7 +39,7 @@ class ViewInputs:
     selected_through: int
     current_checks: Sequence[str]
     waiting_reason: str
-    row_reasons: Mapping[str, str]  # by request id, where one row waits for a reason of its own
+    row_reasons: Mapping[int, str]  # by id hash, where one row waits for a reason of its own
     now: datetime
 
 
@@ -149,10 +149,10 @@ class EvaluatedTraces:
         # A row that records no outcome at all is the start of a request, whose end may still be written.
         unfinished = "NOT has_reply AND status_code IS NULL AND execution_time_ms IS NULL"
         recent = f"arrived_at > {literal(inputs.now - REPLY_WAIT)}"
-        own = " ".join(f"WHEN {literal(i)} THEN {literal(reason)}" for i, reason in inputs.row_reasons.items())
+        own = " ".join(f"WHEN {i} THEN {literal(reason)}" for i, reason in inputs.row_reasons.items())
         why_waiting = literal(inputs.waiting_reason)
         cases = [
-            (waits, "to_process", f"CASE request_id {own} ELSE {why_waiting} END" if own else why_waiting),
+            (waits, "to_process", f"CASE id_hash {own} ELSE {why_waiting} END" if own else why_waiting),
             ("assessment_timestamp IS NOT NULL", "processed", "NULL"),
             ("error IS NOT NULL", "skipped", literal("The request failed, so there is no response to judge.")),
             (

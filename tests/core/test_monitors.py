@@ -26,7 +26,7 @@ from monitor import (
     update_monitor,
 )
 from monitor.config.monitoring import MonitorConfig
-from monitor.registry.database import Registry
+from monitor.registry.database import VERSION_TABLE, Registry
 from monitor.registry.schema import metadata
 from tests.helpers import append, row, rows, value, watch
 
@@ -178,13 +178,13 @@ def test_the_home_folder_is_private(home):
 
 def test_the_migrations_build_todays_schema():
     with Registry().read() as db:
-        assert compare_metadata(MigrationContext.configure(db), metadata) == []
+        assert compare_metadata(MigrationContext.configure(db, opts={"version_table": VERSION_TABLE}), metadata) == []
 
 
 def test_a_home_from_a_newer_release_is_refused(home):
     create_monitor("bot")
     with closing(sqlite3.connect(home / "registry.db")) as db, db:
-        db.execute("update alembic_version set version_num = '9999'")
+        db.execute("update agent_monitor_version set version_num = '9999'")
     with pytest.raises(StorageError, match="newer release"):
         list_monitors()
 

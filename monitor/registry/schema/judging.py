@@ -51,7 +51,7 @@ attempts = sa.Table(
     "attempts",
     metadata,
     of_monitor(primary_key=True),
-    required("request_id", sa.Text, primary_key=True),
+    required("id_hash", sa.BigInteger, primary_key=True),
     required("failures", sa.Integer),
     required("reason", sa.Text),
 )
