@@ -95,12 +95,12 @@ def by_peer(url, count):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--traces", type=int, default=5000, help="the peer, being slower, gets a fifth as many")
+    parser.add_argument("--traces", type=int, default=20_000, help="the peer, being slower, gets a tenth as many")
     count = parser.parse_args().traces
     with tempfile.TemporaryDirectory() as folder, mock_model.running(LATENCY_SECONDS) as url:
         os.environ.update(MONITOR_HOME=f"{folder}/home", ANTHROPIC_API_KEY="dummy", ANTHROPIC_BASE_URL=url)
         alone, ten = (by_refresh(url, Path(folder), few) for few in (1, 10))
-        ours, batch, peer = by_refresh(url, Path(folder), count), by_batch(url, 1000), by_peer(url, count // 5)
+        ours, batch, peer = by_refresh(url, Path(folder), count), by_batch(url, 1000), by_peer(url, count // 10)
 
     print(f"\n{'':34}{'traces/s':>9}{'ratio':>7}{'CPU ms':>8}{'calls':>7}{'in flight':>11}")
     for label, run in {"arize-phoenix-evals": peer, "ours, ingested and stored": ours}.items():
@@ -125,7 +125,8 @@ def main():
             f"{label:34}{run.billed_input:13,.0f}{run.billed_input / peer.billed_input:7.2f}"
             f"{run.usd_per_thousand:13.3f}{run.usd_per_thousand / peer.usd_per_thousand:7.2f}"
         )
-    print("\nTargets: 7 times the traces/s; 0.5 of the billed input, and 0.25 by batch; a third of the dollars.")
+    print(f"\nWith one call a trace, no tool can pass {workload.IN_FLIGHT / LATENCY_SECONDS:g} traces/s.")
+    print("Targets: 7 times the traces/s; 0.5 of the billed input, and 0.25 by batch; a third of the dollars.")
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ def tool_evidence(trace: Trace) -> list[str]:
 
 
 def steps_of(trace: Trace) -> list[str]:
-    """The model, tool and retrieval spans in order, as text. Empty if they would hide the trace's tool calls."""
+    """The model, tool and retrieval spans in order, as text. Empty if they would hide its tool calls or chunks."""
     if not trace.trace:
         return []
     from monitor.traces.spans import describe, spans_of
@@ -33,4 +33,5 @@ def steps_of(trace: Trace) -> list[str]:
                 "error": span.error,
             }
             steps.append("\n".join([f"{view.kind}: {span.name}", *(f"{k}: {v}" for k, v in lines.items() if v)]))
-    return [] if kinds == {"llm"} and (trace.tool_calls or trace.chunks) else steps
+    incomplete = (trace.tool_calls and "tool" not in kinds) or (trace.chunks and kinds == {"llm"})
+    return [] if incomplete else steps

@@ -9,6 +9,7 @@ from monitor.errors import ConfigError
 from monitor.judges import costs
 from monitor.judges.budget import Budget, SpendCap
 from monitor.judges.cases import FUNCTION_MODEL, Work, rubric_version
+from monitor.judges.collector import collecting_seldom
 from monitor.judges.functions import import_problems
 from monitor.judges.judge import Ending, Judge
 from monitor.judges.model_judge import ModelJudge
@@ -65,7 +66,7 @@ def judge_traces(
 
     run = Run(config, open_judge, save, ending, _LOCAL_WINDOW if local else 2 * config.concurrency)
     # In its own thread the run is out of reach of Ctrl-C, and of any event loop that the caller is inside.
-    with ThreadPoolExecutor(1, "judge") as thread:
+    with collecting_seldom(), ThreadPoolExecutor(1, "judge") as thread:
         try:
             thread.submit(asyncio.run, run.over(tasks)).result()
         finally:

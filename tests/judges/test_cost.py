@@ -1,7 +1,9 @@
 """What judging costs, and the budget that caps it."""
 
+import aiohttp
 import pytest
 from opentelemetry import trace as otel
+from opentelemetry.instrumentation.utils import is_instrumentation_enabled
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
@@ -114,5 +116,13 @@ def test_the_judge_leaves_no_spans_to_be_judged(model_server, monkeypatch):
     spans, provider = InMemorySpanExporter(), TracerProvider(shutdown_on_exit=False)
     provider.add_span_processor(SimpleSpanProcessor(spans))
     monkeypatch.setattr(otel, "_TRACER_PROVIDER", provider)  # the public setter cannot be undone
+    send = aiohttp.ClientSession._request
+
+    def as_an_instrumentor_would(*arguments, **keywords):
+        if is_instrumentation_enabled():
+            provider.get_tracer("http").start_span("POST").end()
+        return send(*arguments, **keywords)
+
+    monkeypatch.setattr(aiohttp.ClientSession, "_request", as_an_instrumentor_would)
     assert judge(task()).ratings == ["yes"] * 4
     assert spans.get_finished_spans() == ()

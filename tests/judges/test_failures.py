@@ -23,6 +23,7 @@ def test_a_passing_fault_loses_nothing(model_server, fault):
     assert (judged.halt, judged.ratings) == (None, ["yes"] * 40)
 
 
+@pytest.mark.slow
 def test_five_seconds_of_rate_limits_lose_nothing_at_real_delays(model_server, monkeypatch):
     monkeypatch.setattr(caller, "PATIENCE_SECONDS", REAL_PATIENCE)
     model_server.fail(error(429, retry_after=1), seconds=4.5)

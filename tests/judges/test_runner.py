@@ -1,6 +1,7 @@
 """A run as its caller sees it: setup, saving, stopping and errors."""
 
 import asyncio
+import gc
 import itertools
 import signal
 import subprocess
@@ -76,9 +77,11 @@ def test_runs_work_side_by_side_and_inside_an_event_loop(model_server):
     async def notebook_cell():
         return judge(tasks(5))
 
+    thresholds = gc.get_threshold()
     with ThreadPoolExecutor(3) as pool:
         runs = [pool.submit(asyncio.run, notebook_cell()) for _ in range(3)]
     assert [each.result().ratings for each in runs] == [["yes"] * 20] * 3
+    assert gc.get_threshold() == thresholds
 
 
 def test_results_are_saved_as_they_come_while_calls_go_on(model_server, monkeypatch):

@@ -121,7 +121,7 @@ def test_a_trajectory_is_read_from_the_spans_in_order_with_their_errors(model_se
     ]
 
 
-@pytest.mark.parametrize("spans", [None, "not JSON", to_json([span(1, "LLM", "chat")])])
+@pytest.mark.parametrize("spans", [None, "not JSON", to_json([span(1, "LLM", "chat"), span(2, "RETRIEVER", "find")])])
 def test_without_tool_spans_a_trajectory_is_read_from_the_tool_calls(model_server, spans):
     judge(task(checks=[ROUTE], trace=spans, **SEARCHED))
     assert '<tool_call>search({"q": "refund"})</tool_call>\n<tool_result>Paid in' in model_server.calls[0].prompt

@@ -9,6 +9,7 @@ from typing import Any
 
 import aiohttp
 import httpx2
+from opentelemetry import context
 
 from monitor.judges.provider import CallError, Fault, Reply, Request
 from monitor.judges.providers.service import Service
@@ -39,6 +40,8 @@ class Options:
     async def send(self, post: Callable[[Request, frozenset[str]], Awaitable[Reply]], request: Request) -> Reply:
         while True:
             sent = self.used
+            # The process may trace its model or HTTP calls into a monitor, which would then judge the judge.
+            untraced = context.attach(context.set_value(context._SUPPRESS_INSTRUMENTATION_KEY, True))
             try:
                 return await post(request, sent)
             except CallError as error:
@@ -48,6 +51,8 @@ class Options:
                 if error.fault is not Fault.REJECTED or not named:
                     raise
                 self.used -= {named[0]}
+            finally:
+                context.detach(untraced)
 
 
 def timeout_for(request: Request, queue_seconds: float = 0.0) -> httpx2.Timeout:
