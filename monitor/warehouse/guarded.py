@@ -1,46 +1,99 @@
-"""SQL that runs unattended, and so may only read the monitors' own tables."""
+"""SQL that runs unattended or comes from a web page, and so may only read the monitors' own tables.
+
+DuckDB's own limits do not hold inside one expression, so the queries run in a process that can be killed.
+"""
 
 import re
-import threading
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from datetime import datetime
+from pathlib import Path
 
 import duckdb
 import pyarrow as pa
 
-from monitor.errors import QueryError
 from monitor.registry.database import Registry
 from monitor.registry.monitors import StoredMonitor
 from monitor.warehouse.catalog import install_views
-from monitor.warehouse.engine import explained, literal, open_engine
+from monitor.warehouse.engine import literal, open_engine, own_query, quoted, shipped_sql
+from monitor.warehouse.guarded_pool import Worker, borrowed_worker
 
 TIME_LIMIT_SECONDS = 30.0
-MEMORY_LIMIT = "1GB"
+_TIME_COLUMNS = ("timestamp", "time", "given_at", "day")
+_PARAMETER = re.compile(r"""'[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/|\$(\w+)""", re.DOTALL)
+
+
+class Guard:
+    """Runs any number of queries over one snapshot of the views."""
+
+    def __init__(self, worker: Worker, views: Path, files: list[str]) -> None:
+        self._worker, self._views, self._files = worker, views, files
+
+    def query(self, sql: str, now: datetime, most_rows: int, *, seconds: float | None = None) -> pa.Table:
+        statement = with_parameters(sql, now=literal(now))
+        return self._worker.query(self._views, self._files, statement, now, most_rows, seconds or TIME_LIMIT_SECONDS)
 
 
 def guarded_query(
-    registry: Registry, scope: Sequence[StoredMonitor], sql: str, now: datetime, most_rows: int
+    registry: Registry,
+    scope: Sequence[StoredMonitor],
+    sql: str,
+    now: datetime,
+    most_rows: int,
+    *,
+    seconds: float | None = None,
 ) -> pa.Table:
-    with open_engine() as db:
-        files = install_views(db, registry, scope, sql)
-        db.execute("SET allowed_paths = ?", [files])
-        db.execute(
-            f"SET memory_limit = '{MEMORY_LIMIT}'; SET enable_external_access = false; SET lock_configuration = true"
-        )
-        timer = threading.Timer(TIME_LIMIT_SECONDS, db.interrupt)
-        timer.start()
-        try:
-            # query() takes a lone SELECT and nothing else, not even a COPY hidden in a WITH clause.
-            return db.sql(f"SELECT * FROM query(?) LIMIT {most_rows}", params=[_with_now(sql, now)]).to_arrow_table()
-        except duckdb.InterruptException:
-            raise QueryError(f"The query ran for more than {TIME_LIMIT_SECONDS:g} s and was stopped.") from None
-        except duckdb.Error as error:
-            raise explained(error) from None
-        finally:
-            timer.cancel()
+    """Raises QueryError. The result has its `column_names` even with no rows."""
+    with guarding(registry, scope, sql) as guard:
+        return guard.query(sql, now, most_rows, seconds=seconds)
 
 
-def _with_now(sql: str, now: datetime) -> str:
-    """Put the time in place of $now, outside strings, quoted names and comments."""
-    pieces = re.compile(r"""'[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/|(\$now\b)""", re.DOTALL | re.IGNORECASE)
-    return pieces.sub(lambda match: f"({literal(now)})" if match[1] else match[0], sql)
+@contextmanager
+def guarding(
+    registry: Registry,
+    scope: Sequence[StoredMonitor],
+    sql: str,
+    *,
+    since: datetime | None = None,
+    replaying: bool = False,
+) -> Iterator[Guard]:
+    """`sql` is the text of all the queries to come. When replaying, each sees only the rows up to its own `now`."""
+    with (
+        borrowed_worker() as worker,  # first, so that a new process starts up while the views are made
+        tempfile.TemporaryDirectory(prefix="query-", ignore_cleanup_errors=True) as folder,
+    ):
+        views = Path(folder) / "views.duckdb"
+        with own_query(), open_engine(registry.home) as db:
+            db.execute(f"ATTACH {literal(str(views))} AS tables; USE tables")
+            files = install_views(db, registry, scope, sql, since)
+            if replaying:
+                _hide_the_future(db, sql)
+        yield Guard(worker, views, files)
+
+
+def with_parameters(sql: str, **values: str) -> str:
+    """Put SQL text in place of each $name, outside strings, quoted names and comments."""
+
+    def replacement(match: re.Match[str]) -> str:
+        value = values.get((match[1] or "").lower())
+        return match[0] if value is None else f"({value})"
+
+    return _PARAMETER.sub(replacement, sql)
+
+
+def _hide_the_future(db: duckdb.DuckDBPyConnection, sql: str) -> None:
+    """Copy the columns that `sql` may need in time order, which makes each of thousands of steps a short scan."""
+    relations = db.sql("""
+        SELECT table_name, table_type = 'VIEW', list(column_name ORDER BY ordinal_position)
+        FROM information_schema.columns JOIN information_schema.tables USING (table_catalog, table_name)
+        WHERE table_catalog = 'tables' GROUP BY ALL""").fetchall()
+    text = f"{sql} {shipped_sql('pass_rates') if 'pass_rates' in sql.lower() else ''}".lower()
+    takes_all = re.search(r"columns\s*\(|(select|distinct|[,.])\s*\*", text)
+    for name, is_view, columns in relations:
+        if time := next((quoted(column) for column in _TIME_COLUMNS if column in columns), None):
+            needed = [c for c in columns if takes_all or quoted(c) == time or quoted(c.lower())[1:-1] in text]
+            db.execute(f"""
+                CREATE TABLE all_{name} AS SELECT {", ".join(map(quoted, needed))} FROM {name} ORDER BY {time};
+                DROP {"VIEW" if is_view else "TABLE"} {name};
+                CREATE VIEW {name} AS FROM all_{name} WHERE {time} <= getvariable('now')::TIMESTAMPTZ""")
