@@ -7,11 +7,12 @@ import os
 import shutil
 import time
 import uuid
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Protocol
 
 from monitor.errors import StorageError
 from monitor.home import private_folder, sync_to_disk
@@ -30,39 +31,56 @@ def folder_name(endpoint_name: str) -> str:
     return sha256(endpoint_name.encode()).hexdigest()[:24]
 
 
+class InboxFile(Protocol):
+    @property
+    def name(self) -> str: ...
+    @property
+    def suffix(self) -> str: ...
+    def read_bytes(self) -> bytes: ...
+    def unlink(self, missing_ok: bool = ...) -> None: ...
+
+
+@dataclass(slots=True)
+class Use:
+    """An inbox's size when it was last measured, and what this process has added since."""
+
+    size: int
+    changed_ns: int
+    holds_until: float
+
+
+_uses: dict[tuple[type, Path], Use] = {}
+
+
 class Inbox:
     def __init__(self, home: Path, endpoint_name: str) -> None:
         self._home, self._endpoint_name = home, endpoint_name
         self.folder = home / "inbox" / folder_name(endpoint_name)
 
-    def put(self, content: bytes, kind: Kind, arrived_ns: int | None = None) -> Path:
+    def put(self, content: bytes, kind: Kind, arrived_ns: int | None = None) -> InboxFile:
         """Once this returns, the content survives a power cut. A reader never sees a part of it.
 
         Raises StorageError if the inbox is full.
         """
-        if not (self.folder / _NAME_FILE).exists():
-            for folder in (self._home, self.folder.parent, self.folder):
-                private_folder(folder)
-            _write_whole(self.folder / _NAME_FILE, self._endpoint_name.encode())
-            sync_to_disk(self.folder.parent)
+        self._prepare(len(content) if kind != "waiting" else None)
         if kind != "waiting":  # that one replaces larger files, and a run must be able to empty a full inbox
-            self._make_room(max(len(content), _SMALLEST_FILE))
-        path = self.folder / f"{arrived_ns or time.time_ns():020}-{uuid.uuid4().hex}.{kind}"
-        _write_whole(path, content)
-        return path
+            self._make_room(len(content))
+        return self._write(f"{arrived_ns or time.time_ns():020}-{uuid.uuid4().hex}.{kind}", content)
 
-    def files(self) -> list[Path]:
+    def files(self) -> list[InboxFile]:
         """In order of arrival."""
         return sorted(self.folder.glob("[0-9]*-*"), key=lambda path: path.name)
 
     def _make_room(self, size: int) -> None:
-        """Nothing may be ingesting this inbox, and it must not fill the disk."""
-        disk = shutil.disk_usage(self.folder)
-        if disk.total and disk.free - size < min(_SPARE_BYTES, disk.total * _SPARE_SHARE):
-            raise StorageError(f"The disk of {self._home} is nearly full.")
-        limit_mb, use = _limit_mb(), _uses.get(self.folder)
-        if use is None or use.is_stale(self.folder, full=use.size + size > limit_mb * 2**20):
-            use = _uses[self.folder] = _measured(self.folder)
+        """Nothing may be ingesting this inbox, and it must not grow without end."""
+        size, limit_mb, key = max(size, _SMALLEST_FILE), _limit_mb(), (type(self), self.folder)
+        use = _uses.get(key)
+        if (
+            use is None
+            or time.monotonic() > use.holds_until
+            or (use.size + size > limit_mb * 2**20 and self._changed_ns() != use.changed_ns)
+        ):
+            use = _uses[key] = self._measured()
         if use.size + size > limit_mb * 2**20:
             raise StorageError(
                 f"The inbox of {self._endpoint_name!r} has reached its limit of {limit_mb:,g} MB. See that its monitor "
@@ -70,34 +88,39 @@ class Inbox:
             )
         use.size += size
 
+    def _measured(self) -> Use:
+        started, changed_ns = time.monotonic(), self._changed_ns()
+        size = sum(max(size, _SMALLEST_FILE) for size in self._sizes())
+        now = time.monotonic()
+        return Use(size, changed_ns, now + max(_RECOUNT_SECONDS, 100 * (now - started)))  # at most 1% of the time
 
-@dataclass(slots=True)
-class _Use:
-    """A folder's size when it was last measured, and what this process has added since."""
+    def _prepare(self, new_bytes: int | None) -> None:
+        if not (self.folder / _NAME_FILE).exists():
+            for folder in (self._home, self.folder.parent, self.folder):
+                private_folder(folder)
+            _write_whole(self.folder / _NAME_FILE, self._endpoint_name.encode())
+            sync_to_disk(self.folder.parent)
+        if new_bytes is not None:
+            disk = shutil.disk_usage(self.folder)
+            if disk.total and disk.free - new_bytes < min(_SPARE_BYTES, disk.total * _SPARE_SHARE):
+                raise StorageError(f"The disk of {self._home} is nearly full.")
 
-    size: int
-    changed_ns: int
-    holds_until: float
+    def _write(self, name: str, content: bytes) -> InboxFile:
+        _write_whole(self.folder / name, content)
+        return self.folder / name
 
-    def is_stale(self, folder: Path, *, full: bool) -> bool:
-        return time.monotonic() > self.holds_until or (full and folder.stat().st_mtime_ns != self.changed_ns)
+    def _changed_ns(self) -> int:
+        return self.folder.stat().st_mtime_ns
 
-
-_uses: dict[Path, _Use] = {}
-
-
-def _measured(folder: Path) -> _Use:
-    started, changed_ns, size = time.monotonic(), folder.stat().st_mtime_ns, 0
-    with os.scandir(folder) as entries:
-        for entry in entries:
-            with suppress(FileNotFoundError):  # a run took it
-                found = entry.stat()
-                if entry.name.endswith(".tmp") and time.time() - found.st_mtime > _ABANDONED_SECONDS:
-                    Path(entry.path).unlink()  # its writer was killed
-                elif entry.name != _NAME_FILE:
-                    size += max(found.st_size, _SMALLEST_FILE)
-    now = time.monotonic()
-    return _Use(size, changed_ns, now + max(_RECOUNT_SECONDS, 100 * (now - started)))  # at most 1% of the time
+    def _sizes(self) -> Iterator[int]:
+        with os.scandir(self.folder) as entries:
+            for entry in entries:
+                with suppress(FileNotFoundError):  # a run took it
+                    found = entry.stat()
+                    if entry.name.endswith(".tmp") and time.time() - found.st_mtime > _ABANDONED_SECONDS:
+                        Path(entry.path).unlink()  # its writer was killed
+                    elif entry.name != _NAME_FILE:
+                        yield found.st_size
 
 
 def _limit_mb() -> float:
@@ -108,7 +131,7 @@ def _limit_mb() -> float:
     raise StorageError(f"MONITOR_INBOX_MB must be a number of megabytes above 0, not {text!r}.")
 
 
-def arrival_ns(file: Path) -> int:
+def arrival_ns(file: InboxFile) -> int:
     return int(file.name.partition("-")[0])
 
 

@@ -18,6 +18,7 @@ from monitor.refresh import refresh
 from monitor.registry import monitors, runs
 from monitor.registry.database import Registry
 from monitor.registry.monitors import StoredMonitor
+from monitor.shared_storage import forward_inboxes
 
 WATCH_SECONDS = 1.0
 ANNOUNCE_SECONDS = 10.0
@@ -77,6 +78,7 @@ class Scheduler:
             self._wake.clear()
             with self._surviving("take up new inboxes"):
                 adopt_inboxes(self._registry)
+                forward_inboxes(self._registry.home)
             with self._surviving("follow the registry"):
                 self._follow_registry()
             self._wake.wait(WATCH_SECONDS)

@@ -5,19 +5,19 @@ from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from datetime import datetime, timedelta
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from monitor import clock, secrets
-from monitor.errors import ConfigError, SourceError
-from monitor.inbox import Inbox
 from monitor.pipeline.run import Run
 from monitor.registry import intake
+from monitor.shared_storage import forward_inboxes, open_inbox
 from monitor.sources.inbox import read_inbox
 from monitor.sources.kinds import read_source
-from monitor.sources.slices import Context, Found, Slice
+from monitor.sources.slices import CLOCK_SKEW, Context, Found, Slice
 from monitor.warehouse.intake import add_requests, stored_traces
 
-CLOCK_SKEW = timedelta(days=1)
+BAD_ROWS_THAT_MEAN_A_NEW_LAYOUT = 10
 
 
 class Ingest:
@@ -27,6 +27,8 @@ class Ingest:
         self._run = run
         self._slices: Iterator[Slice] | None = None
         self._settings: dict[str, Any] | None = None
+        self._from_the_start = False
+        self._why_empty: str | None = None
         if run.monitor.first_run_at is None:
             with run.lease.write() as db:
                 run.note(db, first_run_at=clock.now())
@@ -69,16 +71,14 @@ class Ingest:
             with run.lease.write() as db:
                 intake.start_over(db, monitor.id, retry_bad_rows=same_place)
                 run.note(db, cursors_for=self._settings)
+            self._from_the_start = True
         with run.lease.registry.read() as db:
             cursors = intake.load_cursors(db, monitor.id)
         home, stored = run.lease.registry.home, partial(stored_traces, run.store)
         context = Context(home, cursors, monitor.config.prices, self._earliest(), stored)
-        yield from read_inbox(Inbox(home, monitor.endpoint_name), context)
-        if source := monitor.config.source:
-            try:
-                yield from read_source(source, context)
-            except (SourceError, ConfigError, OSError) as error:
-                yield Slice(problems=[f"Cannot read {source.url}: {str(error).rstrip('.')}."])
+        forward_inboxes(home)
+        inbox = read_inbox(open_inbox(home, monitor.endpoint_name), context)
+        return chain(inbox, read_source(monitor.config.source, context)) if monitor.config.source else inbox
 
     def _earliest(self) -> datetime:
         monitor = self._run.monitor
@@ -106,6 +106,7 @@ class Ingest:
         if stored.added and not piece.pushed and not any(row.trace.has_reply or row.trace.error for row in found):
             report.add_note("No new row had a response. If its column has an unusual name, give it in source.columns.")
         url = run.monitor.config.source.url if run.monitor.config.source else ""
+        self._why_empty = secrets.scrub(piece.why_empty, url) if piece.why_empty else self._why_empty
         for problem in piece.problems:
             report.add_problem(secrets.scrub(problem, url))
         for note in piece.notes:
@@ -134,16 +135,23 @@ class Ingest:
         return kept
 
     def _refuse_an_empty_success(self) -> None:
-        run = self._run
-        if run.store.requests.files:
+        run, report = self._run, self._run.report
+        empty = not run.store.requests.files
+        if report.ingested or report.replaced or report.duplicates:
             return
-        if run.report.too_old:
-            days = run.monitor.config.lookback_days
-            run.report.add_note(f"Every row is older than the {days:g} days of lookback_days; raise it to take them.")
+        if report.too_old:
+            if empty:
+                days = run.monitor.config.lookback_days
+                report.add_note(f"Every row is older than the {days:g} days of lookback_days; raise it to take them.")
             return
-        with run.lease.registry.read() as db:
-            if example := intake.latest_set_aside(db, run.monitor.id):
-                run.report.add_problem(f"No row of the source could be read. {example}.")
+        if empty and self._why_empty:
+            report.add_problem(self._why_empty)
+        if empty or report.set_aside >= (1 if self._from_the_start else BAD_ROWS_THAT_MEAN_A_NEW_LAYOUT):
+            with run.lease.registry.read() as db:
+                if example := intake.latest_set_aside(db, run.monitor.id):
+                    report.add_problem(f"No {'' if empty else 'new '}row of the source could be read. {example}.")
+        if empty and report.ok and run.monitor.config.source:
+            report.add_note("The source has no rows yet.")
 
 
 def _set_aside(piece: Slice, row: Found, reason: str) -> None:

@@ -38,8 +38,9 @@ class Run:
         store = Store(self.lease.registry.home, self.monitor.folder)
         if store.requests.version < self.monitor.selected_through:  # going on would skip the rows that it lacks
             raise StorageError(
-                f"The table in {store.requests.folder} is missing, or older than the registry. Check MONITOR_TABLES_URL, "
-                "or restore the table; to read the source afresh instead, delete the monitor and create it again."
+                f"The table in {store.requests.folder} is missing, or older than the registry. Check "
+                "MONITOR_TABLES_URL, or restore the table; to read the source afresh instead, delete the monitor and "
+                "create it again."
             )
         return store
 

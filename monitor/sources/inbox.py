@@ -3,11 +3,10 @@
 import math
 from collections.abc import Iterator
 from datetime import timedelta
-from pathlib import Path
 
 from monitor import clock
 from monitor.errors import BadRowError
-from monitor.inbox import Inbox, arrival_ns
+from monitor.inbox import Inbox, InboxFile, arrival_ns
 from monitor.sources.gathering import Gathering
 from monitor.sources.slices import Context, Slice
 from monitor.traces.jsontext import parse_json, to_json
@@ -39,7 +38,7 @@ def read_inbox(inbox: Inbox, context: Context) -> Iterator[Slice]:
             current, read = Slice(pushed=True), []
 
 
-def _read(file: Path, gathering: Gathering, into: Slice) -> None:
+def _read(file: InboxFile, gathering: Gathering, into: Slice) -> None:
     content = file.read_bytes()
     into.size += len(content) * _MEMORY_PER_BYTE
     try:
@@ -64,9 +63,9 @@ def _note_the_waiting(last: Slice, gathering: Gathering) -> None:
 class _Clearing:
     def __init__(self, inbox: Inbox) -> None:
         self._inbox = inbox
-        self._last_written: list[Path] = []
+        self._last_written: list[InboxFile] = []
 
-    def follow(self, piece: Slice, read: list[Path], gathering: Gathering) -> None:
+    def follow(self, piece: Slice, read: list[InboxFile], gathering: Gathering) -> None:
         """Have the slice, once it is stored, replace the files that were read by one of the unfinished traces."""
         held = gathering.unfinished.values()
         earliest_ns = min((trace.arrived_ns for trace in held), default=math.inf)

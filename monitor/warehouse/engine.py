@@ -1,5 +1,6 @@
 """DuckDB connections, and safe pieces of SQL text."""
 
+import os
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -10,7 +11,9 @@ from pathlib import Path
 import duckdb
 import pyarrow as pa
 
+from monitor import s3
 from monitor.errors import QueryError, StorageError
+from monitor.shared_storage import TABLES_URL
 from monitor.warehouse.table import DataFile
 
 _SQL_TYPES = {
@@ -35,6 +38,13 @@ def open_engine(home: Path | None = None) -> duckdb.DuckDBPyConnection:
         }
     )
     db.execute("SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false")
+    if os.environ.get(TABLES_URL):
+        from fsspec.implementations.arrow import ArrowFSWrapper
+
+        class S3(ArrowFSWrapper):  # type: ignore[misc]
+            protocol = "s3"
+
+        db.register_filesystem(S3(s3.filesystem(), skip_instance_cache=True))
     return db
 
 

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from monitor import clock
 from monitor.judges.verdicts import Assessment
+from monitor.shared_storage import storage_root
 from monitor.warehouse.engine import open_engine, own_query, scan
 from monitor.warehouse.rows import ASSESSMENTS, REQUESTS, Request, assessments_to_arrow
 from monitor.warehouse.table import Change, Table
@@ -18,8 +19,9 @@ from monitor.warehouse.table import Change, Table
 
 class Store:
     def __init__(self, home: Path, folder: str) -> None:
-        self.requests = Table(home / "tables" / folder / "requests", REQUESTS)
-        self.assessments = Table(home / "tables" / folder / "assessments", ASSESSMENTS)
+        tables = storage_root(home) / "tables" / folder
+        self.requests = Table(tables / "requests", REQUESTS)
+        self.assessments = Table(tables / "assessments", ASSESSMENTS)
         self._home = home
 
     @cached_property

@@ -4,7 +4,7 @@ import json
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
@@ -18,8 +18,10 @@ from deltalake.exceptions import CommitFailedError, DeltaError
 from deltalake.transaction import AddAction, CommitProperties, RemoveAction, Transaction
 from filelock import FileLock
 
+from monitor import s3
 from monitor.errors import StorageError
 from monitor.home import sync_to_disk
+from monitor.s3 import S3Path
 
 ROWS_PER_GROUP = 2048
 READER_GRACE_HOURS = 24  # how long a file outlives its removal, for readers that listed it earlier
@@ -52,8 +54,9 @@ class Change:
 class Table:
     """`version` and `files` are a snapshot, which only `reload` and `commit` move."""
 
-    def __init__(self, folder: Path, schema: pa.Schema) -> None:
+    def __init__(self, folder: Path | S3Path, schema: pa.Schema) -> None:
         self.folder, self.schema = folder, schema
+        self._uri, self._options = str(folder), s3.delta_options(folder)
         self.version = 0
         self.files: list[DataFile] = []
         self._delta: DeltaTable | None = None
@@ -63,8 +66,8 @@ class Table:
         with self._explained():
             if self._delta is not None:
                 self._delta.update_incremental()
-            elif next((self.folder / "_delta_log").glob("*.json"), None):
-                self._delta = DeltaTable(self.folder)
+            elif self._exists():
+                self._delta = DeltaTable(self._uri, storage_options=self._options)
             if self._delta is not None and self._delta.version() != self.version:
                 self.version, self.files = self._delta.version(), self._list(self._delta)
 
@@ -81,7 +84,12 @@ class Table:
 
     def read(self, file: DataFile) -> pa.Table:
         with self._explained():
-            return pq.ParquetFile(file.path).read()
+            return self._opened(file).read()
+
+    def unpacked_size(self, file: DataFile) -> int:
+        with self._explained():
+            footer = self._opened(file).metadata
+        return sum(footer.row_group(number).total_byte_size for number in range(footer.num_row_groups))
 
     def vacuum(self) -> None:
         """Delete the files that commits removed, and those that a killed run never committed."""
@@ -89,6 +97,15 @@ class Table:
             with self._explained():
                 self._delta.vacuum(READER_GRACE_HOURS, dry_run=False, enforce_retention_duration=False, full=True)
             self.reload()
+
+    def _exists(self) -> bool:
+        if isinstance(self.folder, Path):  # asking deltalake would create the folder
+            return any((self.folder / "_delta_log").glob("*.json"))
+        return DeltaTable.is_deltatable(self._uri, self._options)
+
+    def _opened(self, file: DataFile) -> pq.ParquetFile:
+        filesystem, name = s3.locate(file.path)
+        return pq.ParquetFile(name, filesystem=filesystem)
 
     def _try(self, change: Change, fence: Callable[[], None]) -> bool:
         now_ms, changes_data = int(time.time() * 1000), not change.moves_rows_only
@@ -120,8 +137,9 @@ class Table:
         return True
 
     def _create(self) -> DeltaTable:
-        with FileLock(self.folder / "_create.lock"):
-            if not DeltaTable.is_deltatable(str(self.folder)):
+        # On S3 the lease keeps two writers apart, and the second of two first commits fails.
+        with FileLock(self.folder / "_create.lock") if isinstance(self.folder, Path) else nullcontext():
+            if not self._exists():
                 settings = {
                     # Statistics on text would copy customers' words into the log, where no delete reaches them.
                     "delta.dataSkippingStatsColumns": "written_in",
@@ -130,21 +148,20 @@ class Table:
                     "delta.checkpointInterval": "25",
                 }
                 schema = self.schema.append(pa.field("date", pa.date32()))
-                DeltaTable.create(self.folder, schema, partition_by=["date"], configuration=settings)
+                DeltaTable.create(
+                    self._uri, schema, partition_by=["date"], configuration=settings, storage_options=self._options
+                )
         # Version 0 is what the plan saw, even if a racing writer is already past it.
-        self._delta = DeltaTable(self.folder, version=0)
+        self._delta = DeltaTable(self._uri, version=0, storage_options=self._options)
         return self._delta
 
     def _write(self, day: date, rows: pa.Table, now_ms: int, changes_data: bool) -> AddAction:
         name = f"date={day}/{uuid.uuid4().hex}.parquet"
-        path = self.folder / name
-        if not path.parent.exists():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            sync_to_disk(path.parent)
         numeric = [column.name for column in self.schema if pa.types.is_primitive(column.type)]
+        content = pa.BufferOutputStream()
         pq.write_table(
             rows,
-            path,
+            content,
             compression="zstd",
             compression_level=1,
             row_group_size=ROWS_PER_GROUP,
@@ -152,7 +169,8 @@ class Table:
             write_statistics=numeric,
             store_schema=False,
         )
-        sync_to_disk(path)
+        size = content.tell()
+        _save(self.folder / name, content.getvalue())
         versions = pc.min_max(rows["written_in"]).as_py()
         stats = {
             "numRecords": rows.num_rows,
@@ -160,7 +178,7 @@ class Table:
             "maxValues": {"written_in": versions["max"]},
             "nullCount": {"written_in": 0},
         }
-        return AddAction(name, path.stat().st_size, {"date": str(day)}, now_ms, changes_data, json.dumps(stats))
+        return AddAction(name, size, {"date": str(day)}, now_ms, changes_data, json.dumps(stats))
 
     def _list(self, delta: DeltaTable) -> list[DataFile]:
         actions = pa.table(delta.get_add_actions(flatten=True))
@@ -178,6 +196,15 @@ class Table:
             yield
         except (DeltaError, OSError, pa.ArrowException) as error:
             raise StorageError(f"Cannot use the table in {self.folder}: {error}") from error
+
+
+def _save(path: Path | S3Path, content: pa.Buffer) -> None:
+    if isinstance(path, Path) and not path.parent.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        sync_to_disk(path.parent)
+    path.write_bytes(content)
+    if isinstance(path, Path):
+        sync_to_disk(path)
 
 
 def repetitive(name: str) -> pa.Field:

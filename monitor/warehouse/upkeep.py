@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from datetime import date, timedelta
 
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from monitor import clock
 from monitor.warehouse.table import Change, DataFile, Table, by_day
@@ -30,7 +29,7 @@ def _groups(table: Table) -> Iterator[list[DataFile]]:
         group: list[DataFile] = []
         memory = 0
         for file in sorted(files, key=lambda file: file.size):
-            memory += _unpacked_size(file)
+            memory += table.unpacked_size(file)
             if memory > MERGED_MEMORY_BYTES:
                 break
             group.append(file)
@@ -40,11 +39,6 @@ def _groups(table: Table) -> Iterator[list[DataFile]]:
 
 def _worth_merging(day: date) -> int:
     return FILES_WORTH_MERGING if day >= (clock.now() - timedelta(days=1)).date() else 2
-
-
-def _unpacked_size(file: DataFile) -> int:
-    footer = pq.read_metadata(file.path)
-    return sum(footer.row_group(number).total_byte_size for number in range(footer.num_row_groups))
 
 
 def _merge(table: Table, files: list[DataFile]) -> pa.Table:

@@ -15,8 +15,8 @@ from starlette.requests import ClientDisconnect
 
 from monitor.discovery import admit
 from monitor.errors import BadRowError, ConfigError, StorageError
-from monitor.inbox import Inbox
 from monitor.registry.database import Registry
+from monitor.shared_storage import open_inbox
 from monitor.traces.jsontext import clean, parse_json, to_json
 from monitor.traces.otlp import decode_logs, decode_spans, endpoint_of
 from monitor.traces.span import Span
@@ -108,7 +108,7 @@ def _store(registry: Registry, body: bytes, media_type: str, signal: Signal) -> 
     for endpoint_name, spans in by_endpoint.items():
         try:
             admit(registry, endpoint_name)
-            Inbox(registry.home, endpoint_name).put(to_json(spans).encode(), "json")
+            open_inbox(registry.home, endpoint_name).put(to_json(spans).encode(), "json")
         except ConfigError as error:
             rejected += [str(error)] * len(spans)
         except (StorageError, OSError) as error:
