@@ -1,0 +1,8 @@
+-- What a list shows of each request, newest first.
+SELECT
+    request_id, id_hash, timestamp, status_code, execution_time_ms, app_version, input_tokens, output_tokens,
+    left(request, $characters) AS request,
+    left(response, $characters) AS response,
+    left(error, $characters) AS error
+FROM matching
+ORDER BY timestamp DESC, id_hash DESC

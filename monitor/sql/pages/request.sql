@@ -1,0 +1,2 @@
+-- All that is stored of the matching requests.
+SELECT * FROM matching

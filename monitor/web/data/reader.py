@@ -1,0 +1,74 @@
+"""Runs the queries in sql/pages over one monitor."""
+
+import re
+from collections.abc import Iterator, Mapping
+from datetime import date, timedelta
+from functools import cached_property
+from typing import Any, Self
+
+import duckdb
+import pyarrow as pa
+
+from monitor.registry.database import Registry
+from monitor.registry.monitors import StoredMonitor
+from monitor.warehouse.catalog import Snapshot
+from monitor.warehouse.engine import literal, open_engine, own_query, scan, shipped_sql
+from monitor.warehouse.rows import REQUESTS
+from monitor.web.data.window import Window
+
+Row = dict[str, Any]
+_BATCH_ROWS = 1024
+
+
+class Reader:
+    """A query may name `requests`, `verdicts` and `evaluated_traces`, which hold only its window's rows."""
+
+    def __init__(self, registry: Registry, monitor: StoredMonitor) -> None:
+        self.registry, self.monitor = registry, monitor
+        self._whole = Snapshot(registry, monitor)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if "_db" in vars(self):
+            self._db.close()
+
+    @cached_property
+    def days(self) -> list[date]:
+        """The days that have requests, in order."""
+        return sorted({file.day for file in self._whole.store.requests.files})
+
+    def rows(self, name: str, window: Window, where: str = "true", **values: object) -> list[Row]:
+        """`where` is SQL over `requests`; the rows that meet it are `matching`. `values` fill the $names."""
+        with own_query():
+            return list(self._run(name, window, where, values).to_arrow_table().to_pylist())
+
+    def batches(self, name: str, window: Window, where: str, **values: object) -> Iterator[pa.RecordBatch]:
+        """At least one, so that the columns are known even where there are no rows."""
+        with own_query():
+            batches = self._run(name, window, where, values).to_arrow_reader(_BATCH_ROWS)
+            yield pa.RecordBatch.from_pylist([], batches.schema)
+            yield from batches
+
+    @cached_property
+    def _db(self) -> duckdb.DuckDBPyConnection:
+        return open_engine(self.registry.home).execute(shipped_sql("weighted_rate"))
+
+    def _run(self, name: str, window: Window, where: str, values: Mapping[str, object]) -> duckdb.DuckDBPyConnection:
+        sql = shipped_sql(f"pages/{name}")
+        snapshot = Snapshot(self.registry, self.monitor, window.since, window.until)
+        snapshot.store = self._whole.store  # every query of a page sees the same rows
+        words = set(re.findall(r"\$?\w+", f"{sql} {where}"))
+        views = {"requests": f"FROM {scan(snapshot.files(snapshot.store.requests), REQUESTS)}"}
+        if "verdicts" in words:
+            views["verdicts"] = snapshot.views.long_sql()
+        if "evaluated_traces" in words:
+            views["evaluated_traces"] = snapshot.views.wide_sql()
+        in_window = f"timestamp >= {literal(window.since)} AND timestamp < {literal(window.until)}"
+        tables = {view: f"FROM ({select}) WHERE {in_window}" for view, select in views.items()}
+        if "matching" in words:
+            tables["matching"] = f"FROM requests WHERE {where}"
+        prefix = ", ".join(f"{table} AS NOT MATERIALIZED ({select})" for table, select in tables.items())
+        values = {"step_us": window.step // timedelta(microseconds=1), **values}
+        return self._db.execute(f"WITH {prefix}\n{sql}", {k: v for k, v in values.items() if f"${k}" in words})

@@ -1,0 +1,124 @@
+"""Failing requests, grouped by what they ask about."""
+
+import math
+import threading
+from collections import Counter
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from monitor.errors import MonitorError
+from monitor.judges.local.embedding import Floats, embed, load_model
+from monitor.judges.local.text import is_content, stem, words
+from monitor.web.data.filters import with_ids
+from monitor.web.data.logs import SHOWN_CHARACTERS
+from monitor.web.data.reader import Reader, Row
+from monitor.web.data.window import Window
+
+MOST_FAILURES = 300
+SAME_TOPIC = 0.45  # the least mean cosine similarity between the requests of two groups that are joined
+MODEL_WAIT_SECONDS = 5
+_RECENT_SHARE = 0.25  # of the window
+_KEYWORDS = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Topic:
+    keywords: list[str]  # none for the requests that resemble no other
+    rows: list[Row]  # the most typical first
+    counts: list[int]  # for each bar of the window
+    recent: int  # how many fall in the window's last quarter
+    trend: str  # rising, falling, or empty where chance could explain the change
+
+    @property
+    def examples(self) -> list[Row]:
+        """One for each wording."""
+        first: dict[str | None, Row] = {}
+        for row in self.rows:
+            first.setdefault(row["request"], row)
+        return list(first.values())
+
+
+def failures(reader: Reader, window: Window, metric: str) -> tuple[list[Row], int]:
+    """Up to MOST_FAILURES of them, and how many there are."""
+    drawn = {row["request_id"]: row for row in reader.rows("failures", window, metric=metric, most=MOST_FAILURES)}
+    rows = reader.rows("log_rows", window, with_ids(list(drawn)), characters=SHOWN_CHARACTERS)
+    return [row | drawn[row["request_id"]] for row in rows], max((row["total"] for row in drawn.values()), default=0)
+
+
+def topics_of(rows: list[Row], window: Window) -> list[Topic]:
+    """The largest first. Raises MonitorError if the embedding model is not to be had."""
+    _wait_for_model()
+    texts = [row["request"] or "" for row in rows]
+    with ThreadPoolExecutor(4) as threads:
+        vectors = np.array(list(threads.map(_vector, texts)))
+    groups = sorted(_groups(vectors), key=len, reverse=True)
+    vocabularies = [{stem(word): word for word in words(text) if is_content(word)} for text in texts]
+    everywhere = Counter(term for vocabulary in vocabularies for term in vocabulary)
+    topics = []
+    for group in (group for group in groups if len(group) > 1):
+        typical = [group[i] for i in np.argsort(-(vectors[group] @ vectors[group].mean(axis=0)), kind="stable")]
+        keywords = _keywords([vocabularies[i] for i in typical], everywhere) or [texts[typical[0]][:40] or "no text"]
+        topics.append(_topic(keywords, [rows[i] for i in typical], window))
+    loners = [rows[group[0]] for group in groups if len(group) == 1]
+    return [*topics, _topic([], loners, window)] if loners else topics
+
+
+def _wait_for_model() -> None:
+    """A download can take long, or hang where there is no network; it goes on while the page says so."""
+    loading: Future[object] = Future()
+
+    def load() -> None:
+        try:
+            loading.set_result(load_model())
+        except MonitorError as error:
+            loading.set_exception(error)
+
+    threading.Thread(target=load, name="load-embedding-model", daemon=True).start()
+    try:
+        loading.result(MODEL_WAIT_SECONDS)
+    except TimeoutError:
+        raise MonitorError("The embedding model (23 MB) is still being fetched; reload in a moment.") from None
+
+
+@lru_cache(maxsize=10_000)
+def _vector(text: str) -> Floats:
+    vector: Floats = embed([text])[0]
+    return vector
+
+
+def _groups(vectors: Floats) -> list[list[int]]:
+    """Average linkage: join the two most alike groups until none are alike enough."""
+    groups = {number: [number] for number in range(len(vectors))}
+    alike = vectors @ vectors.T
+    np.fill_diagonal(alike, -np.inf)
+    while True:
+        kept, gone = divmod(int(alike.argmax()), len(vectors))
+        if alike[kept, gone] < SAME_TOPIC:
+            return list(groups.values())
+        mean = np.average(alike[[kept, gone]], axis=0, weights=[len(groups[kept]), len(groups[gone])])
+        alike[kept], alike[:, kept] = mean, mean
+        alike[gone], alike[:, gone] = -np.inf, -np.inf
+        groups[kept] += groups.pop(gone)
+
+
+def _keywords(vocabularies: list[dict[str, str]], everywhere: Counter[str]) -> list[str]:
+    """The words that many of the group's requests use, and few others do."""
+    inside = Counter(term for vocabulary in vocabularies for term in vocabulary)
+    spelling = {term: word for vocabulary in reversed(vocabularies) for term, word in vocabulary.items()}
+    shared = [term for term, count in inside.items() if count > 1]
+    return [spelling[term] for term in sorted(shared, key=lambda t: -(inside[t] ** 2) / everywhere[t])[:_KEYWORDS]]
+
+
+def _topic(keywords: list[str], rows: list[Row], window: Window) -> Topic:
+    times = [row["timestamp"] for row in rows]
+    counts = [sum(bar.since <= time < bar.until for time in times) for bar in window.bars.values()]
+    recent = sum(time >= window.until - (window.until - window.since) * _RECENT_SHARE for time in times)
+    chances = [
+        math.comb(len(rows), k) * _RECENT_SHARE**k * (1 - _RECENT_SHARE) ** (len(rows) - k)
+        for k in range(len(rows) + 1)
+    ]
+    trend = "rising" if sum(chances[recent:]) < 0.025 else "falling" if sum(chances[: recent + 1]) < 0.025 else ""
+    return Topic(keywords, rows, counts, recent, trend)

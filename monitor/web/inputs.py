@@ -1,0 +1,60 @@
+"""What routes take from a request."""
+
+import re
+from typing import Annotated, Any
+
+from fastapi import Depends, HTTPException, Request
+from starlette.datastructures import QueryParams
+
+from monitor import links
+from monitor.config.monitoring import checked_name
+from monitor.registry import alerts, monitors
+from monitor.registry.database import Registry
+from monitor.registry.monitors import StoredMonitor
+
+LARGEST_FORM_BYTES = 2**20
+
+
+async def _registry(request: Request) -> Registry:
+    registry: Registry = request.app.state.registry
+    return registry
+
+
+TheRegistry = Annotated[Registry, Depends(_registry)]
+
+
+def _monitor(registry: TheRegistry, name: str) -> StoredMonitor:
+    with registry.read() as db:
+        return monitors.get(db, checked_name(links.name_in(name)))
+
+
+async def _form(request: Request) -> QueryParams:
+    body = bytearray()
+    async for part in request.stream():
+        body += part
+        if len(body) > LARGEST_FORM_BYTES:
+            raise HTTPException(413, f"The form is larger than {LARGEST_FORM_BYTES // 2**20} MB.")
+    return QueryParams(bytes(body))
+
+
+TheMonitor = Annotated[StoredMonitor, Depends(_monitor)]
+Form = Annotated[QueryParams, Depends(_form)]
+
+
+def own_page(address: str | None) -> str:
+    """The address if it is on this server, and otherwise the first page."""
+    return address if address and re.fullmatch(r"/(?![/\\])[!-~]*", address) else "/"
+
+
+def frame(registry: Registry, monitor: StoredMonitor) -> dict[str, Any]:
+    """What the heading of each of a monitor's pages needs."""
+    with registry.read() as db:
+        firing = sum(rule.state == "TRIGGERED" for rule in alerts.states(db, monitor.id).values())
+    return {"monitor": monitor, "base": links.monitor_page("", monitor.endpoint_name), "firing": firing}
+
+
+def page_number(params: QueryParams) -> int:
+    text = params.get("page") or "1"
+    if not re.fullmatch("[1-9][0-9]{0,8}", text):
+        raise HTTPException(400, f"page must be a number from 1, not {text!r:.40}.")
+    return int(text)
