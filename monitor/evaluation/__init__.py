@@ -1,0 +1,1 @@
+"""Datasets, evaluations of an app on them, and comparisons of two versions."""

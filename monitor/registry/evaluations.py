@@ -1,0 +1,100 @@
+"""Finished evaluation runs."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from datetime import datetime
+
+import sqlalchemy as sa
+
+from monitor.config.base import unknown
+from monitor.errors import ConfigError
+from monitor.registry import items
+from monitor.registry.database import storable_text
+from monitor.registry.items import Item
+from monitor.registry.schema.evaluation import evaluation_items, evaluations
+
+RUN_NUMBER = re.compile(r"run-([0-9]{1,9})")
+_NAMES_SUGGESTED = 20
+
+
+@dataclass(frozen=True, slots=True)
+class MetricSummary:
+    name: str
+    mean: float | None  # over the rated items; None if there is none
+    rated: int
+    not_applicable: int
+    judge_errors: int
+    app_errors: int
+    rubric_version: str
+
+
+@dataclass(frozen=True, slots=True)
+class StoredEvaluation:
+    id: int
+    alias: str | None
+    experiment_id: str | None
+    data: str  # the name of the dataset or file
+    app: str | None  # None if stored answers were judged
+    judge_model: str
+    judge_cost_usd: float
+    halt: str | None  # why the judge stopped early
+    item_count: int
+    metrics: list[MetricSummary]
+    finished_at: datetime
+
+    @property
+    def number(self) -> str:
+        """The name that stays with this run when a later one takes its alias."""
+        return f"run-{self.id}"
+
+    @property
+    def name(self) -> str:
+        return self.alias or self.number
+
+    @property
+    def scores(self) -> dict[str, float | None]:
+        return {metric.name: metric.mean for metric in self.metrics}
+
+
+def save(db: sa.Connection, run: StoredEvaluation, results: Sequence[Item]) -> StoredEvaluation:
+    """Returns the run with its id."""
+    row = {name: storable_text(cell) if isinstance(cell, str) else cell for name, cell in asdict(run).items()}
+    del row["id"]
+    run_id = db.execute(evaluations.insert().values(row).returning(evaluations.c.id)).scalar_one()
+    items.insert(db, evaluation_items, run_id, enumerate(results))
+    return replace(run, id=run_id)
+
+
+def latest(db: sa.Connection, experiment_id: str | None = None, limit: int | None = None) -> list[StoredEvaluation]:
+    """Newest first."""
+    chosen = sa.true() if experiment_id is None else evaluations.c.experiment_id == storable_text(experiment_id)
+    return _select(db, chosen, limit)
+
+
+def get(db: sa.Connection, name: str) -> StoredEvaluation:
+    """By its number, or the newest with this alias."""
+    number = RUN_NUMBER.fullmatch(name)
+    chosen = evaluations.c.id == int(number[1]) if number else evaluations.c.alias == storable_text(name)
+    if found := _select(db, chosen, 1):
+        return found[0]
+    known = dict.fromkeys(run.name for run in latest(db, limit=_NAMES_SUGGESTED))
+    if not known:
+        raise ConfigError(f"No evaluation is named {name!r}; `monitor eval` runs one.")
+    raise ConfigError(f"U{unknown('evaluation', name, known)[1:]}")
+
+
+def items_of(
+    db: sa.Connection, run: StoredEvaluation, *, spans: bool = False, offset: int = 0, limit: int | None = None
+) -> list[Item]:
+    return items.load(db, evaluation_items, run.id, spans=spans, offset=offset, limit=limit)
+
+
+def delete(db: sa.Connection, run: StoredEvaluation) -> None:
+    db.execute(evaluation_items.delete().where(evaluation_items.c.owner_id == run.id))
+    db.execute(evaluations.delete().where(evaluations.c.id == run.id))
+
+
+def _select(db: sa.Connection, chosen: sa.ColumnElement[bool], limit: int | None) -> list[StoredEvaluation]:
+    rows = db.execute(evaluations.select().where(chosen).order_by(evaluations.c.id.desc()).limit(limit)).mappings()
+    return [StoredEvaluation(**{**row, "metrics": [MetricSummary(**m) for m in row["metrics"]]}) for row in rows]
