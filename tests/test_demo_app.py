@@ -9,6 +9,8 @@ from monitor.demo.app import QUESTIONS, answer, write_logs
 from monitor.judges.local import LocalJudge
 from monitor.judges.verdicts import Check
 from monitor.traces.model import Chunk, Trace
+from monitor.traces.rows import RowReader
+from monitor.traces.spans import describe, in_tree_order, spans_of
 
 NOW = datetime(2026, 3, 14, 9, 30, tzinfo=UTC)
 
@@ -49,6 +51,21 @@ def test_logs_hold_what_the_app_said_and_a_few_failures(logs):
         assert [chunk["doc_uri"] for chunk in row["retrieved_context"]] == [doc.doc_uri for doc in reply.documents]
         if row["status_code"] == 200:
             assert row["response"]["choices"][0]["message"]["content"] == reply.text
+
+
+def test_each_row_has_a_span_tree_that_agrees_with_it(logs):
+    rows = logs[2]
+    for row in [*rows[::200], next(row for row in rows if row["status_code"] != 200)]:
+        trace, bare = RowReader().read(row), RowReader().read({**row, "trace": None})
+        tree = in_tree_order(spans_of(trace.trace))
+        assert [(describe(span).kind, depth) for span, depth in tree] == [("chain", 0), ("retriever", 1), ("llm", 1)]
+        chain, retriever, llm = (span for span, _ in tree)
+        assert chain.start_ns < retriever.start_ns < retriever.end_ns < llm.start_ns < llm.end_ns < chain.end_ns
+        assert chain.end_ns - chain.start_ns == row["execution_time_ms"] * 10**6
+        assert describe(retriever).documents == trace.chunks
+        assert (describe(llm).output, describe(llm).output_tokens) == (bare.response, bare.output_tokens)
+        assert (trace.response, trace.cost_usd) == (bare.response, bare.cost_usd)
+        assert bool(llm.error) == bool(trace.error) == (row["status_code"] != 200)
 
 
 def test_logs_are_seeded(logs, tmp_path):

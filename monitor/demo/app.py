@@ -14,6 +14,7 @@ import orjson
 
 from monitor.demo.knowledge import PAGES, QUESTIONS
 from monitor.judges.local.text import sentences, terms
+from monitor.traces.span import Span
 
 __all__ = ["QUESTIONS", "Answer", "Document", "answer", "write_logs"]
 
@@ -62,6 +63,8 @@ _INVENTIONS = [
 _GREETINGS = ["", "", "", "Hi! ", "Hello. ", "Hey there. ", "Quick question: ", "Good morning. "]
 _THANKS = ["", "", "", " Thanks!", " Thank you."]
 _SYSTEM_PROMPT = "You are the help assistant of Larkspur, a bike-share scheme. Answer from the help pages."
+_MODEL = "gpt-4o-mini"
+_FAILURES = {429: "Rate limit reached", 500: "The model server had an error", 504: "The model timed out"}
 _PAGES_WITH = Counter(term for page in PAGES.values() for term in set(terms(page)))
 
 
@@ -155,27 +158,63 @@ def _log_row(moment: datetime, session: str, version: str, rng: random.Random) -
     request_id = f"req-{rng.getrandbits(64):016x}"
     question = rng.choice(_GREETINGS) + rng.choice(QUESTIONS).text + rng.choice(_THANKS)
     reply = answer(question, version)
-    failed = rng.random() < 0.01
-    model = "gpt-4o-mini"
+    status = rng.choice(list(_FAILURES)) if rng.random() < 0.01 else 200
+    error = _FAILURES.get(status)
+    usage = _usage(question, reply)
+    milliseconds = round(rng.lognormvariate(6, 0.35)) + (0 if error else 14 * usage["completion_tokens"])
     messages = [{"role": "system", "content": _SYSTEM_PROMPT}, {"role": "user", "content": question}]
-    read = len(_SYSTEM_PROMPT + question + "".join(document.content for document in reply.documents)) // 4
-    written = len(reply.text) // 4
     completion = {
         "id": f"chatcmpl-{request_id[4:]}",
         "object": "chat.completion",
         "created": int(moment.timestamp()),
-        "model": model,
+        "model": _MODEL,
         "choices": [{"index": 0, "message": {"role": "assistant", "content": reply.text}, "finish_reason": "stop"}],
-        "usage": {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written},
+        "usage": usage,
     }
     return {
         "request_id": request_id,
         "timestamp": moment.isoformat(timespec="milliseconds"),
-        "request": {"model": model, "messages": messages},
-        "response": None if failed else completion,
+        "request": {"model": _MODEL, "messages": messages},
+        "response": None if error else completion,
         "retrieved_context": reply.documents,
-        "status_code": rng.choice([429, 500, 504]) if failed else 200,
-        "execution_time_ms": round(rng.lognormvariate(6, 0.35)) + (0 if failed else 14 * written),
+        "status_code": status,
+        "execution_time_ms": milliseconds,
         "app_version": version,
         "session_id": session,
+        "trace": _spans(request_id, moment, milliseconds, question, reply, error),
     }
+
+
+def _usage(question: str, reply: Answer) -> dict[str, int]:
+    read = len(_SYSTEM_PROMPT + question + "".join(document.content for document in reply.documents)) // 4
+    written = len(reply.text) // 4
+    return {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
+
+
+def _spans(
+    request_id: str, moment: datetime, milliseconds: int, question: str, reply: Answer, error: str | None
+) -> list[Span]:
+    """A chain that retrieves and then asks the model, in OpenInference's attributes."""
+    rng = random.Random(request_id)
+    trace_id, root_id = f"{rng.getrandbits(128):032x}", f"{rng.getrandbits(64):016x}"
+    start = int(moment.timestamp() * 1000)
+
+    def span(name: str, kind: str, begins: int, ends: int, attributes: dict[str, Any], error: str | None) -> Span:
+        ids = (root_id, None) if kind == "CHAIN" else (f"{rng.getrandbits(64):016x}", root_id)
+        attributes = {"openinference.span.kind": kind, "input.value": question, **attributes}
+        return Span(trace_id, *ids, name, (start + begins) * 10**6, (start + ends) * 10**6, error, attributes)
+
+    found = {
+        f"retrieval.documents.{place}.document.{key}": value
+        for place, document in enumerate(reply.documents)
+        for key, value in (("id", document.doc_uri), ("content", document.content))
+    }
+    said = {} if error else {"output.value": reply.text}
+    usage = {} if error else _usage(question, reply)
+    tokens = {f"llm.token_count.{name.removesuffix('_tokens')}": count for name, count in usage.items()}
+    retrieved = min(rng.randint(30, 110), milliseconds // 2)
+    return [
+        span("answer", "CHAIN", 0, milliseconds, said, error),
+        span("search_help_pages", "RETRIEVER", 2, retrieved, found, None),
+        span("write_reply", "LLM", retrieved + 3, milliseconds - 2, {"llm.model_name": _MODEL} | said | tokens, error),
+    ]
