@@ -1,7 +1,7 @@
 """How far each source has been read, and the rows that could not be."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from hashlib import sha256
 from typing import Any
 
@@ -15,7 +15,7 @@ EXCERPT_CHARACTERS = 1000
 _IDS_PER_QUERY = 5000
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class BadRow:
     file: str
     line: int | None
@@ -61,7 +61,7 @@ def put_aside(db: sa.Connection, monitor_id: int, rows: Sequence[BadRow]) -> lis
         for digest in db.scalars(sa.select(set_aside.c.digest).where(set_aside.c.monitor_id == monitor_id, known)):
             del new[digest]
     shared = {"monitor_id": monitor_id, "set_aside_at": clock.now()}
-    upsert(db, set_aside, [{**shared, "digest": digest, **asdict(row)} for digest, row in new.items()])
+    upsert(db, set_aside, [{**shared, "digest": digest, **vars(row)} for digest, row in new.items()])
     return list(new.values())
 
 

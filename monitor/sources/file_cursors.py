@@ -24,7 +24,8 @@ class FileCursor(NamedTuple):
     lines: int = 0
     head: str = ""  # marks; empty for a format that does not grow
     tail: str = ""
-    timed: bool = False  # some row of the file had a time
+    timed: bool = False  # the file has a time column
+    first_row: str = ""  # a digest, where ids are made
     followed: bool = False  # it was renamed out of the source's pattern
 
     def is_of(self, file: FileInfo) -> bool:

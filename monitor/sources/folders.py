@@ -16,6 +16,7 @@ from monitor.errors import SourceError
 from monitor.sources.formats import BY_EXTENSION, ROTATION_SUFFIX, extension_of
 
 _ROTATED = re.compile(rf"(?:{ROTATION_SUFFIX})?(?:\.gz)?")
+_GZIP = b"\x1f\x8b"
 _NOT_FINISHED = (".tmp", ".part", ".partial", ".swp", ".crc", ".lock", "~")
 
 
@@ -83,4 +84,4 @@ def described(paths: Iterable[str]) -> list[FileInfo]:
 @contextmanager
 def opened(path: str) -> Iterator[IO[bytes]]:
     with Path(path).open("rb", buffering=2**18) as stream:
-        yield cast(IO[bytes], gzip.GzipFile(fileobj=stream)) if path.lower().endswith(".gz") else stream
+        yield cast(IO[bytes], gzip.GzipFile(fileobj=stream)) if stream.peek(2).startswith(_GZIP) else stream

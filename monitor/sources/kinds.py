@@ -4,12 +4,17 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from monitor.config.source import SourceConfig
+from monitor.errors import ConfigError, SourceError
 from monitor.sources.files import missing_files, read_files
 from monitor.sources.slices import Context, Slice
 
 
 def read_source(source: SourceConfig, context: Context) -> Iterator[Slice]:
-    return read_files(source, context)
+    """A fault of the whole source ends the reading with a slice that names it."""
+    try:
+        yield from read_files(source, context)
+    except (SourceError, ConfigError, OSError) as error:
+        yield Slice(problems=[f"Cannot read {source.url}: {str(error).rstrip('.')}."])
 
 
 def why_unreadable(source: SourceConfig, home: Path) -> str | None:

@@ -1,23 +1,24 @@
 """What every source hands to ingest."""
 
-from collections import Counter
+import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
-from hashlib import sha256
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from monitor.config.source import SourceConfig
 from monitor.registry.database import storable_text
 from monitor.registry.intake import EXCERPT_CHARACTERS, BadRow
-from monitor.traces.jsontext import clean, to_json
+from monitor.traces.jsontext import clean
 from monitor.traces.model import Trace
 from monitor.traces.rows import RowReader
 from monitor.traces.usage import Prices
 
+CLOCK_SKEW = timedelta(days=1)  # how far ahead of ours a row's time may be
 SLICE_BYTES = 48 * 2**20
 SLICE_ROWS = 50_000
+SLICE_SECONDS = 10  # a slow source still shows progress, and can be stopped
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,9 +50,17 @@ class Slice:
     size: int = 0
     pushed: bool = False  # sent to us and kept nowhere else, so stored however old
     when_stored: Callable[[], None] | None = None
+    why_empty: str | None = None  # a problem only if the monitor has no row at all
+    columns: dict[str, list[str]] = field(default_factory=dict)  # each of the source's, with our names for it
+    share_read: float = 0.0  # of all that this reading has to do, roughly
+    _begun: float = field(default_factory=time.monotonic)
 
     def is_full(self, rows_to_come: int = 0) -> bool:
-        return self.size >= SLICE_BYTES or len(self.found) + len(self.bad_rows) + rows_to_come >= SLICE_ROWS
+        return (
+            self.size >= SLICE_BYTES
+            or len(self.found) + len(self.bad_rows) + rows_to_come >= SLICE_ROWS
+            or time.monotonic() - self._begun > SLICE_SECONDS
+        )
 
     def set_aside(self, file: str, line: int | None, reason: object, content: str) -> None:
         excerpt = content[:EXCERPT_CHARACTERS].strip()
@@ -60,26 +69,3 @@ class Slice:
 
 def row_reader(source: SourceConfig, prices: Prices) -> RowReader:
     return RowReader(source.columns, source.timezone, source.date_order, prices)
-
-
-class MadeIds:
-    """Ids for rows that have none: from the content, and how often that content has occurred so far."""
-
-    def __init__(self) -> None:
-        self._seen: Counter[str] = Counter()
-        self._first = ""
-
-    def next_for(self, row: Any, *, timed: bool) -> str:
-        digest = self.count(row)
-        # Without times, the same words in another file are another request. Its first row tells files apart.
-        return f"{digest if timed else _digest(self._first + digest)}-{self._seen[digest]}"
-
-    def count(self, row: Any) -> str:
-        digest = _digest(to_json(row))
-        self._first = self._first or digest
-        self._seen[digest] += 1
-        return digest
-
-
-def _digest(text: str) -> str:
-    return sha256(text.encode()).hexdigest()[:24]

@@ -51,7 +51,7 @@ def format_of(path: str, head: bytes, stream: IO[bytes]) -> Format:
     named = BY_EXTENSION.get(extension_of(path), JSON_LINES)
     if named not in (JSON_LINES, JSON_DOCUMENT):
         return named
-    if _SPREAD_OVER_LINES.match(head.removeprefix(codecs.BOM_UTF8)):
+    if _SPREAD_OVER_LINES.match(head.removeprefix(codecs.BOM_UTF8)) or b"}\r{" in head:
         return JSON_DOCUMENT
     if named is JSON_DOCUMENT:
         stream.seek(0)

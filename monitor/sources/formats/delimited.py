@@ -22,6 +22,10 @@ HEADER_SEARCH_LINES = 30
 _DELIMITERS = ",;\t|"
 
 
+class _EndOfHugeLine(str):
+    skipped_bytes = 0
+
+
 class _Lines:
     """Feeds csv.reader, and remembers the lines of the row in hand, to know its bytes or to take them back."""
 
@@ -38,22 +42,33 @@ class _Lines:
         return self
 
     def __next__(self) -> str:
-        line = self._given_back.pop() if self._given_back else self._text.readline(LARGEST_ROW_BYTES + 1)
+        line = self._given_back.pop() if self._given_back else self._read_line()
         if not line:
             self.ran_out = True
             raise StopIteration
         self._taken.append(line)
         self._size += len(line)
-        if self._size > LARGEST_ROW_BYTES:
+        if self._size > LARGEST_ROW_BYTES or isinstance(line, _EndOfHugeLine):
             raise csv.Error(ROW_TOO_LARGE)
         return line.removeprefix("\ufeff")
+
+    def _read_line(self) -> str:
+        line, skipped = self._text.readline(LARGEST_ROW_BYTES), 0
+        if len(line) < LARGEST_ROW_BYTES:
+            return line
+        while not line.endswith(("\n", "\r")) and (rest := self._text.readline(2**20)):
+            line, skipped = rest, skipped + len(line.encode("utf-8", "surrogateescape"))
+        end = _EndOfHugeLine(line)
+        end.skipped_bytes = skipped
+        return end
 
     def finish_row(self, *, first_line_only: bool = False) -> bytes:
         if first_line_only:
             self._given_back += reversed(self._taken[1:])
             del self._taken[1:]
         raw = "".join(self._taken).encode("utf-8", "surrogateescape")
-        self.position = Position(self.position.offset + len(raw), self.position.lines + len(self._taken))
+        size = len(raw) + sum(line.skipped_bytes for line in self._taken if isinstance(line, _EndOfHugeLine))
+        self.position = Position(self.position.offset + size, self.position.lines + len(self._taken))
         self._taken, self._size, self.ran_out = [], 0, False
         return raw
 
@@ -98,7 +113,7 @@ def _records(lines: _Lines, header: _Header, reading: Reading) -> Records:
             row = _as_row(cells, header.names, raw)
         if row is None:
             continue
-        if raw.endswith((b"\n", b"\r")) or len(raw) > LARGEST_ROW_BYTES:
+        if raw.endswith((b"\n", b"\r")):
             yield Record(line, row, raw, len(raw), lines.position)
         # Editors end a file without a newline. A file that has grown since the last run has a writer instead.
         elif reading.settled or (isinstance(row, dict) and not reading.start.offset):

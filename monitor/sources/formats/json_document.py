@@ -7,11 +7,20 @@ from itertools import islice
 from typing import IO, Any
 
 from monitor.errors import BadRowError, SourceError
-from monitor.sources.formats.records import LARGEST_ROW_BYTES, ROW_TOO_LARGE, Position, Reading, Record, Records
+from monitor.sources.formats.records import (
+    LARGEST_DOCUMENT_BYTES,
+    LARGEST_ROW_BYTES,
+    ROW_TOO_LARGE,
+    Position,
+    Reading,
+    Record,
+    Records,
+    StillBeingWrittenError,
+)
 from monitor.traces.rows import RowReader
 
-LARGEST_DOCUMENT_BYTES = 256 * 2**20
 _BETWEEN_VALUES = re.compile(r"[\s,]*")
+_LAST_WORD = re.compile(r"[\w.+\\-]*\s*")
 _decode = json.JSONDecoder(parse_constant=lambda _: None, strict=False).raw_decode
 
 
@@ -31,11 +40,19 @@ def read_json_document(stream: IO[bytes], reading: Reading) -> Records:
             row = BadRowError(ROW_TOO_LARGE) if end - start > LARGEST_ROW_BYTES else row
             yield Record(line, row, b"", end - start, Position(count))
     except UnicodeDecodeError as error:
+        if error.end == len(error.object) and not reading.settled:
+            raise StillBeingWrittenError from None
         raise SourceError(f"byte {error.start + 1:,} is not UTF-8; save the file as UTF-8") from None
     except json.JSONDecodeError as error:
+        if _is_cut_short(error) and not reading.settled:
+            raise StillBeingWrittenError from None
         raise SourceError(f"not valid JSON from line {error.lineno}, column {error.colno} on ({error.msg})") from None
     except (RecursionError, ValueError):
         raise SourceError("the JSON is nested too deeply, or has a number of thousands of digits") from None
+
+
+def _is_cut_short(error: json.JSONDecodeError) -> bool:
+    return error.msg.startswith("Unterminated string") or bool(_LAST_WORD.fullmatch(error.doc, error.pos))
 
 
 def _rows(text: str, reader: RowReader) -> Iterator[tuple[Any, int, int]]:

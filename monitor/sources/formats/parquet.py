@@ -1,14 +1,24 @@
 """Parquet files, and Arrow batches as rows."""
 
+import os
 from typing import IO, Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from monitor.errors import BadRowError, SourceError
-from monitor.sources.formats.records import LARGEST_ROW_BYTES, ROW_TOO_LARGE, Position, Reading, Record, Records
+from monitor.sources.formats.records import (
+    LARGEST_ROW_BYTES,
+    ROW_TOO_LARGE,
+    Position,
+    Reading,
+    Record,
+    Records,
+    StillBeingWrittenError,
+)
 
 _BATCH_ROWS = 512
+_MAGIC = b"PAR1"  # the first bytes of a file, and the last
 
 
 def read_parquet(stream: IO[bytes], reading: Reading) -> Records:
@@ -23,7 +33,17 @@ def read_parquet(stream: IO[bytes], reading: Reading) -> Records:
                 count += 1
                 yield Record(count, row, b"", size, Position(count))
     except pa.ArrowException as error:
-        raise SourceError(f"not a whole Parquet file ({error})") from None
+        if _is_cut_short(stream) and not reading.settled:
+            raise StillBeingWrittenError from None
+        raise SourceError(f"not a whole Parquet file ({str(error).rstrip('.')})") from None
+
+
+def _is_cut_short(stream: IO[bytes]) -> bool:
+    stream.seek(0)
+    if stream.read(len(_MAGIC)) != _MAGIC:
+        return False
+    stream.seek(max(len(_MAGIC), stream.seek(0, os.SEEK_END) - len(_MAGIC)))
+    return stream.read() != _MAGIC
 
 
 def arrow_rows(batch: pa.RecordBatch) -> list[dict[str, Any] | BadRowError]:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from monitor.traces.rows import RowReader
 
 LARGEST_ROW_BYTES = 32 * 2**20
+LARGEST_DOCUMENT_BYTES = 256 * 2**20
 ROW_TOO_LARGE = f"the row is larger than {LARGEST_ROW_BYTES // 2**20} MB"
 
 
@@ -16,7 +17,7 @@ class Position(NamedTuple):
 
 
 class Record(NamedTuple):
-    line: int
+    line: int | None
     row: Any  # or the BadRowError that says why there is none
     raw: bytes
     size: int
@@ -34,7 +35,7 @@ class Reading:
 
 
 class StillBeingWrittenError(Exception):
-    """The file ends in the middle of the row that starts on this line."""
+    """The file ends too early: in the middle of the row that starts on this line, if it has lines."""
 
-    def __init__(self, line: int) -> None:
+    def __init__(self, line: int | None = None) -> None:
         self.line = line

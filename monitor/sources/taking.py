@@ -1,0 +1,78 @@
+"""From the rows of one file or query to traces that have an id and, where it can be known, a time."""
+
+from datetime import datetime
+from typing import Any
+
+from monitor.errors import BadRowError
+from monitor.sources.formats.records import Record
+from monitor.sources.made_ids import MadeIds
+from monitor.sources.slices import Found, Slice
+from monitor.traces.jsontext import as_text, shown, to_json
+from monitor.traces.rows import RowReader
+
+_SHOWN_BYTES = 4096
+
+
+class Taker:
+    def __init__(self, reader: RowReader, origin: str, ids: MadeIds | None = None, *, timed: bool = False) -> None:
+        self.ids = ids or MadeIds()
+        self.timed = timed  # some row had a time, in a column of its own
+        self.held: list[Found] = []
+        self._reader, self._origin = reader, origin
+        self._looked_at_columns = False
+        self._duration: str | None = None  # the column
+        self._latest: datetime | None = None
+
+    def take(self, record: Record, into: Slice) -> None:
+        row = record.row
+        into.size += record.size
+        if isinstance(row, BadRowError):
+            into.set_aside(self._origin, record.line, row, record.raw[:_SHOWN_BYTES].decode(errors="replace"))
+            return
+        try:
+            trace = self._reader.read(row)
+        except BadRowError as error:
+            excerpt = record.raw[:_SHOWN_BYTES].decode(errors="replace") or to_json(row)
+            into.set_aside(self._origin, record.line, error, excerpt)
+            return
+        if not self._looked_at_columns and (trace.timestamp or not self.held):
+            self._looked_at_columns = trace.timestamp is not None
+            self._look_at_columns(row, into)
+        if self._duration and trace.execution_time_ms is None:
+            self._note_an_unread_duration(row.get(self._duration), into)
+        if trace.request_id is None:
+            self.ids.want(trace, row)
+        self.held.append(Found(trace, self._origin, record.line))
+
+    def hand_over(self, into: Slice) -> None:
+        self.ids.give()
+        self._latest = self._latest or next((t for found in self.held if (t := found.trace.timestamp)), None)
+        for found in self.held:
+            trace = found.trace
+            if trace.timestamp is None and self.timed:
+                excerpt = f"{trace.request_id}: {trace.request_raw or trace.response or ''}"
+                into.set_aside(found.file, found.line, "the row has no time, though others have", excerpt)
+                continue
+            # Where times come from the responses, a failed request has none. Dated today, it would look like an outage.
+            self._latest = trace.timestamp = trace.timestamp or self._latest
+            into.found.append(found)
+        self.held = []
+
+    def _look_at_columns(self, row: dict[str, Any], into: Slice) -> None:
+        known = self._reader.recognise(row)
+        self.timed = self.timed or (self._looked_at_columns and "timestamp" in known)
+        self._duration = known.get("execution_time_ms")
+        for name in map(as_text, row):
+            meanings = into.columns.setdefault(name, [])
+            meanings += [
+                ours for ours, path in known.items() if f"{path}.".startswith(f"{name}.") and ours not in meanings
+            ]
+
+    def _note_an_unread_duration(self, cell: Any, into: Slice) -> None:
+        if any(map(str.isdigit, as_text(cell)[:40])):
+            into.notes.append(
+                f"Durations such as {shown(cell)} in the column {shown(self._duration)} have no clear value or unit, "
+                "and are left empty. Write plain numbers; if they are milliseconds, name the column in "
+                "source.columns.execution_time_ms."
+            )
+            self._duration = None
