@@ -23,7 +23,6 @@ from monitor.tracing.values import plain
 SCOPE = "monitor.tracing"
 _OPENINFERENCE = "openinference."
 _GEN_AI_ATTRIBUTES = ("gen_ai.", "llm.", KIND)
-_SIGNS_OF_A_REQUEST = ("LLM", "RETRIEVER", "AGENT")
 _MOST_ATTRIBUTES = 10_000  # the usual 128 would lose documents and messages, which take several each
 
 
@@ -95,6 +94,12 @@ def _is_gen_ai(attributes: Mapping[str, Any]) -> bool:
     return any(name.startswith(_GEN_AI_ATTRIBUTES) for name in attributes)
 
 
+def _serves_a_request(attributes: Mapping[str, Any]) -> bool:
+    """LlamaIndex also gives the kind LLM to the thread that copies a streamed answer into a chat's history."""
+    kind = attributes.get(KIND)
+    return kind in ("RETRIEVER", "AGENT") or (kind == "LLM" and any(name.startswith("llm.") for name in attributes))
+
+
 def _record(span: sdk.ReadableSpan, place: Place) -> None:
     place.is_open, request = False, place.request
     parent_id = place.parent.span_id if place.parent else None
@@ -102,7 +107,7 @@ def _record(span: sdk.ReadableSpan, place: Place) -> None:
     add_details(record, span)
     if parent_id is None:
         record.attributes |= places.origin(span.context, request)
-    if record.attributes.get(KIND) in _SIGNS_OF_A_REQUEST:
+    if not request.wanted and _serves_a_request(record.attributes):
         request.wanted = True
     request.add(record)
 
