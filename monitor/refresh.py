@@ -8,6 +8,7 @@ from collections.abc import Callable
 from monitor.alerts.evaluate import evaluate_alerts
 from monitor.alerts.outbox import deliver
 from monitor.errors import LeaseLostError, MonitorError
+from monitor.pipeline.engine import THIS_MACHINE, Engine
 from monitor.pipeline.ingest import Ingest
 from monitor.pipeline.judge import Judging
 from monitor.pipeline.publish import publish
@@ -30,6 +31,7 @@ def refresh(
     name: str,
     stop: threading.Event | None = None,
     on_progress: Callable[[RefreshReport], None] = lambda _: None,
+    engine: Engine = THIS_MACHINE,
 ) -> RefreshReport:
     """Whatever goes wrong in the run is in the report, and the next run takes up where this one stopped."""
     with registry.read() as db:
@@ -40,7 +42,7 @@ def refresh(
         if lease is None:
             return RefreshReport(name, status="busy")
         run, started = (
-            Run(lease, monitor, RefreshReport(name), stop or threading.Event(), on_progress),
+            Run(lease, monitor, RefreshReport(name), stop or threading.Event(), on_progress, engine),
             time.monotonic(),
         )
         with lease.write() as db:

@@ -3,9 +3,11 @@
 import logging
 import signal
 import threading
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict
+from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -13,12 +15,20 @@ from monitor.cli.output import JsonFlag, OptionalName, log_to_stderr, print_json
 from monitor.errors import MonitorError, MonitorNotFoundError
 
 if TYPE_CHECKING:
+    from monitor.pipeline.engine import Engine
     from monitor.registry.database import Registry
     from monitor.registry.monitors import StoredMonitor
     from monitor.report import RefreshReport
 
 
-def run(name: OptionalName = None, as_json: JsonFlag = False) -> None:
+EngineName = Literal["local", "spark"]
+
+
+def run(
+    name: OptionalName = None,
+    engine: Annotated[EngineName, typer.Option(help="Where files are read and rows are judged.")] = "local",
+    as_json: JsonFlag = False,
+) -> None:
     """Refresh once, for cron. Exits with 1 if there is a problem."""
     from monitor.discovery import open_registry
 
@@ -26,14 +36,16 @@ def run(name: OptionalName = None, as_json: JsonFlag = False) -> None:
     chosen = [monitor.endpoint_name for monitor in _chosen(registry, name)]
     if not chosen:
         raise MonitorNotFoundError(f"There are no monitors in {registry.place}. Is MONITOR_HOME set as it should be?")
-    reports = refresh_all(registry, chosen, quiet=as_json)
+    reports = refresh_all(registry, chosen, quiet=as_json, engine_name=engine)
     if as_json:
         print_json([report.to_dict() for report in reports])
     if any(report.status == "stopped" or not report.ok for report in reports):
         raise typer.Exit(1)
 
 
-def refresh_all(registry: "Registry", names: list[str], *, quiet: bool) -> list["RefreshReport"]:
+def refresh_all(
+    registry: "Registry", names: list[str], *, quiet: bool, engine_name: EngineName = "local"
+) -> list["RefreshReport"]:
     """Side by side, so that a slow one holds up no other."""
     from concurrent.futures import ThreadPoolExecutor
 
@@ -42,8 +54,8 @@ def refresh_all(registry: "Registry", names: list[str], *, quiet: bool) -> list[
 
     stop = threading.Event()
     log_to_stderr(logging.WARNING)
-    _stop_on_signal(stop)
-    with progress() as show, ThreadPoolExecutor(len(names)) as threads:
+    with _engine(engine_name) as engine, progress() as show, ThreadPoolExecutor(len(names)) as threads:
+        _stop_on_signal(stop)  # after Spark has set its own handler
 
         def on_progress(report: RefreshReport) -> None:
             show(report.endpoint_name, f"{report.ingested:,} new, {report.judged:,} judged")
@@ -51,7 +63,7 @@ def refresh_all(registry: "Registry", names: list[str], *, quiet: bool) -> list[
         def refresh_one(endpoint_name: str) -> RefreshReport:
             on_progress(report := RefreshReport(endpoint_name))
             try:
-                report = refresh(registry, endpoint_name, stop, on_progress)
+                report = refresh(registry, endpoint_name, stop, on_progress, engine)
             except MonitorError as error:
                 report.add_problem(str(error))
             if not quiet:
@@ -59,6 +71,18 @@ def refresh_all(registry: "Registry", names: list[str], *, quiet: bool) -> list[
             return report
 
         return list(threads.map(refresh_one, names))
+
+
+def _engine(name: EngineName) -> AbstractContextManager["Engine"]:
+    from monitor.pipeline.engine import THIS_MACHINE
+
+    if name == "local":
+        return nullcontext(THIS_MACHINE)
+    if not find_spec("pyspark"):
+        raise MonitorError("--engine spark needs the `spark` extra of agent-monitor; install it.")
+    from monitor.spark.engine import spark_engine
+
+    return spark_engine()
 
 
 def _stop_on_signal(stop: threading.Event) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 
 from monitor import clock, secrets
 from monitor.pipeline.run import Run
-from monitor.registry import intake
+from monitor.registry import intake, runs
 from monitor.shared_storage import forward_inboxes, open_inbox
 from monitor.sources.inbox import read_inbox
 from monitor.sources.kinds import read_source
@@ -29,6 +29,8 @@ class Ingest:
         self._settings: dict[str, Any] | None = None
         self._from_the_start = False
         self._why_empty: str | None = None
+        with run.lease.registry.read() as db:  # a clock that is set back must not put new rows in the future
+            self._latest_run_at = runs.latest_start(db, run.monitor.id) or clock.now()
         if run.monitor.first_run_at is None:
             with run.lease.write() as db:
                 run.note(db, first_run_at=clock.now())
@@ -75,14 +77,14 @@ class Ingest:
         with run.lease.registry.read() as db:
             cursors = intake.load_cursors(db, monitor.id)
         home, stored = run.lease.registry.home, partial(stored_traces, run.store)
-        context = Context(home, cursors, monitor.config.prices, self._earliest(), stored)
+        context = Context(home, cursors, monitor.config.prices, self._earliest(), stored, run.engine.spread)
         forward_inboxes(home)
         inbox = read_inbox(open_inbox(home, monitor.endpoint_name), context)
         return chain(inbox, read_source(monitor.config.source, context)) if monitor.config.source else inbox
 
     def _earliest(self) -> datetime:
         monitor = self._run.monitor
-        return (monitor.first_run_at or clock.now()) - timedelta(days=monitor.config.lookback_days)
+        return min(monitor.first_run_at or clock.now(), clock.now()) - timedelta(days=monitor.config.lookback_days)
 
     def _commit(self, piece: Slice) -> None:
         run, report = self._run, self._run.report
@@ -115,7 +117,7 @@ class Ingest:
 
     def _within_time(self, piece: Slice) -> list[Found]:
         report, now, earliest = self._run.report, clock.now(), self._earliest()
-        latest, kept, untimed = now + CLOCK_SKEW, [], None
+        latest, kept, untimed = max(now, self._latest_run_at) + CLOCK_SKEW, [], None
         for row in piece.found:
             if row.trace.timestamp is None:
                 row.trace.timestamp, untimed = now, row.file

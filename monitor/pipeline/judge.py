@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import takewhile
 
 from monitor import clock
-from monitor.judges.runner import Halt, Result, judge_traces, missing_setup
+from monitor.judges.runner import Halt, Result, missing_setup
 from monitor.pipeline.batching import Batching
 from monitor.pipeline.results import Results
 from monitor.pipeline.run import Run
@@ -81,7 +81,7 @@ class Judging:
         if not waiting:
             return None
         run = self._run
-        budget = DailyBudget(run.lease, clock.now().date(), limit_usd)
+        budget = DailyBudget(run.lease, clock.now().date(), limit_usd, run.engine.reservations_ahead)
 
         def save(results: list[Result]) -> None:
             self._results.save(results)
@@ -90,7 +90,7 @@ class Judging:
         tasks = takewhile(lambda _: time.monotonic() <= self._deadline, queue.tasks(waiting))
         try:
             judge = run.monitor.config.judge
-            return judge_traces(judge, tasks, expected=len(waiting), budget=budget, save=save, stop=run.interrupted)
+            return run.engine.judge(judge, tasks, expected=len(waiting), budget=budget, save=save, stop=run.interrupted)
         finally:
             run.report.cost_usd += budget.total_spent
             budget.record(release=True)

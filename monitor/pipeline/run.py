@@ -11,6 +11,7 @@ import sqlalchemy as sa
 
 from monitor.errors import StorageError
 from monitor.judges.verdicts import Check, checks_for
+from monitor.pipeline.engine import THIS_MACHINE, Engine
 from monitor.registry import monitors, selections
 from monitor.registry.database import Registry
 from monitor.registry.leases import Lease
@@ -30,6 +31,7 @@ class Run:
     report: RefreshReport
     stop: threading.Event
     on_progress: Callable[[RefreshReport], None]
+    engine: Engine = THIS_MACHINE
     _polled_at: float = field(default_factory=time.monotonic, init=False)
     _edited: bool = field(default=False, init=False)
 

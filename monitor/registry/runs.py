@@ -37,6 +37,11 @@ def latest(db: sa.Connection, monitor_id: int, count: int = 1) -> list[StoredRun
     return [StoredRun(*row) for row in rows]
 
 
+def latest_start(db: sa.Connection, monitor_id: int) -> datetime | None:
+    """By the clock, which may since have been set back."""
+    return db.scalar(sa.select(sa.func.max(runs.c.started_at)).where(runs.c.monitor_id == monitor_id))
+
+
 def failing_rows(db: sa.Connection, monitor_id: int) -> dict[int, tuple[int, str]]:
     """By id hash: the number of runs in which the judge failed on it, and the last reason."""
     rows = db.execute(attempts.select().where(attempts.c.monitor_id == monitor_id))

@@ -9,8 +9,6 @@ import sqlalchemy as sa
 from monitor.registry.leases import Lease
 from monitor.registry.schema.judging import spend
 
-CALLS_PER_RESERVATION = 32  # fewer writes; also about the most that a killed run leaves reserved in vain
-
 
 @dataclass(frozen=True, slots=True)
 class DaySpend:
@@ -52,8 +50,8 @@ def add(db: sa.Connection, monitor_id: int, day: date, change: DaySpend) -> None
 class DailyBudget:
     """The judge runner's budget. No call starts until the registry holds a reservation that covers it."""
 
-    def __init__(self, lease: Lease, day: date, limit_usd: float | None) -> None:
-        self._lease, self._day, self._limit = lease, day, limit_usd
+    def __init__(self, lease: Lease, day: date, limit_usd: float | None, reservations_ahead: int) -> None:
+        self._lease, self._day, self._limit, self._ahead = lease, day, limit_usd, reservations_ahead
         self._lock = threading.Lock()
         self._held = 0.0  # our share of the registry's reserved_usd
         self._free = 0.0  # the part of it that no call has claimed
@@ -63,7 +61,7 @@ class DailyBudget:
     def reserve(self, usd: float) -> bool:
         with self._lock:
             if usd > self._free:
-                self._draw(usd * CALLS_PER_RESERVATION)
+                self._draw(usd * self._ahead)
             if usd > self._free:
                 return False
             self._free -= usd

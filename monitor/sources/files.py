@@ -1,8 +1,9 @@
 """Files as a source."""
 
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, suppress
+from dataclasses import replace
 from functools import partial
 from itertools import takewhile
 from pathlib import Path
@@ -37,7 +38,18 @@ def read_files(source: SourceConfig, context: Context) -> Iterator[Slice]:
         # The cursors stay: a mount that comes back then costs no second reading.
         yield Slice(problems=[missing_files(source, home) or ""])
         return
-    shared, current = _Shared(source, context), Slice(cursors=changes)
+    # Going on in a file may need the stored rows, which only this process has.
+    own = [unit for unit in units if unit.cursor.offset or not context.spread]
+    yield from _read_units(source, context, own, changes)
+    if context.spread and (new := [unit for unit in units if not unit.cursor.offset]):
+        portable = replace(context, cursors={}, stored=lambda _: {}, spread=None)
+        yield from context.spread(partial(_read_units, source, portable), new)
+
+
+def _read_units(
+    source: SourceConfig, context: Context, units: Sequence[Unit], changes: dict[str, Any] | None = None
+) -> Iterator[Slice]:
+    shared, current = _Shared(source, context), Slice(cursors=changes or {})
     for unit in units:
         current = yield from _FileReading(unit, shared, current).slices()
         if current.is_full():

@@ -1,7 +1,7 @@
 """What every source hands to ingest."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -20,6 +20,10 @@ SLICE_BYTES = 48 * 2**20
 SLICE_ROWS = 50_000
 SLICE_SECONDS = 10  # a slow source still shows progress, and can be stopped
 
+# A reader can be pickled, and gives the same rows however its units are grouped. A spread runs it on other machines.
+UnitReader = Callable[[Sequence[Any]], Iterator["Slice"]]
+Spread = Callable[[UnitReader, Sequence[Any]], Iterator["Slice"]]
+
 
 @dataclass(frozen=True, slots=True)
 class Context:
@@ -30,6 +34,7 @@ class Context:
     prices: Prices
     earliest: datetime  # older rows will not be kept
     stored: Callable[[Sequence[str]], Mapping[str, Trace]]  # by request id; it may lack the slice before this one
+    spread: Spread | None = None
 
 
 class Found(NamedTuple):

@@ -1,0 +1,1 @@
+"""Reading and judging on Spark's executors, with the functions that one machine calls."""

@@ -1,0 +1,110 @@
+"""Judging in short waves. Each part of a wave gets a share of the concurrency, and of money already reserved."""
+
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice, takewhile
+
+from pyspark import SparkContext, TaskContext
+
+from monitor.config.judge import JudgeConfig
+from monitor.judges.runner import Budget, Halt, Result, SpendCap, Task, expected_cost, is_free, judge_traces
+
+WAVE_SECONDS = 6.0  # results are saved between waves, so this bounds what a kill wastes
+_FIRST_TASKS_A_PART, _MOST_TASKS_A_PART = 64, 4096
+_FIRST_MARGIN = 2.0  # times the usual cost, since a call reserves the most that it can cost
+_LOSSES_IN_A_ROW = 3
+
+
+@dataclass(frozen=True, slots=True)
+class _Part:
+    config: JudgeConfig
+    tasks: Sequence[Task]  # each tagged with its place in the wave
+    usd: float
+
+
+@dataclass(frozen=True, slots=True)
+class _Done:
+    results: dict[int, Result]
+    spent_usd: float
+    halt: Halt | None = None
+    lost: bool = False
+
+
+def judge_in_waves(
+    spark: SparkContext,
+    config: JudgeConfig,
+    tasks: Iterable[Task],
+    *,
+    expected: int,
+    budget: Budget,
+    save: Callable[[list[Result]], None],
+    stop: Callable[[], bool] = lambda: False,
+) -> Halt | None:
+    """As `judge_traces`."""
+    source, width = iter(tasks), max(1, min(spark.defaultParallelism, config.concurrency, expected))
+    wave: list[Task] = []
+    size, margin, losses = width * _FIRST_TASKS_A_PART, _FIRST_MARGIN, 0
+    while not stop() and (wave := wave + list(islice(source, max(0, size - len(wave))))):
+        wanted = 0.0 if is_free(config) else margin * sum(expected_cost(config, task) for task in wave)
+        granted = _reserve_up_to(budget, wanted)
+        # The last of the money goes to one part, which can then use all of it.
+        parts = _split(config, wave, granted, width if granted == wanted else 1)
+        try:
+            done = spark.parallelize(parts, len(parts)).map(_judge_part).collect()
+        except BaseException:
+            budget.settle(granted, granted)
+            raise
+        budget.settle(granted, min(granted, sum(part.spent_usd for part in done)))
+        results = {place: result for part in done for place, result in part.results.items()}
+        save([replace(result, task=wave[place]) for place, result in sorted(results.items())])
+        halts = [part.halt for part in done if part.halt]
+        if final := next((halt for halt in halts if halt.kind != "budget" or granted < wanted), None):
+            return final
+        losses = losses + 1 if any(part.lost for part in done) else 0
+        if losses == _LOSSES_IN_A_ROW:
+            return Halt("outage", "Spark's tasks keep failing while they judge; the executors' logs say why.")
+        margin *= 2 if halts else 1
+        size = min(max(2 * len(results), width * _FIRST_TASKS_A_PART), width * _MOST_TASKS_A_PART)
+        wave = [rest for place, task in enumerate(wave) if (rest := _rest_of(task, results.get(place)))]
+    return None
+
+
+def _rest_of(task: Task, result: Result | None) -> Task | None:
+    """What a part had no time or money for. A row that keeps failing waits for the next run."""
+    if result is None:
+        return task
+    answered = {assessment.check for assessment in result.assessments}
+    checks = [check for check in task.checks if check not in answered]
+    return replace(task, checks=checks) if checks and not result.failure else None
+
+
+def _reserve_up_to(budget: Budget, wanted: float) -> float:
+    if not wanted or budget.reserve(wanted):
+        return wanted
+    return sum(step for halvings in range(1, 16) if budget.reserve(step := wanted / 2**halvings))
+
+
+def _split(config: JudgeConfig, wave: Sequence[Task], usd: float, count: int) -> list[_Part]:
+    """Dealt out like cards, so that a wave that is cut short has still judged the first of its tasks."""
+    placed, count = [replace(task, tag=place) for place, task in enumerate(wave)], min(count, len(wave))
+    return [
+        _Part(
+            config.model_copy(update={"concurrency": len(range(number, config.concurrency, count))}),
+            placed[number::count],
+            usd / count,
+        )
+        for number in range(count)
+    ]
+
+
+def _judge_part(part: _Part) -> _Done:
+    """On an executor."""
+    if (context := TaskContext.get()) and context.attemptNumber():
+        # The attempt that failed may have spent the whole share, so its tasks wait for a wave with new money.
+        return _Done({}, part.usd, lost=True)
+    cap, deadline = SpendCap(None if is_free(part.config) else part.usd), time.monotonic() + WAVE_SECONDS
+    results: list[Result] = []
+    tasks = takewhile(lambda task: task is part.tasks[0] or time.monotonic() < deadline, part.tasks)
+    halt = judge_traces(part.config, tasks, expected=len(part.tasks), budget=cap, save=results.extend)
+    return _Done({result.task.tag: result for result in results}, cap.spent, halt)
