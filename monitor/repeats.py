@@ -5,6 +5,7 @@ from zlib import crc32
 
 from monitor.errors import BadRowError
 from monitor.traces.model import Trace
+from monitor.traces.spans import spans_of
 
 _OUTCOME_FIELDS = ("error", "status_code")
 
@@ -52,9 +53,11 @@ def _goes_further(again: Trace, known: Trace) -> bool:
     )
 
 
-def _spans_held(trace: Trace) -> tuple[int, int]:
-    """Log records add to a trace without adding a span."""
-    return (trace.span_count, len(trace.trace or "")) if trace.span_count else (0, 0)
+def _spans_held(trace: Trace) -> tuple[int, ...]:
+    """A corrected span ends later, and may be shorter. Log records add to a trace without adding a span."""
+    if not trace.span_count:
+        return ()
+    return trace.span_count, sum(span.end_ns for span in spans_of(trace.trace)), len(trace.trace or "")
 
 
 def _progress(trace: Trace) -> tuple[bool, bool, bool]:
