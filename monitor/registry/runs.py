@@ -39,7 +39,10 @@ def latest(db: sa.Connection, monitor_id: int, count: int = 1) -> list[StoredRun
 
 def latest_start(db: sa.Connection, monitor_id: int) -> datetime | None:
     """By the clock, which may since have been set back."""
-    return db.scalar(sa.select(sa.func.max(runs.c.started_at)).where(runs.c.monitor_id == monitor_id))
+    latest: datetime | None = db.scalar(
+        sa.select(sa.func.max(runs.c.started_at)).where(runs.c.monitor_id == monitor_id)
+    )
+    return latest
 
 
 def failing_rows(db: sa.Connection, monitor_id: int) -> dict[int, tuple[int, str]]:
