@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
 from monitor import secrets
 from monitor.config.base import Duration, Number, Section, Text, one_or_many, unknown
@@ -24,6 +24,15 @@ _METRIC_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,49}")  # it names columns an
 _TAKEN_NAMES = (*BUILT_IN_METRICS, "overall_assessment", "workflow")
 
 
+def _not_written_out(key: str) -> str:
+    if not secrets.REFERENCE.fullmatch(key):
+        raise ValueError("name the environment variable that holds the key, as in ${MY_KEY}")
+    return key
+
+
+KeyReference = Annotated[Text, AfterValidator(_not_written_out)]
+
+
 class Price(Section):
     """US dollars per million tokens."""
 
@@ -34,7 +43,7 @@ class Price(Section):
 class JudgeConfig(Section):
     model: Text = "claude-haiku-5-5"
     base_url: Text | None = None
-    api_key: Text | None = None
+    api_key: KeyReference | None = None
     region: Annotated[str, Field(pattern=_CLOUD_NAME)] | None = None
     project: Annotated[str, Field(pattern=_CLOUD_NAME)] | None = None
     context_tokens: Annotated[int, Field(ge=4096, strict=True)] | None = None
@@ -62,13 +71,6 @@ class JudgeConfig(Section):
                 "or a name after 'bedrock/', 'vertex/' or 'openai/'"
             )
         return model
-
-    @field_validator("api_key")
-    @classmethod
-    def _key_is_not_written_out(cls, key: str | None) -> str | None:
-        if key and not secrets.REFERENCE.fullmatch(key):
-            raise ValueError("name the environment variable that holds the key, as in ${MY_KEY}")
-        return key
 
     @field_validator("batch", mode="before")
     @classmethod

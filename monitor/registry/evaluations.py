@@ -1,6 +1,5 @@
 """Finished evaluation runs."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from datetime import datetime
@@ -8,13 +7,13 @@ from datetime import datetime
 import sqlalchemy as sa
 
 from monitor.config.base import unknown
+from monitor.config.evaluation import RUN_NUMBER
 from monitor.errors import ConfigError
 from monitor.registry import items
 from monitor.registry.database import storable_text
 from monitor.registry.items import Item
 from monitor.registry.schema.evaluation import evaluation_items, evaluations
 
-RUN_NUMBER = re.compile(r"run-([0-9]{1,9})")
 _NAMES_SUGGESTED = 20
 
 

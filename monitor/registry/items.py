@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from pydantic import TypeAdapter
 
 from monitor.registry.database import storable_text
+from monitor.registry.schema.evaluation import dataset_items, evaluation_items
 from monitor.traces.model import Trace
 
 _ROWS_A_STATEMENT = 500
@@ -71,11 +72,26 @@ def delete(db: sa.Connection, table: sa.Table, owner_id: int, ids: Collection[st
         db.execute(table.delete().where(chosen))
 
 
+def forget(
+    db: sa.Connection, endpoint_name: str, request_ids: Collection[str] = (), session_ids: Collection[str] = ()
+) -> int:
+    """Remove what was made of these requests or sessions from every dataset and run. Returns the number of items."""
+    return sum(
+        db.execute(table.delete().where(table.c.endpoint_name == storable_text(endpoint_name), chosen)).rowcount
+        for table in (dataset_items, evaluation_items)
+        for chosen in (*_among(table.c.request_id, request_ids), *_among(table.c.session_id, session_ids))
+    )
+
+
 def _by_id(table: sa.Table, owner_id: int, ids: Collection[str]) -> Iterable[sa.ColumnElement[bool]]:
+    return ((table.c.owner_id == owner_id) & chosen for chosen in _among(table.c.id, ids))
+
+
+def _among(column: sa.ColumnElement[str], values: Collection[str]) -> Iterable[sa.ColumnElement[bool]]:
     """In parts, since a statement takes only so many parameters."""
-    remaining = map(storable_text, ids)
+    remaining = map(storable_text, values)
     while some := list(islice(remaining, _ROWS_A_STATEMENT)):
-        yield (table.c.owner_id == owner_id) & table.c.id.in_(some)
+        yield column.in_(some)
 
 
 def _row_of(item: Item) -> dict[str, Any]:

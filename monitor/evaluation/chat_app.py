@@ -1,0 +1,80 @@
+"""An app behind a URL that speaks OpenAI's Chat Completions."""
+
+from typing import Any, Self
+from urllib.parse import urlsplit
+
+import requests
+from requests.adapters import HTTPAdapter, Retry
+
+from monitor import secrets
+from monitor.config.evaluation import AppConfig
+from monitor.errors import ConfigError, MonitorError
+from monitor.evaluation.apps import Payload
+from monitor.traces.jsontext import decoded
+from monitor.traces.payloads import read_response
+from monitor.traces.values import read_error
+
+EVALUATION_HEADER = "X-Monitor-Evaluation"
+LARGEST_REPLY_BYTES = 32 * 2**20
+# Only a rate limit, which the evaluation itself brings about. Any other failure is a finding.
+_RETRY = Retry(
+    4, connect=0, read=False, status_forcelist=[429], allowed_methods=None, backoff_factor=0.5, raise_on_status=False
+)
+
+
+class ChatApp:
+    def __init__(self, app: AppConfig, concurrency: int, seconds: float) -> None:
+        self._app, self._seconds = app, seconds
+        self._url = _chat_url(secrets.expand(app.url or ""))
+        key = secrets.expand(app.api_key or "").strip()
+        if not (key.isascii() and key.isprintable()):
+            raise ConfigError(f"The app's key in {app.api_key} must be one line of ASCII text.")
+        self._headers = {EVALUATION_HEADER: "true"} | ({"Authorization": f"Bearer {key}"} if key else {})
+        self._session = requests.Session()
+        self._session.mount(f"{urlsplit(self._url).scheme}://", HTTPAdapter(1, concurrency, _RETRY))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._session.close()
+
+    def ask(self, question: str, history: list[dict[str, str]]) -> Payload:
+        app = self._app
+        system = [{"role": "system", "content": app.system_prompt}] if app.system_prompt else []
+        body: dict[str, Any] = {"messages": [*system, *history, {"role": "user", "content": question}]}
+        status, text = self._post(body | ({"model": app.model} if app.model else {}))
+        if status >= 300:
+            raise MonitorError(f"The app answered with status {status}: {self._excerpt(text)}")
+        if read_response(reply := decoded(text)) is None:
+            raise MonitorError(f"The app's reply is no chat completion: {self._excerpt(text)}")
+        return Payload(reply)
+
+    def _post(self, body: dict[str, Any]) -> tuple[int, str]:
+        try:
+            # No redirects: the key is for this host alone.
+            with self._session.post(
+                self._url, json=body, headers=self._headers, timeout=self._seconds, allow_redirects=False, stream=True
+            ) as reply:
+                content = bytearray()
+                for part in reply.iter_content(2**16):
+                    content += part
+                    if len(content) > LARGEST_REPLY_BYTES:
+                        raise MonitorError(f"The app's reply is larger than {LARGEST_REPLY_BYTES // 2**20} MB.")
+                return reply.status_code, content.decode(errors="replace")
+        except requests.RequestException as error:  # its message would quote the URL
+            raise MonitorError(f"{self._app.name} cannot be reached ({type(error).__name__}).") from None
+
+    def _excerpt(self, text: str) -> str:
+        return secrets.scrub(read_error(text) or text, self._app.url or "", self._app.api_key or "")[:300]
+
+
+def _chat_url(url: str) -> str:
+    try:
+        parts = urlsplit(url.strip())
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
+            base = parts.path.rstrip("/") or "/v1"
+            return parts._replace(path=f"{base}/chat/completions" if base.endswith("/v1") else parts.path).geturl()
+    except ValueError:
+        pass
+    raise ConfigError("The app's url must start with http:// or https://, as in http://localhost:8000/v1.")

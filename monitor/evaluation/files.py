@@ -1,0 +1,94 @@
+"""Datasets as JSON, JSONL, CSV and Parquet files."""
+
+import io
+import os
+import re
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import orjson
+
+from monitor.errors import ConfigError, SourceError, StorageError
+from monitor.evaluation.rows import columns_of, items_from, row_reader
+from monitor.registry.items import Item
+from monitor.spreadsheet import csv_lines, original_cell
+from monitor.traces.rows import RowReader
+from monitor.traces.usage import Prices
+
+if TYPE_CHECKING:
+    import polars as pl
+
+FORMATS = ("json", "jsonl", "csv", "parquet")
+_NO_LOG_COLUMN = re.compile(r"no column was recognised .*? among: (.*); name yours.*", re.DOTALL)
+
+
+def read_items(path: Path, prices: Prices) -> list[Item]:
+    from monitor.sources.file_cursors import UNREADABLE
+
+    reader = row_reader(prices)
+    try:
+        return items_from(_rows(path, reader), reader)
+    except (SourceError, *UNREADABLE) as error:
+        cause = _NO_LOG_COLUMN.sub(r"no column is named question among: \1", str(error))
+        raise ConfigError(f"Cannot read {path}: {getattr(error, 'strerror', None) or cause}.") from None
+
+
+def _rows(path: Path, reader: RowReader) -> Iterator[tuple[str, Any]]:
+    from monitor.sources.file_cursors import MARK_BYTES
+    from monitor.sources.folders import opened
+    from monitor.sources.formats import extension_of, format_of
+    from monitor.sources.formats.records import Position, Reading
+
+    extension = extension_of(path.name)
+    with opened(str(path)) as stream:
+        kind = format_of(path.name, stream.read(MARK_BYTES), stream)
+        stream.seek(0)
+        with closing(kind.read(stream, Reading(Position(), reader, settled=True))) as records:
+            for number, record in enumerate(records, 1):
+                row = record.row
+                if extension == "csv" and isinstance(row, dict):
+                    row = {name: original_cell(cell) for name, cell in row.items()}
+                yield f"{path}, line {record.line}" if kind.grows else f"{path}, item {number}", row
+
+
+def frame_of(items: Sequence[Item]) -> "pl.DataFrame":
+    import polars as pl
+    import pyarrow as pa
+
+    return pl.DataFrame(pa.table(columns_of(items))).cast(dict.fromkeys(("id", "question", "answer"), pl.String))
+
+
+def dataset_bytes(items: Sequence[Item], file_format: str) -> bytes:
+    if file_format not in FORMATS:
+        raise ConfigError(f"A dataset is written as .json, .jsonl, .csv or .parquet, not as {file_format!r:.20}.")
+    if file_format == "parquet":
+        frame_of(items).write_parquet(file := io.BytesIO())
+        return file.getvalue()
+    columns = columns_of(items)
+    if file_format == "csv":
+        columns.pop("trace", None)  # too long for a spreadsheet's cell
+        return "".join(csv_lines(list(columns), zip(*columns.values(), strict=True))).encode()
+    rows = [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)]
+    if file_format == "json":
+        return json_bytes(rows)
+    return b"".join(orjson.dumps(row, option=orjson.OPT_APPEND_NEWLINE) for row in rows)
+
+
+def json_bytes(value: Any) -> bytes:
+    return orjson.dumps(value, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE)
+
+
+def write_file(path: Path, content: bytes) -> None:
+    """Whole or not at all, so that a full disk does not cost the file that was there."""
+    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft.write_bytes(content)
+        draft.replace(path)
+    except OSError as error:
+        with suppress(OSError):
+            draft.unlink()
+        raise StorageError(f"Cannot write {path}: {os.strerror(error.errno or 0)}.") from None
