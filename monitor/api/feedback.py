@@ -1,14 +1,13 @@
 """People's verdicts on requests, against which a judge can be checked."""
 
 from monitor.config.base import unknown
-from monitor.config.judge import ACCURACY, BUILT_IN_METRICS, GUIDELINES
+from monitor.config.judge import ACCURACY, BUILT_IN_METRICS, GUIDELINES, Questions
 from monitor.config.monitoring import checked_name
 from monitor.discovery import open_registry
 from monitor.errors import ConfigError
 from monitor.judges.verdicts import Check, Rating, checks_for
 from monitor.registry import feedback, monitors, selections
 from monitor.registry.database import Registry, storable_text
-from monitor.registry.monitors import StoredMonitor
 from monitor.traces.model import Trace
 from monitor.warehouse.evaluated import OVERALL
 from monitor.warehouse.intake import stored_traces
@@ -35,7 +34,7 @@ def give_feedback(
     with registry.read() as db:
         monitor = monitors.get(db, endpoint_name)
         ever_asked = [check for selection in selections.load(db, monitor.id) for check in selection.checks]
-    known = list(dict.fromkeys([*_checks(monitor), *ever_asked, GUIDELINES, OVERALL]))
+    known = list(dict.fromkeys([*rateable_checks(monitor.config), *ever_asked, GUIDELINES, OVERALL]))
     if metric not in known:
         raise ConfigError(f"Cannot store the feedback: {unknown('metric', metric, known)}")
     if storable_text(request_id) != request_id or not stored_traces(Store(registry.home, monitor.folder), [request_id]):
@@ -49,7 +48,7 @@ def labelled_requests(registry: Registry, endpoint_name: str) -> list[tuple[Trac
     with registry.read() as db:
         monitor = monitors.get(db, endpoint_name)
         given = feedback.ratings(db, monitor.id)
-    checks = _checks(monitor)
+    checks = rateable_checks(monitor.config)
     traces = stored_traces(Store(registry.home, monitor.folder), [request_id for request_id, _, _ in given])
     return [
         (traces[request_id], checks[metric], "yes" if rating == "yes" else "no")
@@ -58,10 +57,10 @@ def labelled_requests(registry: Registry, endpoint_name: str) -> list[tuple[Trac
     ]
 
 
-def _checks(monitor: StoredMonitor) -> dict[str, Check]:
+def rateable_checks(questions: Questions) -> dict[str, Check]:
     """A person may rate what the monitor does not ask its judge."""
     built_in = [Check(metric) for metric in BUILT_IN_METRICS if metric not in (GUIDELINES, ACCURACY)]
-    checks = {check.key: check for check in (*built_in, *checks_for(monitor.config))}
+    checks = {check.key: check for check in (*built_in, *checks_for(questions))}
     if sentences := tuple(s for check in checks.values() if check.metric == GUIDELINES for s in check.sentences):
         checks[GUIDELINES] = Check(GUIDELINES, sentences=sentences)
     return checks

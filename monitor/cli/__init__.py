@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import typer
 
-from monitor.cli import alerts, backfill, datasets, evaluate, manage, operate, preview, serve, sql
+from monitor.cli import alerts, backfill, calibrate, datasets, evaluate, manage, operate, preview, serve, sql
 from monitor.errors import MonitorError
 
 app = typer.Typer(
@@ -25,6 +25,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "sql": sql.sql,
     "preview": preview.preview,
     "backfill": backfill.backfill,
+    "calibrate": calibrate.calibrate,
     "apply": manage.apply,
     "create": manage.create,
     "update": manage.update,

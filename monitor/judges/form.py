@@ -113,7 +113,7 @@ def _form(checks: tuple[Check, ...], chunk_slots: int) -> Form:
             if check.question:
                 fields[check] = [f"question_{number}"]
                 sections.append(f"### question_{number}\n{check.question}")
-            elif check.name is not None:
+            elif check.sentences:
                 fields[check] = [f"guideline_{number}"]
                 sections.append("\n- ".join([f"### guideline_{number}", *check.sentences]))
             elif check == CHUNK_RELEVANCE:
