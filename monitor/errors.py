@@ -33,5 +33,9 @@ class StorageError(MonitorError):
     """The home folder, the registry or a table cannot be used."""
 
 
+class PublishError(MonitorError):
+    """The published table cannot be brought up to date."""
+
+
 class LeaseLostError(MonitorError):
     """Another run has taken over the monitor, so this one may write nothing more."""

@@ -55,11 +55,15 @@ class Snapshot:
 
     @cached_property
     def views(self) -> EvaluatedTraces:
+        return EvaluatedTraces(self.inputs)
+
+    @cached_property
+    def inputs(self) -> ViewInputs:
         # The tables first: every assessment in them then has its selection in what is read next.
         store, monitor = self.store, self.monitor
         with self._registry.read() as db:
             chosen, failing = selections.load(db, monitor.id), runs.failing_rows(db, monitor.id)
-        inputs = ViewInputs(
+        return ViewInputs(
             monitor.endpoint_name,
             scan(self.files(store.requests), REQUESTS),
             scan(self.files(store.assessments), ASSESSMENTS),
@@ -70,7 +74,6 @@ class Snapshot:
             {id_hash: f"The next run tries again. {reason}" for id_hash, (_, reason) in failing.items()},
             clock.now(),
         )
-        return EvaluatedTraces(inputs)
 
     def assessments_sql(self) -> str:
         rows = scan(self.files(self.store.assessments), ASSESSMENTS)
