@@ -199,6 +199,18 @@ def upgrade() -> None:
     )
     op.create_index(op.f("ix_outbox_monitor_id"), "outbox", ["monitor_id"], unique=False)
     op.create_table(
+        "publications",
+        sa.Column("monitor_id", sa.Integer(), nullable=False),
+        sa.Column("progress", sa.JSON(), nullable=True),
+        sa.Column("remove_ids", sa.JSON(), nullable=True),
+        sa.Column("remove_before", sa.DateTime(), nullable=True),
+        sa.ForeignKeyConstraint(
+            ["monitor_id"],
+            ["monitors.id"],
+        ),
+        sa.PrimaryKeyConstraint("monitor_id"),
+    )
+    op.create_table(
         "runs",
         sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("monitor_id", sa.Integer(), nullable=False),
