@@ -139,6 +139,19 @@ def upgrade() -> None:
     )
     op.create_index("ix_dataset_items_position", "dataset_items", ["owner_id", "position"], unique=False)
     op.create_table(
+        "erasures",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("monitor_id", sa.Integer(), nullable=False),
+        sa.Column("request_ids", sa.JSON(), nullable=False),
+        sa.Column("session_ids", sa.JSON(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["monitor_id"],
+            ["monitors.id"],
+        ),
+        sa.PrimaryKeyConstraint("id"),
+        sqlite_autoincrement=True,
+    )
+    op.create_table(
         "evaluation_items",
         sa.Column("owner_id", sa.Integer(), nullable=False),
         sa.Column("id", sa.Text(), nullable=False),
@@ -171,6 +184,17 @@ def upgrade() -> None:
         ),
         sa.PrimaryKeyConstraint("monitor_id", "request_id", "metric"),
         info={"view": "feedback", "columns": ("request_id", "metric", "rating", "comment", "given_at")},
+    )
+    op.create_table(
+        "forgotten",
+        sa.Column("monitor_id", sa.Integer(), nullable=False),
+        sa.Column("kind", sa.Text(), nullable=False),
+        sa.Column("hash", sa.BigInteger(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["monitor_id"],
+            ["monitors.id"],
+        ),
+        sa.PrimaryKeyConstraint("monitor_id", "kind", "hash"),
     )
     op.create_table(
         "leases",
