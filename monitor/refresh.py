@@ -14,7 +14,7 @@ from monitor.pipeline.judge import Judging
 from monitor.pipeline.publish import publish
 from monitor.pipeline.run import Run
 from monitor.pipeline.select import select_new_rows
-from monitor.pipeline.tidy import tidy
+from monitor.pipeline.tidy import expire, tidy
 from monitor.registry import leases, monitors, runs
 from monitor.registry.database import Registry
 from monitor.report import RefreshReport
@@ -66,6 +66,7 @@ def _work(run: Run) -> None:
     run.reload()
     ingest, judging, ingest_seconds = Ingest(run), Judging(run), FIRST_INGEST_SECONDS
     while run.monitor.active and not run.stop.is_set():
+        expire(run)
         all_ingested = ingest.advance(ingest_seconds)
         held_back = select_new_rows(run)
         most_rows = ROWS_A_ROUND if all_ingested else ROWS_WHILE_INGESTING

@@ -14,6 +14,7 @@ from apscheduler.schedulers.background import BackgroundScheduler
 from monitor.config.schedule import trigger_for
 from monitor.discovery import adopt_inboxes
 from monitor.errors import MonitorError, MonitorNotFoundError
+from monitor.pipeline.idle import tidy_idle_monitors
 from monitor.refresh import refresh
 from monitor.registry import monitors, runs
 from monitor.registry.database import Registry
@@ -47,6 +48,7 @@ class Scheduler:
         self._watcher = threading.Thread(target=self._watch, name="watch-registry", daemon=True)
 
     def start(self) -> None:
+        self._jobs.add_job(self._tidy_idle, "interval", minutes=15, next_run_time=datetime.now(UTC))
         self._jobs.start()
         self._watcher.start()
 
@@ -71,6 +73,10 @@ class Scheduler:
         with self._registry.write() as db:
             runs.withdraw_scheduler(db, self._id)
         return not self._running
+
+    def _tidy_idle(self) -> None:
+        with self._surviving("tidy paused and deleted monitors"):
+            tidy_idle_monitors(self._registry)
 
     def _watch(self) -> None:
         # On a thread with a monotonic timer, and not a job, so that a clock set back cannot put it to sleep.

@@ -31,8 +31,10 @@ def run(
 ) -> None:
     """Refresh once, for cron. Exits with 1 if there is a problem."""
     from monitor.discovery import open_registry
+    from monitor.pipeline.idle import tidy_idle_monitors
 
     registry = open_registry()
+    tidy_idle_monitors(registry)
     chosen = [monitor.endpoint_name for monitor in _chosen(registry, name)]
     if not chosen:
         raise MonitorNotFoundError(f"There are no monitors in {registry.place}. Is MONITOR_HOME set as it should be?")

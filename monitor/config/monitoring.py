@@ -1,14 +1,17 @@
 """A monitor's whole configuration."""
 
 from collections.abc import Mapping
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, field_validator
 
+from monitor import clock
 from monitor.config.alerts import Alerting
 from monitor.config.base import Number, Section
 from monitor.config.judge import JudgeConfig, Price, Questions
+from monitor.config.privacy import Redact
 from monitor.config.publish import PublishConfig
 from monitor.config.schedule import checked_schedule
 from monitor.config.source import SourceConfig
@@ -27,6 +30,8 @@ class MonitorConfig(Alerting, Questions):
     judge: JudgeConfig = Field(default_factory=JudgeConfig)
     prices: dict[str, Price] = {}
     publish: PublishConfig | None = None
+    retention_days: Annotated[Number, Field(ge=1, le=36500)] | None = None
+    redact: Redact = []
 
     @field_validator("source", "publish", mode="before")
     @classmethod
@@ -37,6 +42,10 @@ class MonitorConfig(Alerting, Questions):
     @classmethod
     def _paused_as_a_word(cls, paused: Any) -> Any:
         return {"PAUSED": True, "UNPAUSED": False}.get(paused.upper(), paused) if isinstance(paused, str) else paused
+
+    def kept_since(self, now: datetime) -> datetime | None:
+        """Requests expire a whole UTC day at a time, once the last of them is `retention_days` old."""
+        return clock.start_of_day(now - timedelta(days=self.retention_days)) if self.retention_days else None
 
     def as_dict(self) -> dict[str, Any]:
         """Every key, defaults included, so that a saved monitor never changes with a later default."""

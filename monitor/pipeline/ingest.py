@@ -9,6 +9,7 @@ from itertools import chain
 from typing import Any
 
 from monitor import clock, secrets
+from monitor.pipeline.admission import Admission
 from monitor.pipeline.run import Run
 from monitor.registry import intake, runs
 from monitor.shared_storage import forward_inboxes, open_inbox
@@ -27,6 +28,7 @@ class Ingest:
         self._run = run
         self._slices: Iterator[Slice] | None = None
         self._settings: dict[str, Any] | None = None
+        self._admission = Admission(run)
         self._from_the_start = False
         self._why_empty: str | None = None
         with run.lease.registry.read() as db:  # a clock that is set back must not put new rows in the future
@@ -77,7 +79,8 @@ class Ingest:
         with run.lease.registry.read() as db:
             cursors = intake.load_cursors(db, monitor.id)
         home, stored = run.lease.registry.home, partial(stored_traces, run.store)
-        context = Context(home, cursors, monitor.config.prices, self._earliest(), stored, run.engine.spread)
+        masked = self._admission.masked_spans
+        context = Context(home, cursors, monitor.config.prices, self._earliest(), stored, run.engine.spread, masked)
         forward_inboxes(home)
         inbox = read_inbox(open_inbox(home, monitor.endpoint_name), context)
         return chain(inbox, read_source(monitor.config.source, context)) if monitor.config.source else inbox
@@ -88,14 +91,16 @@ class Ingest:
 
     def _commit(self, piece: Slice) -> None:
         run, report = self._run, self._run.report
+        self._admission.screen(piece)
         found = self._within_time(piece)
         screen = run.monitor.config.sampling == "risk"
-        stored = add_requests(run.store, [row.trace for row in found], run.lease.renew, screen=screen)
+        traces = [row.trace for row in found]
+        stored = add_requests(run.store, traces, run.lease.renew, screen=screen, mask=self._admission.masked)
         for position, reason in stored.refused.items():
             _set_aside(piece, found[position], reason)
         if piece.bad_rows or piece.cursors:
             with run.lease.write() as db:
-                bad_rows = intake.put_aside(db, run.monitor.id, piece.bad_rows)
+                bad_rows = intake.put_aside(db, run.monitor.id, self._admission.bad_rows(piece.bad_rows))
                 intake.save_cursors(db, run.monitor.id, piece.cursors)
             if bad_rows and not report.set_aside:
                 report.add_note(f"Set aside: {bad_rows[0]}. All such rows are in the table set_aside_rows.")
@@ -143,8 +148,9 @@ class Ingest:
             return
         if report.too_old:
             if empty:
-                days = run.monitor.config.lookback_days
-                report.add_note(f"Every row is older than the {days:g} days of lookback_days; raise it to take them.")
+                limits = {key: getattr(run.monitor.config, key) for key in ("lookback_days", "retention_days")}
+                days, key = min((days, key) for key, days in limits.items() if days)
+                report.add_note(f"Every row is older than the {days:g} days of {key}; raise it to take them.")
             return
         if empty and self._why_empty:
             report.add_problem(self._why_empty)
@@ -157,4 +163,4 @@ class Ingest:
 
 
 def _set_aside(piece: Slice, row: Found, reason: str) -> None:
-    piece.set_aside(row.file, row.line, reason, row.trace.request_raw or row.trace.response or "")
+    piece.set_aside(row.file, row.line, reason, row.excerpt)

@@ -12,6 +12,7 @@ import sqlalchemy as sa
 from monitor.errors import StorageError
 from monitor.judges.verdicts import Check, checks_for
 from monitor.pipeline.engine import THIS_MACHINE, Engine
+from monitor.redact import redactor_for
 from monitor.registry import monitors, selections
 from monitor.registry.database import Registry
 from monitor.registry.leases import Lease
@@ -75,4 +76,5 @@ def queue_of(registry: Registry, monitor: StoredMonitor, store: Store) -> Queue:
     with registry.read() as db:
         chosen = selections.load(db, monitor.id)
     done_through = monitor.judged_through if monitor.judged_revision == monitor.revision else 0
-    return Queue(store, chosen, asked_checks(monitor.config, chosen), done_through)
+    checks = asked_checks(monitor.config, chosen)
+    return Queue(store, chosen, checks, done_through, redactor=redactor_for(monitor.config.redact))

@@ -1,18 +1,84 @@
-"""Keeping the tables quick to read, and free of files that nothing needs."""
+"""Keeping the tables quick to read, and everything free of what has expired or is no longer needed."""
 
-from datetime import timedelta
+import shutil
+import time
+from contextlib import suppress
+from datetime import datetime, timedelta
 
 from monitor import clock
+from monitor.inbox import Inbox, arrival_ns
 from monitor.pipeline.run import Run
-from monitor.warehouse.upkeep import compact
+from monitor.registry import feedback, pruning, runs
+from monitor.registry.monitors import StoredMonitor
+from monitor.sampling import id_hash
+from monitor.shared_storage import open_inbox
+from monitor.warehouse.table import READER_GRACE_HOURS
+from monitor.warehouse.upkeep import compact, drop_days_before, first_arrival, missing
+
+SWEEP_INTERVAL = timedelta(hours=6)
+INBOX_OF_A_DELETED_MONITOR = timedelta(days=7)  # long enough to create it again
+
+
+def expire(run: Run) -> None:
+    """Before anything is judged or published, so that no expired request is."""
+    if kept_since := run.monitor.config.kept_since(clock.now()):
+        tables = (run.store.requests, run.store.assessments)
+        if sum(drop_days_before(table, kept_since.date(), run.lease.renew) for table in tables):
+            _prune(run)
 
 
 def tidy(run: Run) -> None:
-    tables, now = (run.store.requests, run.store.assessments), clock.now()
+    tables = (run.store.requests, run.store.assessments)
     for table in tables:
         compact(table, run.lease.renew)
-    if abs(now - (run.monitor.vacuumed_at or run.monitor.created_at)) > timedelta(hours=6):
+    if sweep_is_due(run.monitor):
+        _prune(run)
+        _remove_abandoned_spills(run)
         for table in tables:
             table.vacuum()
         with run.lease.write() as db:
-            run.note(db, vacuumed_at=now)
+            run.note(db, vacuumed_at=clock.now())
+
+
+def sweep_is_due(monitor: StoredMonitor) -> bool:
+    return abs(clock.now() - (monitor.vacuumed_at or monitor.created_at)) > SWEEP_INTERVAL
+
+
+def _prune(run: Run) -> None:
+    now = clock.now()
+    with run.lease.write() as db:
+        pruning.prune_history(db, run.monitor.id, now)
+    if kept_since := run.monitor.config.kept_since(now):
+        _follow_retention(run, kept_since)
+    if run.monitor.deleted:
+        _clear_inbox(run, now - INBOX_OF_A_DELETED_MONITOR)
+
+
+def _follow_retention(run: Run, kept_since: datetime) -> None:
+    monitor_id = run.monitor.id
+    with run.lease.registry.read() as db:
+        rated = {id_hash(request_id): request_id for request_id, _, _ in feedback.ratings(db, monitor_id)}
+        failing = runs.failing_rows(db, monitor_id)
+    gone, first = missing(run.store, {*rated, *failing}), first_arrival(run.store)
+    with run.lease.write() as db:
+        pruning.remove_notes_on(db, monitor_id, [rated[hashed] for hashed in gone & rated.keys()], gone)
+        pruning.prune_selections(db, monitor_id, first)
+        pruning.expire_text(db, monitor_id, kept_since)
+    _clear_inbox(run, kept_since)
+
+
+def _clear_inbox(run: Run, before: datetime) -> None:
+    """An active monitor's runs empty its inbox themselves."""
+    if not run.monitor.active:
+        place = run.lease.registry.home, run.monitor.endpoint_name
+        for file in (*open_inbox(*place).files(), *Inbox(*place).files()):
+            if arrival_ns(file) < before.timestamp() * 1e9:
+                file.unlink(missing_ok=True)
+
+
+def _remove_abandoned_spills(run: Run) -> None:
+    """A query that is killed leaves what it had moved out of memory."""
+    for folder in run.lease.registry.home.glob("spill-*"):
+        with suppress(FileNotFoundError):
+            if time.time() - folder.stat().st_mtime > READER_GRACE_HOURS * 3600:
+                shutil.rmtree(folder)

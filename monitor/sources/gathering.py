@@ -44,7 +44,9 @@ class Gathering:
             if not (overdue or earlier or has_root(held.spans)):
                 continue
             try:
-                trace = trace_from_spans(held.spans + (spans_of(earlier) if earlier else []), self._context.prices)
+                # Masked alike, so that what was sent again equals what is stored.
+                spans = self._context.masked(held.spans + spans_of(earlier)) if earlier else held.spans
+                trace = trace_from_spans(spans, self._context.prices)
                 if trace and len(trace.trace or "") > LARGEST_ROW_BYTES:
                     raise BadRowError(f"the trace is larger than {LARGEST_ROW_BYTES // 2**20} MB")
             except BadRowError as error:

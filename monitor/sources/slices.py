@@ -13,6 +13,7 @@ from monitor.registry.intake import EXCERPT_CHARACTERS, BadRow
 from monitor.traces.jsontext import clean
 from monitor.traces.model import Trace
 from monitor.traces.rows import RowReader
+from monitor.traces.span import Span
 from monitor.traces.usage import Prices
 
 CLOCK_SKEW = timedelta(days=1)  # how far ahead of ours a row's time may be
@@ -35,12 +36,19 @@ class Context:
     earliest: datetime  # older rows will not be kept
     stored: Callable[[Sequence[str]], Mapping[str, Trace]]  # by request id; it may lack the slice before this one
     spread: Spread | None = None
+    masked: Callable[[list[Span]], list[Span]] = list  # as `redact` has the table hold them
 
 
 class Found(NamedTuple):
     trace: Trace  # with its id; without a time only if the source keeps none
     file: str
     line: int | None
+
+    @property
+    def excerpt(self) -> str:
+        """With its ids, by which `forget` finds it."""
+        ids = ", ".join(filter(None, (self.trace.request_id, self.trace.session_id)))
+        return f"{ids}: {self.trace.request_raw or self.trace.response or ''}"
 
 
 @dataclass(slots=True)
@@ -68,7 +76,7 @@ class Slice:
         )
 
     def set_aside(self, file: str, line: int | None, reason: object, content: str) -> None:
-        excerpt = content[:EXCERPT_CHARACTERS].strip()
+        excerpt = (content[: EXCERPT_CHARACTERS - 1] + "…" if len(content) > EXCERPT_CHARACTERS else content).strip()
         self.bad_rows.append(BadRow(clean(file), line, storable_text(str(reason)), storable_text(excerpt)))
 
 

@@ -50,8 +50,7 @@ class Taker:
         for found in self.held:
             trace = found.trace
             if trace.timestamp is None and self.timed:
-                excerpt = f"{trace.request_id}: {trace.request_raw or trace.response or ''}"
-                into.set_aside(found.file, found.line, "the row has no time, though others have", excerpt)
+                into.set_aside(found.file, found.line, "the row has no time, though others have", found.excerpt)
                 continue
             # Where times come from the responses, a failed request has none. Dated today, it would look like an outage.
             self._latest = trace.timestamp = trace.timestamp or self._latest

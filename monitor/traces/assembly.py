@@ -14,7 +14,7 @@ from monitor.traces.tree import Node, gen_ai_nodes, has_root, innermost, without
 from monitor.traces.usage import Prices, Usage, add_usage
 from monitor.traces.values import read_cost, read_count, read_id, read_label, read_status
 
-_SESSION = (
+SESSION_KEYS = (
     "session.id",
     "gen_ai.conversation.id",
     "nat.conversation.id",
@@ -89,7 +89,7 @@ def _add_labels(trace: Trace, spans: list[Span], root: Span | None) -> None:
                 span.attributes.get("service.version") or span.resource.get("service.version")
             )
         if not trace.session_id:
-            session = first_of(span.attributes, _SESSION) or span.resource.get("session.id")
+            session = first_of(span.attributes, SESSION_KEYS) or span.resource.get("session.id")
             trace.session_id = None if session in (None, "unknown") else read_id(session)
 
 

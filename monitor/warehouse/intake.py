@@ -29,10 +29,20 @@ class Intake:
     refused: dict[int, str] = field(default_factory=dict)  # the reason, by position
 
 
-def add_requests(store: Store, traces: Sequence[Trace], fence: Callable[[], None], *, screen: bool = False) -> Intake:
-    """Each trace must have its id and its time. With `screen`, its risk is stored too."""
+def add_requests(
+    store: Store,
+    traces: Sequence[Trace],
+    fence: Callable[[], None],
+    *,
+    screen: bool = False,
+    mask: Callable[[Trace], Trace] = lambda trace: trace,
+) -> Intake:
+    """Each trace must have its id and its time. With `screen`, its risk is stored too.
+
+    `mask` is what `redact` did to the traces; a row from before it was set gets the same before it is compared.
+    """
     risks = [risk_of(trace) if screen else None for trace in traces]
-    return store.requests.commit(lambda: _plan(store, traces, risks), fence)
+    return store.requests.commit(lambda: _plan(store, traces, risks, mask), fence)
 
 
 def stored_traces(store: Store, request_ids: Sequence[str]) -> dict[str, Trace]:
@@ -41,7 +51,9 @@ def stored_traces(store: Store, request_ids: Sequence[str]) -> dict[str, Trace]:
     return {request_id: request.trace for request_id, request in found.items()}
 
 
-def _plan(store: Store, traces: Sequence[Trace], risks: Sequence[int | None]) -> tuple[Change, Intake]:
+def _plan(
+    store: Store, traces: Sequence[Trace], risks: Sequence[int | None], mask: Callable[[Trace], Trace]
+) -> tuple[Change, Intake]:
     version, now, intake = store.requests.version + 1, clock.now(), Intake()
     arrivals = [
         Request(t, id_hash(t.request_id or ""), checksum(t), version, now, version, 0, risk)
@@ -49,7 +61,7 @@ def _plan(store: Store, traces: Sequence[Trace], risks: Sequence[int | None]) ->
     ]
     checksums, homes = _look_up(store, [request.id_hash for request in arrivals])
     differing = [r.request_id for r in arrivals if checksums.get(r.request_id, r.checksum) != r.checksum]
-    known = _load(store, differing, homes)
+    known = {key: replace(row, trace=mask(row.trace)) for key, row in _load(store, differing, homes).items()}
     changed: dict[str, Request] = {}
     for position, arrival in enumerate(arrivals):
         request_id = arrival.request_id

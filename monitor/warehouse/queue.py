@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from monitor.judges.tasks import Task
 from monitor.judges.verdicts import Check
+from monitor.redact import Redactor
 from monitor.sampling import Selection
 from monitor.warehouse.engine import literal, scan
 from monitor.warehouse.rows import ASSESSMENTS, REQUESTS, request_from_row
@@ -39,6 +40,7 @@ class Queue:
     since: datetime | None = None
     only: Collection[int] | None = None  # id hashes
     without: Collection[int] = ()
+    redactor: Redactor | None = None  # for rows that were stored before `redact` was set
 
     def with_selections(self, more: Sequence[Selection]) -> Self:
         return replace(self, selections=[*self.selections, *more])
@@ -75,7 +77,8 @@ class Queue:
                 found = {row["request_id"]: row for row in rows.to_pylist()}
                 for row in page:
                     request = request_from_row(found[row.request_id])
-                    yield Task(request.trace, [c for key, c in self.checks.items() if key in row.checks], tag=request)
+                    trace = self.redactor.trace(request.trace) if self.redactor else request.trace
+                    yield Task(trace, [c for key, c in self.checks.items() if key in row.checks], tag=request)
 
     def _files(self) -> list[DataFile]:
         first_day = self.since.date() if self.since else date.min

@@ -96,6 +96,9 @@ class Table:
         if self._delta is not None:
             with self._explained():
                 self._delta.vacuum(READER_GRACE_HOURS, dry_run=False, enforce_retention_duration=False, full=True)
+                for day in self.folder.glob("date=*") if isinstance(self.folder, Path) else ():
+                    if not any(day.iterdir()):
+                        day.rmdir()
             self.reload()
 
     def _exists(self) -> bool:

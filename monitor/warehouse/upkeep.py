@@ -1,4 +1,4 @@
-"""Merging the small files that frequent commits leave."""
+"""Merging the small files that frequent commits leave, and dropping the days that have expired."""
 
 from collections.abc import Callable, Iterator
 from datetime import date, timedelta
@@ -6,6 +6,9 @@ from datetime import date, timedelta
 import pyarrow as pa
 
 from monitor import clock
+from monitor.warehouse.engine import scan
+from monitor.warehouse.rows import REQUESTS
+from monitor.warehouse.store import Store
 from monitor.warehouse.table import Change, DataFile, Table, by_day
 
 SMALL_FILE_BYTES = 8 * 2**20
@@ -20,6 +23,29 @@ def compact(table: Table, fence: Callable[[], None]) -> None:
         return Change(parts, [file for group in groups for file in group], moves_rows_only=True), None
 
     table.commit(plan, fence)
+
+
+def drop_days_before(table: Table, first_day: date, fence: Callable[[], None]) -> int:
+    """The number of files that were dropped."""
+
+    def plan() -> tuple[Change, int]:
+        expired = [file for file in table.files if file.day < first_day]
+        return Change([], expired), len(expired)
+
+    return table.commit(plan, fence)
+
+
+def first_arrival(store: Store) -> int:
+    requests = store.requests
+    return store.count(f"SELECT coalesce(min(arrival), {requests.version + 1}) FROM {scan(requests.files, REQUESTS)}")
+
+
+def missing(store: Store, id_hashes: set[int]) -> set[int]:
+    """Those of no stored request."""
+    if not id_hashes:
+        return set()
+    sql = f"SELECT id_hash FROM {scan(store.requests.files, REQUESTS)} WHERE id_hash IN (FROM wanted)"
+    return id_hashes - set(store.select(sql, wanted={"id_hash": list(id_hashes)})["id_hash"].to_pylist())
 
 
 def _groups(table: Table) -> Iterator[list[DataFile]]:

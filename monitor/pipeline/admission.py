@@ -1,0 +1,68 @@
+"""What of a slice may be kept: nothing expired, nothing forgotten, and no text that `redact` masks."""
+
+from dataclasses import replace
+
+from monitor import clock
+from monitor.pipeline.run import Run
+from monitor.redact import Redactor, redactor_for
+from monitor.registry import forgotten
+from monitor.registry.intake import BadRow
+from monitor.sampling import id_hash
+from monitor.sources.slices import Found, Slice
+from monitor.traces.jsontext import to_json
+from monitor.traces.model import Trace
+from monitor.traces.spans import Span, spans_of
+
+
+class Admission:
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        with run.lease.registry.read() as db:
+            self._forgotten = forgotten.load(db, run.monitor.id)
+
+    @property
+    def _redactor(self) -> Redactor | None:
+        return redactor_for(self._run.monitor.config.redact)  # an edit counts from the run's next round
+
+    def screen(self, piece: Slice) -> None:
+        """Before anything else reads the slice."""
+        if kept_since := self._run.monitor.config.kept_since(clock.now()):
+            recent = [row for row in piece.found if (row.trace.timestamp or kept_since) >= kept_since]
+            self._run.report.too_old += len(piece.found) - len(recent)
+            piece.found = recent
+        if redactor := self._redactor:
+            piece.found = [row._replace(trace=redactor.trace(row.trace)) for row in piece.found]
+            piece.problems, piece.notes = (list(map(redactor.excerpt, said)) for said in (piece.problems, piece.notes))
+        if self._forgotten.requests or self._forgotten.sessions:
+            piece.found = self._not_forgotten(piece.found)
+
+    def bad_rows(self, rows: list[BadRow]) -> list[BadRow]:
+        rows = list(map(self._forgotten.blanked, rows))
+        if redactor := self._redactor:
+            masked = (replace(r, reason=redactor.excerpt(r.reason), excerpt=redactor.excerpt(r.excerpt)) for r in rows)
+            rows = list(map(self._forgotten.blanked, masked))  # as it was stored is how an excerpt is known
+        return rows
+
+    def masked(self, trace: Trace) -> Trace:
+        return self._redactor.trace(trace) if self._redactor else trace
+
+    def masked_spans(self, spans: list[Span]) -> list[Span]:
+        return spans_of(self._redactor.text(to_json(spans), spans=True)) if self._redactor else spans
+
+    def _not_forgotten(self, found: list[Found]) -> list[Found]:
+        kept, of_sessions = [], []
+        for row in found:
+            request_id, session_id = row.trace.request_id or "", row.trace.session_id
+            if id_hash(request_id) in self._forgotten.requests:
+                continue
+            if session_id and id_hash(session_id) in self._forgotten.sessions:
+                of_sessions.append(request_id)
+            else:
+                kept.append(row)
+        if of_sessions:  # more of them may come, such as a late span, without the session's id
+            self._forgotten.requests.update(map(id_hash, of_sessions))
+            with self._run.lease.write() as db:
+                forgotten.bar(db, self._run.monitor.id, "request", of_sessions)
+        if dropped := len(found) - len(kept):
+            self._run.report.add_note(f"Left out because they were forgotten: {dropped:,}.")
+        return kept

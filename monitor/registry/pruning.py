@@ -1,0 +1,46 @@
+"""Keeping the registry from growing without end."""
+
+from collections.abc import Collection
+from datetime import datetime, timedelta
+
+import sqlalchemy as sa
+
+from monitor.registry.schema.core import runs
+from monitor.registry.schema.intake import set_aside
+from monitor.registry.schema.judging import attempts, feedback, selections, spend
+
+RUN_HISTORY = timedelta(days=30)
+RUNS_ALWAYS_KEPT = 20
+LONG_HISTORY = timedelta(days=400)  # so that a month can be compared with the same month of the year before
+MOST_SET_ASIDE = 100_000
+
+
+def prune_history(db: sa.Connection, monitor_id: int, now: datetime) -> None:
+    own_runs = runs.c.monitor_id == monitor_id
+    latest = sa.select(runs.c.id).where(own_runs).order_by(runs.c.id.desc()).limit(RUNS_ALWAYS_KEPT)
+    db.execute(runs.delete().where(own_runs, runs.c.started_at < now - RUN_HISTORY, runs.c.id.not_in(latest)))
+    db.execute(spend.delete().where(spend.c.monitor_id == monitor_id, spend.c.day < (now - LONG_HISTORY).date()))
+    own_rows = set_aside.c.monitor_id == monitor_id
+    newest_first = sa.select(set_aside.c.digest).where(own_rows).order_by(set_aside.c.set_aside_at.desc())
+    db.execute(set_aside.delete().where(own_rows, set_aside.c.digest.in_(newest_first.offset(MOST_SET_ASIDE))))
+
+
+def expire_text(db: sa.Connection, monitor_id: int, before: datetime) -> None:
+    """Whatever may quote a request follows the requests' retention."""
+    db.execute(set_aside.delete().where(set_aside.c.monitor_id == monitor_id, set_aside.c.set_aside_at < before))
+    db.execute(runs.delete().where(runs.c.monitor_id == monitor_id, runs.c.finished_at < before))
+
+
+def prune_selections(db: sa.Connection, monitor_id: int, first_arrival: int) -> None:
+    """Those that cover no stored request. The last one stays, for the next run to extend."""
+    own = selections.c.monitor_id == monitor_id
+    last = sa.select(sa.func.max(selections.c.id)).where(own, ~selections.c.is_backfill).scalar_subquery()
+    db.execute(selections.delete().where(own, selections.c.last_arrival < first_arrival, selections.c.id != last))
+
+
+def remove_notes_on(db: sa.Connection, monitor_id: int, request_ids: Collection[str], hashes: Collection[int]) -> None:
+    """People's feedback on these requests, and the judge's failures on these."""
+    for column, values in ((feedback.c.request_id, request_ids), (attempts.c.id_hash, hashes)):
+        if values:
+            chosen = (column.table.c.monitor_id == monitor_id) & (column == sa.bindparam("gone"))
+            db.execute(sa.delete(column.table).where(chosen), [{"gone": value} for value in values])
