@@ -19,6 +19,8 @@ def read_step(span: Span) -> Step | None:
         if "llm.model_name" not in attributes and "input.value" not in attributes and "output.value" not in attributes:
             return None
         kind = "llm" if "llm.model_name" in attributes else "chain"
+    if kind == "llm" and span.name.endswith("write_response_to_history"):  # LlamaIndex's; it calls no model
+        return None
     step = Step(kind, get("input.value"), get("output.value"))
     step.model = read_label(get("llm.model_name") or get("embedding.model_name") or get("reranker.model_name"))
     step.usage = usage_of(
