@@ -12,7 +12,7 @@ from monitor.traces.usage import Usage, read_usage
 from monitor.traces.values import read_count
 from monitor.tracing.kinds import EmbeddingMetadata, LlmMetadata
 from monitor.tracing.problems import warn
-from monitor.tracing.values import plain, shortened, text_of
+from monitor.tracing.values import LONGEST_VALUE, plain, shortened, text_of
 
 Attributes = dict[str, Any]
 
@@ -31,13 +31,15 @@ _COUNT_NAMES = {
 
 
 def label(value: Any) -> str:
-    return text_of(value)[:_LONGEST_LABEL]
+    return (value if type(value) is str else text_of(value))[:_LONGEST_LABEL]
 
 
 def of_value(side: str, value: Any, *, open_objects: bool = True) -> Attributes:
     """`side` is "input" or "output"."""
     if value is None:
         return {}
+    if type(value) is str and len(value) <= LONGEST_VALUE:
+        return {f"{side}.value": value}
     copied = plain(value, open_objects=open_objects)
     if type(copied) is str:
         return {f"{side}.value": copied}

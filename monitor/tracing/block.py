@@ -8,6 +8,7 @@ from typing import Any
 
 from opentelemetry import context, trace
 from opentelemetry.sdk.trace import ReadableSpan
+from opentelemetry.trace.propagation import _SPAN_KEY
 
 from monitor.errors import ConfigError
 from monitor.traces.span import Span
@@ -15,7 +16,7 @@ from monitor.tracing import places
 from monitor.tracing.attributes import Attributes, failure
 from monitor.tracing.kinds import KIND, SUPPORTING
 from monitor.tracing.problems import drop, failed
-from monitor.tracing.provider import add_details, own_tracer, tracer_for_blocks
+from monitor.tracing.provider import add_details, start_span
 from monitor.tracing.request import Place, Request
 
 last_ended: ContextVar["weakref.ref[Request] | None"] = ContextVar("last_ended", default=None)
@@ -32,8 +33,7 @@ class Block:
 
     def scope(self) -> context.Context:
         """The context for the code inside it."""
-        inside = trace.set_span_in_context(self._span, self._before)
-        return context.Context({**inside, places.BLOCK: self})
+        return context.Context({**(self._before or {}), _SPAN_KEY: self._span, places.BLOCK: self})
 
     def enter(self) -> None:
         try:
@@ -117,13 +117,12 @@ def _begin(name: str, kind: str, start_ns: int) -> Block | None:
     if request is None:
         return None
     request.wanted = True
-    tracer = tracer_for_blocks(captured=capture is not None)
-    span = tracer.start_span(name, before, start_time=start_ns)
+    span, is_ours = start_span(name, before, above, start_ns, captured=capture is not None)
     attributes = {KIND: kind}
     if parent is None:
         ids = span.get_span_context()
-        if tracer is own_tracer and not above.is_valid:
-            request.id = f"{ids.trace_id:032x}"
+        if is_ours and not above.is_valid:
+            request.use_id(ids.trace_id)
         attributes |= places.origin(ids, request)
     place = places.settle(span, request, parent)
     record = Span(request.id, place.span_id, parent.span_id if parent else None, name, start_ns, attributes=attributes)

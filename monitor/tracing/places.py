@@ -63,14 +63,13 @@ def new_request(trace_id: int | None, capture: list[Span] | None, *, wanted: boo
 
 def settle(span: LiveSpan, request: Request, parent: Place | None) -> Place:
     ids = span.get_span_context()
-    keeps_ids = f"{ids.trace_id:032x}" == request.id
-    place = Place(request, f"{ids.span_id if keeps_ids else new_id(64):016x}", parent)
-    if ids.span_id:
-        _places[ids.span_id] = place, weakref.ref(span, partial(_places.pop, ids.span_id))
+    span_id, keeps_ids = ids.span_id, ids.trace_id == request.trace_id
+    place = Place(request, (span_id if keeps_ids else new_id(64)).to_bytes(8).hex(), parent)
+    if span_id:
+        _places[span_id] = place, weakref.ref(span, partial(_places.pop, span_id))
     return place
 
 
 def origin(ids: SpanContext, request: Request) -> dict[str, str]:
     """For a root: the way to the application's own trace."""
-    trace_id = f"{ids.trace_id:032x}"
-    return {} if trace_id == request.id else {"monitor.app_trace_id": trace_id}
+    return {} if ids.trace_id == request.trace_id else {"monitor.app_trace_id": f"{ids.trace_id:032x}"}

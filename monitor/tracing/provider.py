@@ -4,13 +4,14 @@ It is never made the global one, which can be set only once and is the applicati
 """
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, cast
 
 from opentelemetry import context, trace
 from opentelemetry.sdk import trace as sdk
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace.id_generator import IdGenerator
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON, Decision, Sampler, SamplingResult
+from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
 from monitor.traces.span import Span, event_of, failure_of
 from monitor.tracing import places
@@ -21,9 +22,11 @@ from monitor.tracing.request import Place, new_id
 from monitor.tracing.values import plain
 
 SCOPE = "monitor.tracing"
+_OWN_SCOPE = InstrumentationScope(SCOPE)
 _OPENINFERENCE = "openinference."
 _GEN_AI_ATTRIBUTES = ("gen_ai.", "llm.", KIND)
 _MOST_ATTRIBUTES = 10_000  # the usual 128 would lose documents and messages, which take several each
+_SAMPLED = trace.TraceFlags(trace.TraceFlags.SAMPLED | trace.TraceFlags.RANDOM_TRACE_ID)
 
 
 class _Ids(IdGenerator):
@@ -87,7 +90,7 @@ class _Gatherer(sdk.SpanProcessor):
 
 
 def _scope_of(span: sdk.ReadableSpan) -> str:
-    return span.instrumentation_scope.name if span.instrumentation_scope else ""
+    return scope.name if (scope := span.instrumentation_scope) else ""
 
 
 def _is_gen_ai(attributes: Mapping[str, Any]) -> bool:
@@ -126,20 +129,17 @@ def _copied(attributes: Mapping[str, Any]) -> dict[str, Any]:
     return {name: plain(value) for name, value in attributes.items()}
 
 
+_LIMITS = sdk.SpanLimits(
+    max_span_attributes=_MOST_ATTRIBUTES,
+    max_attribute_length=sdk.SpanLimits.UNSET,
+    max_span_attribute_length=sdk.SpanLimits.UNSET,
+)
 _provider = sdk.TracerProvider(
-    _RecordAll(),
-    Resource.get_empty(),
-    shutdown_on_exit=False,
-    id_generator=_Ids(),
-    span_limits=sdk.SpanLimits(
-        max_span_attributes=_MOST_ATTRIBUTES,
-        max_attribute_length=sdk.SpanLimits.UNSET,
-        max_span_attribute_length=sdk.SpanLimits.UNSET,
-    ),
+    _RecordAll(), Resource.get_empty(), shutdown_on_exit=False, id_generator=_Ids(), span_limits=_LIMITS
 )
 _provider._disabled = False  # the settings answer to OTEL_SDK_DISABLED, since a capture must work in spite of it
 _provider.add_span_processor(_Gatherer(starts_requests=True))
-own_tracer = _provider.get_tracer(SCOPE)
+_own_tracer = cast(sdk.Tracer, _provider.get_tracer(SCOPE))
 _joined: dict[sdk.TracerProvider, tuple[trace.Tracer, _Gatherer]] = {}
 
 
@@ -149,17 +149,46 @@ def tracer_provider() -> sdk.TracerProvider:
 
 
 def _applications_provider() -> sdk.TracerProvider | None:
-    theirs = trace.get_tracer_provider()
-    return theirs if isinstance(theirs, sdk.TracerProvider) and theirs is not _provider else None
+    theirs = trace._TRACER_PROVIDER  # the public getter searches the environment at each call while there is none
+    return theirs if theirs and theirs is not _provider and isinstance(theirs, sdk.TracerProvider) else None
 
 
-def tracer_for_blocks(*, captured: bool) -> trace.Tracer:
-    """The application's if it has one, so that its own trace has no gap. It gets a block's name and times, no text."""
-    if (theirs := _applications_provider()) is None:
-        return own_tracer
+class _BlockSpan(sdk.Span):
+    """Made without the SDK's tracer, which takes as long again to reach a decision that is known."""
+
+
+def start_span(
+    name: str, within: context.Context, above: trace.SpanContext, start_ns: int, *, captured: bool
+) -> tuple[trace.Span, bool]:
+    """A block's span, and whether it is on our provider.
+
+    It goes on the application's if there is one, so that its trace has no gap. That gets the name and times, no text.
+    """
+    if theirs := _applications_provider():
+        joined = _joined_tracer(theirs)
+        tracer = _own_tracer if captured else joined
+        return tracer.start_span(name, within, start_time=start_ns), tracer is _own_tracer
+    if above.is_valid:
+        parent, ids = above, trace.SpanContext(above.trace_id, new_id(64), False, above.trace_flags, above.trace_state)
+    else:
+        parent, ids = None, trace.SpanContext(new_id(128), new_id(64), False, _SAMPLED)
+    span = _BlockSpan(
+        name,
+        ids,
+        parent,
+        resource=_own_tracer.resource,
+        span_processor=_own_tracer.span_processor,
+        limits=_LIMITS,
+        instrumentation_scope=_OWN_SCOPE,
+    )
+    span.start(start_ns, within)
+    return span, True
+
+
+def _joined_tracer(theirs: sdk.TracerProvider) -> trace.Tracer:
     if theirs not in _joined:
         tracer = theirs.get_tracer(SCOPE)
-        mine = tracer if isinstance(tracer, sdk.Tracer) else own_tracer, _Gatherer(starts_requests=False)
+        mine = tracer if isinstance(tracer, sdk.Tracer) else _own_tracer, _Gatherer(starts_requests=False)
         if _joined.setdefault(theirs, mine) is mine:  # of two threads, one adds the processor
             theirs.add_span_processor(mine[1])
-    return own_tracer if captured else _joined[theirs][0]
+    return _joined[theirs][0]

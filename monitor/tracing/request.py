@@ -34,7 +34,7 @@ def new_id(bits: int) -> int:
 
 class Request:
     def __init__(self, trace_id: int, settings: Settings, capture: list[Span] | None, *, wanted: bool) -> None:
-        self.id = f"{trace_id:032x}"
+        self.use_id(trace_id)
         self.process = os.getpid()
         self.capture = capture
         self.wanted = wanted  # false while it may be mere housekeeping, such as building an index
@@ -47,6 +47,9 @@ class Request:
         self._count = self._size = self._held_size = self._left_out = 0
         self._resource: dict[str, Any] | None = None  # fixed when its first spans leave
         self._lock = threading.RLock()
+
+    def use_id(self, trace_id: int) -> None:
+        self.trace_id, self.id = trace_id, trace_id.to_bytes(16).hex()
 
     def add(self, span: Span) -> None:
         """Take a span that has ended."""
@@ -154,8 +157,14 @@ def _abridged(name: str, value: Any) -> Any:
 
 
 def _size_of(span: Span) -> int:
-    size = _SPAN_COST
-    for attributes in (span.attributes, *[event["attributes"] for event in span.events]):
-        for value in attributes.values():
-            size += _ATTRIBUTE_COST + (len(value) if type(value) is str else len(str(value)))
+    size = _SPAN_COST + _size_of_attributes(span.attributes)
+    for event in span.events:
+        size += _size_of_attributes(event["attributes"])
+    return size
+
+
+def _size_of_attributes(attributes: Attributes) -> int:
+    size = _ATTRIBUTE_COST * len(attributes)
+    for value in attributes.values():
+        size += len(str(value))
     return size

@@ -27,6 +27,7 @@ _VARIABLES = {
     "enabled": "MONITOR_TRACING",
 }
 _WATCHED = (*_VARIABLES.values(), "MONITOR_HOME", "OTEL_SDK_DISABLED")
+_RAW_WATCHED = tuple(map(os.fsencode, _WATCHED)) if os.name == "posix" else _WATCHED
 _SWITCH = dict.fromkeys(("1", "true", "on", "yes"), True) | dict.fromkeys(("0", "false", "off", "no"), False)
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.A)
 _HEADER_VALUE = re.compile(r"[ -~]*")
@@ -80,7 +81,9 @@ def configure(
 
 def current() -> Settings:
     """Looked up for each request: applications load their .env file after their imports."""
-    return _resolved(*map(os.environ.get, _WATCHED))
+    if (raw := getattr(os.environ, "_data", None)) is None:  # a test has put a dict in its place
+        return _resolved(*map(os.environ.get, _WATCHED))
+    return _resolved(*map(raw.get, _RAW_WATCHED))  # os.environ.get raises and catches for each unset name
 
 
 def usable_name(name: str) -> str:

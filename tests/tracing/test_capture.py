@@ -1,7 +1,7 @@
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
 
-from monitor.tracing import Tracer, configure, track, tracer_provider
+from monitor.tracing import Tracer, configure, tracer_provider, track
 from monitor.tracing.capture import captured
 from tests.tracing.chatbot import TREE, Chatbot
 from tests.tracing.helpers import ask, endpoints, only, run_script, traces_in, tree

@@ -100,8 +100,13 @@ def test_arguments_are_named_and_secrets_and_clients_are_left_out():
     Bot().answer("acme", "How long?", "4111", Bot(), 1, api_key="sk-1", headers={"Authorization": "Bearer sk-2"})
     assert only().request == "How long?"
     assert json.loads(attributes("reply")["input.value"]) == {
-        **{"tenant": "acme", "question": "How long?", "card": "[hidden]", "client": "<Bot object>", "more": [1]},
-        **{"api_key": "[hidden]", "headers": {"Authorization": "[hidden]"}},
+        "tenant": "acme",
+        "question": "How long?",
+        "card": "[hidden]",
+        "client": "<Bot object>",
+        "more": [1],
+        "api_key": "[hidden]",
+        "headers": {"Authorization": "[hidden]"},
     }
 
 
@@ -264,9 +269,12 @@ def test_streaming_from_fastapi_records_each_request_and_raises_nothing(caplog):
             yield from WORDS
             root.set_parameters(ANSWER)
 
+    def streaming(make):
+        return lambda q: StreamingResponse(make(q))
+
     app = FastAPI()
     for name, make in {"generator": generator, "async_generator": async_generator, "blocks": blocks}.items():
-        app.get(f"/{name}")((lambda make: lambda q: StreamingResponse(make(q)))(make))
+        app.get(f"/{name}")(streaming(make))
 
     @app.get("/endpoint")
     @trace

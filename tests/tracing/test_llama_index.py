@@ -52,6 +52,13 @@ def summary(got):
     return got.request, got.response and got.response.strip(), {chunk.content for chunk in got.chunks}, got.error
 
 
+def memory():
+    """The default one leaves a database connection open."""
+    from llama_index.core.memory import ChatMemoryBuffer
+
+    return ChatMemoryBuffer.from_defaults(tokenizer_fn=str.split)
+
+
 async def read_chat(engine):
     return [piece async for piece in (await engine.astream_chat("How long?")).async_response_gen()]
 
@@ -70,10 +77,12 @@ def test_building_an_index_is_not_a_request(index):
         lambda index: index.as_query_engine().query("How long?"),
         lambda index: asyncio.run(index.as_query_engine().aquery("How long?")),
         lambda index: list(index.as_query_engine(streaming=True).query("How long?").response_gen),
-        lambda index: index.as_chat_engine(chat_mode="context").chat("How long?"),
-        lambda index: list(index.as_chat_engine(chat_mode="context").stream_chat("How long?").response_gen),
-        lambda index: list(index.as_chat_engine().stream_chat("How long?").response_gen),
-        lambda index: asyncio.run(read_chat(index.as_chat_engine())),
+        lambda index: index.as_chat_engine(chat_mode="context", memory=memory()).chat("How long?"),
+        lambda index: list(
+            index.as_chat_engine(chat_mode="context", memory=memory()).stream_chat("How long?").response_gen
+        ),
+        lambda index: list(index.as_chat_engine(memory=memory()).stream_chat("How long?").response_gen),
+        lambda index: asyncio.run(read_chat(index.as_chat_engine(memory=memory()))),
         lambda index: asyncio.run(read_query(index.as_query_engine(streaming=True))),
     ],
 )

@@ -51,7 +51,8 @@ def test_every_type_is_a_kind_that_openinference_knows():
     assert kinds == {
         **{name: name for name in ("AGENT", "CHAIN", "EMBEDDING", "LLM", "RETRIEVER", "TOOL")},
         **dict.fromkeys(("CHUNKING", "NODE_PARSING", "QUERY", "SYNTHESIZE", "My step", "7"), "CHAIN"),
-        **{"RERANKING": "RERANKER", "retriever": "RETRIEVER"},
+        "RERANKING": "RERANKER",
+        "retriever": "RETRIEVER",
     }
 
 
