@@ -1,14 +1,9 @@
 """How long each web page takes over a large monitor: python -m benchmarks.pages [--requests N] [--home DIR]."""
 
-import argparse
 import random
-import statistics
-import tempfile
-import time
 from datetime import datetime, timedelta
-from pathlib import Path
 
-from monitor import clock, links
+from monitor import clock
 from monitor.config.monitoring import MonitorConfig
 from monitor.demo.app import NEW_VERSION, OLD_VERSION, QUESTIONS, answer
 from monitor.judges.verdicts import Assessment, Verdict, checks_for

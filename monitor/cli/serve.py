@@ -10,10 +10,12 @@ from monitor.links import DEFAULT_PORT
 
 
 def serve(
-    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    host: Annotated[
+        str, typer.Option(help="The address to listen on. Any but loopback needs MONITOR_TOKEN.")
+    ] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = DEFAULT_PORT,
 ) -> None:
-    """Refresh every monitor on its schedule, until stopped."""
+    """Refresh every monitor on its schedule, serve the web pages and receive OTLP, until stopped."""
     from monitor.discovery import open_registry
     from monitor.web import server
 

@@ -11,14 +11,17 @@ from monitor.web import assets
 from monitor.web.access import HEADERS, Gate
 from monitor.web.health import health_routes
 from monitor.web.otlp import otlp_routes
+from monitor.web.pages import charts, detail, failing, history, logs, overview, sign_in, sql
 from monitor.web.rendering import render
 
+_PAGES = (overview, charts, logs, detail, failing, history, sql, sign_in)
 
-def create_app(registry: Registry, token: str | None = None, run_now: Callable[[str], object] | None = None) -> FastAPI:
+
+def create_app(registry: Registry, token: str | None = None, run_now: Callable[[str], bool] | None = None) -> FastAPI:
     """`run_now` starts a refresh of the named monitor, and does not wait for it."""
     app = FastAPI(openapi_url=None)
     app.state.registry, app.state.token, app.state.run_now = registry, token, run_now
-    for router in (health_routes(registry), otlp_routes(registry), assets.router):
+    for router in (health_routes(registry), otlp_routes(registry), assets.router, *(page.router for page in _PAGES)):
         app.include_router(router)
     for kind in (HTTPException, MonitorError, Exception):
         app.add_exception_handler(kind, _error_page)

@@ -1,12 +1,19 @@
 """Numbers, times and names as the pages write them."""
 
-from datetime import UTC, datetime
+import json
+import re
+from datetime import UTC, datetime, timedelta
+from typing import Any
 
 from monitor import clock
 from monitor.config.judge import GUIDELINES
+from monitor.traces.jsontext import as_text
 from monitor.warehouse.evaluated import OVERALL
 
 NOTHING = "–"
+LONGEST_TEXT = 100_000
+_LEAD_CHARACTERS = 30
+_UNITS = ((86400, "day"), (3600, "hour"), (60, "minute"))
 
 
 def count(number: float | None) -> str:
@@ -65,10 +72,15 @@ def moment(time: datetime, *, seconds: bool = False) -> str:
 
 def ago(time: datetime) -> str:
     seconds = (clock.now() - time).total_seconds()
-    for size, unit in ((86400, "day"), (3600, "hour"), (60, "minute")):
+    for size, unit in _UNITS:
         if seconds >= size:
             return f"{counted(int(seconds // size), unit)} ago"
     return "just now"
+
+
+def step(length: timedelta) -> str:
+    size, unit = next(pair for pair in _UNITS if length.total_seconds() >= pair[0])
+    return counted(int(length.total_seconds() // size), unit)
 
 
 def iso(time: datetime) -> str:
@@ -79,3 +91,26 @@ def metric_title(metric: str) -> str:
     if metric.startswith(f"{GUIDELINES}/"):
         return f"Guideline: {metric.partition('/')[2]}"
     return "Overall" if metric == OVERALL else metric[:1].upper() + metric[1:].replace("_", " ")
+
+
+def cut(text: str, most: int = LONGEST_TEXT) -> str:
+    return text if len(text) <= most else f"{text[:most]}… ({counted(len(text) - most, 'more character')})"
+
+
+def indented(value: Any) -> str:
+    return json.dumps(value, indent=2, ensure_ascii=False, default=str)
+
+
+def cell(value: Any) -> str:
+    """A value from a query."""
+    if isinstance(value, float):
+        return f"{value:.6f}".rstrip("0").removesuffix(".") if 0.001 <= abs(value) < 1e15 else f"{value:.6g}"
+    return as_text(value)
+
+
+def around(text: str, wanted: str) -> list[tuple[str, bool]]:
+    """The text in pieces, each with whether it is the wanted one. It starts shortly before the first of those."""
+    pieces = re.split(f"({re.escape(wanted)})", text, flags=re.IGNORECASE) if wanted else [text]
+    if len(pieces) > 1 and len(pieces[0]) > 3 * _LEAD_CHARACTERS:
+        pieces[0] = "…" + pieces[0][-_LEAD_CHARACTERS:]
+    return [(piece, number % 2 == 1) for number, piece in enumerate(pieces)]

@@ -1,6 +1,7 @@
 """What routes take from a request."""
 
 import re
+from collections.abc import Iterator
 from typing import Annotated, Any
 
 from fastapi import Depends, HTTPException, Request
@@ -11,6 +12,7 @@ from monitor.config.monitoring import checked_name
 from monitor.registry import alerts, monitors
 from monitor.registry.database import Registry
 from monitor.registry.monitors import StoredMonitor
+from monitor.web.data.reader import Reader
 
 LARGEST_FORM_BYTES = 2**20
 
@@ -41,20 +43,30 @@ TheMonitor = Annotated[StoredMonitor, Depends(_monitor)]
 Form = Annotated[QueryParams, Depends(_form)]
 
 
+def _reader(registry: TheRegistry, monitor: TheMonitor) -> Iterator[Reader]:
+    with Reader(registry, monitor) as reader:
+        yield reader
+
+
+TheReader = Annotated[Reader, Depends(_reader)]
+
+
 def own_page(address: str | None) -> str:
     """The address if it is on this server, and otherwise the first page."""
     return address if address and re.fullmatch(r"/(?![/\\])[!-~]*", address) else "/"
 
 
-def frame(registry: Registry, monitor: StoredMonitor) -> dict[str, Any]:
+def frame(reader: Reader) -> dict[str, Any]:
     """What the heading of each of a monitor's pages needs."""
-    with registry.read() as db:
+    monitor = reader.monitor
+    with reader.registry.read() as db:
         firing = sum(rule.state == "TRIGGERED" for rule in alerts.states(db, monitor.id).values())
-    return {"monitor": monitor, "base": links.monitor_page("", monitor.endpoint_name), "firing": firing}
+    base = links.monitor_page("", monitor.endpoint_name)
+    return {"monitor": monitor, "base": base, "firing": firing, "has_requests": lambda: bool(reader.days)}
 
 
-def page_number(params: QueryParams) -> int:
-    text = params.get("page") or "1"
+def page_number(params: QueryParams, name: str = "page") -> int:
+    text = params.get(name) or "1"
     if not re.fullmatch("[1-9][0-9]{0,8}", text):
-        raise HTTPException(400, f"page must be a number from 1, not {text!r:.40}.")
+        raise HTTPException(400, f"{name} must be a number from 1, not {text!r:.40}.")
     return int(text)

@@ -11,6 +11,7 @@ import uvicorn
 from monitor.errors import MonitorError
 from monitor.registry.database import Registry
 from monitor.scheduler import Scheduler
+from monitor.web.access import token_for
 from monitor.web.app import create_app
 
 STOP_SECONDS = 20.0
@@ -19,13 +20,14 @@ log = logging.getLogger(__name__)
 
 
 def serve(registry: Registry, host: str, port: int) -> None:
-    stop = threading.Event()
+    token, stop = token_for(host), threading.Event()
     for signal_number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(signal_number, lambda *_: stop.set())
     listener = _listen(host, port)
     url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
-    config = uvicorn.Config(create_app(registry), log_config=None, access_log=False, timeout_graceful_shutdown=5)
-    server, scheduler = uvicorn.Server(config), Scheduler(registry, url)
+    scheduler = Scheduler(registry, url)
+    app = create_app(registry, token, scheduler.run_now)
+    server = uvicorn.Server(uvicorn.Config(app, log_config=None, access_log=False, timeout_graceful_shutdown=5))
     # Off the main thread, uvicorn leaves the signals to us.
     http = threading.Thread(target=server.run, args=[[listener]], name="http", daemon=True)
     http.start()

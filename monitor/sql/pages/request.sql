@@ -1,2 +1,2 @@
--- All that is stored of the matching requests.
-SELECT * FROM matching
+-- One row of evaluated_traces.
+SELECT * FROM evaluated_traces WHERE request_id = $id

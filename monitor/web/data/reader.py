@@ -14,6 +14,7 @@ from monitor.registry.monitors import StoredMonitor
 from monitor.warehouse.catalog import Snapshot
 from monitor.warehouse.engine import literal, open_engine, own_query, scan, shipped_sql
 from monitor.warehouse.rows import REQUESTS
+from monitor.warehouse.store import Store
 from monitor.web.data.window import Window
 
 Row = dict[str, Any]
@@ -34,10 +35,14 @@ class Reader:
         if "_db" in vars(self):
             self._db.close()
 
+    @property
+    def store(self) -> Store:
+        return self._whole.store
+
     @cached_property
     def days(self) -> list[date]:
         """The days that have requests, in order."""
-        return sorted({file.day for file in self._whole.store.requests.files})
+        return sorted({file.day for file in self.store.requests.files})
 
     def rows(self, name: str, window: Window, where: str = "true", **values: object) -> list[Row]:
         """`where` is SQL over `requests`; the rows that meet it are `matching`. `values` fill the $names."""
@@ -58,7 +63,7 @@ class Reader:
     def _run(self, name: str, window: Window, where: str, values: Mapping[str, object]) -> duckdb.DuckDBPyConnection:
         sql = shipped_sql(f"pages/{name}")
         snapshot = Snapshot(self.registry, self.monitor, window.since, window.until)
-        snapshot.store = self._whole.store  # every query of a page sees the same rows
+        snapshot.store = self.store  # every query of a page sees the same rows
         words = set(re.findall(r"\$?\w+", f"{sql} {where}"))
         views = {"requests": f"FROM {scan(snapshot.files(snapshot.store.requests), REQUESTS)}"}
         if "verdicts" in words:

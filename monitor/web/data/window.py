@@ -55,17 +55,25 @@ class Window:
     def bars(self) -> dict[int, "Window"]:
         """By the number of steps since 1970. The first and the last are cut to the window."""
         numbers = range((self.since - EPOCH) // self.step, -((EPOCH - self.until) // self.step))
-        return {n: self.within(EPOCH + n * self.step, EPOCH + (n + 1) * self.step) for n in numbers}
+        return {n: self.within(self.start_of(n), self.start_of(n + 1)) for n in numbers}
+
+    def start_of(self, bar: int) -> datetime:
+        return EPOCH + bar * self.step
 
     def within(self, since: datetime, until: datetime) -> "Window":
         return Window(max(since, self.since), min(until, self.until))
 
 
-def window_of(params: Mapping[str, str], stored_days: list[date], default: str = "30d") -> Window:
+def day_of(day: date) -> Window:
+    start = EPOCH + (day - EPOCH.date())
+    return Window(start, start + timedelta(days=1))
+
+
+def window_of(params: Mapping[str, str], stored_days: list[date], default: str | None = None) -> Window:
     """From `since` and `until` if either is given, and otherwise from `range`."""
     now = clock.now()
     since, until = (time_in(params, name) for name in ("since", "until"))
-    starts = [EPOCH + (day - EPOCH.date()) for day in stored_days] or [clock.start_of_day(now)]
+    starts = [day_of(day).since for day in stored_days] or [clock.start_of_day(now)]
     everything = Window(min(*starts, clock.start_of_day(now)), max(now, max(starts) + timedelta(days=1)), ALL)
     if since or until:
         until = until or now
@@ -73,11 +81,18 @@ def window_of(params: Mapping[str, str], stored_days: list[date], default: str =
         if since >= until:
             raise ConfigError(f"The time range must start before it ends, and {iso(since)} is not before {iso(until)}.")
         return Window(since, until)
-    preset = params.get("range") or default
+    preset = params.get("range") or default or _fitting(starts, now)
     try:
         return everything if preset == ALL else Window(now - parse_duration(preset), now, preset)
     except ValueError as error:
         raise ConfigError(f"range: {error}.") from None
+
+
+def _fitting(days: list[datetime], now: datetime) -> str:
+    """A range that neither squeezes a young monitor into one bar nor leaves a quiet one empty."""
+    if not any(now - timedelta(days=30) <= day <= now for day in days):
+        return ALL
+    return next((preset for preset in ("24h", "7d") if min(days) >= now - parse_duration(preset)), "30d")
 
 
 def time_in(params: Mapping[str, str], name: str) -> datetime | None:

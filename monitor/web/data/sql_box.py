@@ -1,0 +1,71 @@
+"""Queries that people type into the page."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+
+from monitor import clock
+from monitor.errors import QueryError
+from monitor.registry import monitors
+from monitor.registry.database import Registry
+from monitor.warehouse.catalog import SHARED_VIEWS
+from monitor.warehouse.guarded import guarded_query
+
+SECONDS = 10
+LONGEST_QUERY = 5000  # it travels in the address
+EXAMPLES = {
+    "Pass rates by version": (
+        "select endpoint_name, app_version, metric, count(rating) as rated,\n"
+        "    unnest(weighted_rate(outcome, rating, sample_probability))\n"
+        "from verdicts\ngroup by 1, 2, 3\norder by 1, 3, 2"
+    ),
+    "The latest failures, and why": (
+        'select timestamp, endpoint_name, request, "response/overall_assessment/rationale" as why\n'
+        "from evaluated_traces\nwhere \"response/overall_assessment/rating\" = 'no'\norder by timestamp desc\nlimit 20"
+    ),
+    "Latency and cost by day": (
+        "select endpoint_name, date, count(*) as requests,\n"
+        "    quantile_cont(execution_time_ms, 0.95) as p95_ms, sum(cost_usd) as cost_usd\n"
+        "from evaluated_traces\nwhere timestamp between $now - interval 14 days and $now\ngroup by 1, 2\norder by 1, 2"
+    ),
+    "Where people disagree with the judge": (
+        "select endpoint_name, request_id, metric, f.rating as person, v.rating as judge, comment\n"
+        "from feedback f join verdicts v using (endpoint_name, request_id, metric)\nwhere f.rating != v.rating"
+    ),
+}
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    columns: list[str]
+    numeric: list[bool]
+    rows: list[tuple[Any, ...]]
+    more: bool  # whether rows were left out
+
+
+def table_names(registry: Registry) -> list[str]:
+    with registry.read() as db:
+        return [*SHARED_VIEWS, *(monitor.view_name for monitor in monitors.all_monitors(db, with_deleted=True))]
+
+
+def run(registry: Registry, sql: str, most_rows: int) -> Result:
+    if len(sql) > LONGEST_QUERY:
+        raise QueryError(f"The query is longer than {LONGEST_QUERY:,} characters; `monitor sql` takes any length.")
+    with registry.read() as db:
+        scope = monitors.all_monitors(db, with_deleted=True)
+    table = guarded_query(registry, scope, sql, clock.now(), most_rows + 1, seconds=SECONDS)
+    columns = [_values(table.slice(0, most_rows), number) for number in range(table.num_columns)]
+    numeric = [
+        any(test(column.type) for test in (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal))
+        for column in table.columns
+    ]
+    return Result(table.column_names, numeric, list(zip(*columns, strict=True)), table.num_rows > most_rows)
+
+
+def _values(table: pa.Table, number: int) -> list[Any]:
+    try:
+        return list(table.column(number).to_pylist())
+    except (OverflowError, ValueError, pa.ArrowException):  # such as the date 'infinity'
+        name = table.column_names[number]
+        raise QueryError(f"The column {name!r:.60} holds a value that cannot be shown; cast it to VARCHAR.") from None

@@ -1,0 +1,41 @@
+"""A monitor's alerts with their history, and its runs with the rows that they set aside."""
+
+from fastapi import APIRouter, Request, Response
+
+from monitor.api.status import status_of
+from monitor.registry.schema.core import runs
+from monitor.registry.schema.intake import set_aside
+from monitor.web.data.alerts import rules_of
+from monitor.web.data.history import page_from
+from monitor.web.inputs import TheReader, frame, page_number
+from monitor.web.rendering import render
+
+router = APIRouter()
+
+
+@router.get("/monitors/{name}/alerts")
+def alerts_page(request: Request, reader: TheReader) -> Response:
+    page = page_number(request.query_params)
+    events, more = [], False
+    rules = rules_of(reader.registry, reader.monitor)
+    return render(request, "alerts", **frame(reader), rules=rules, events=events, page=page, more=more)
+
+
+@router.get("/monitors/{name}/runs")
+def runs_page(request: Request, reader: TheReader) -> Response:
+    page, aside_page = page_number(request.query_params), page_number(request.query_params, "aside")
+    shown, more = page_from(reader, runs, page, runs.c.id.desc())
+    newest_first = set_aside.c.set_aside_at.desc(), set_aside.c.file, set_aside.c.line, set_aside.c.digest
+    aside, more_aside = page_from(reader, set_aside, aside_page, *newest_first)
+    return render(
+        request,
+        "runs",
+        **frame(reader),
+        status=status_of(reader.registry, reader.monitor),
+        runs=shown,
+        page=page,
+        more=more,
+        set_aside=aside,
+        aside_page=aside_page,
+        more_aside=more_aside,
+    )
