@@ -4,7 +4,7 @@ import logging
 import threading
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -47,16 +47,21 @@ def hold(registry: Registry, monitor_id: int) -> Iterator[Lease | None]:
     holder = uuid.uuid4().hex
     # The system drops this lock when the process dies, which tells others on this machine at once.
     proof_of_life = _lock_file(registry, holder)
-    try:
-        with FileLock(proof_of_life):
+    with FileLock(proof_of_life):
+        try:
             lease = _take(registry, monitor_id, holder)
-            if lease is None:
-                yield None
-            else:
-                with _renewed(lease):
-                    yield lease
-    finally:
-        proof_of_life.unlink(missing_ok=True)
+        except StorageError:
+            proof_of_life.unlink(missing_ok=True)
+            raise
+        try:
+            with _renewed(lease) if lease else nullcontext():
+                yield lease
+        finally:
+            if lease:
+                with lease.registry.write() as db:
+                    db.execute(lease.update().values(holder=None))
+            # Not reached if the registry failed: the file then stays, and shows that the lease is free.
+            proof_of_life.unlink(missing_ok=True)
 
 
 def is_held(registry: Registry, db: sa.Connection, monitor_id: int) -> bool:
@@ -103,8 +108,6 @@ def _renewed(lease: Lease) -> Iterator[None]:
         yield
     finally:
         done.set()
-        with lease.registry.write() as db:
-            db.execute(lease.update().values(holder=None))
 
 
 def _lock_file(registry: Registry, holder: str) -> Path:
