@@ -65,14 +65,62 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_table(
+        "alert_checks",
+        sa.Column("monitor_id", sa.Integer(), nullable=False),
+        sa.Column("checked_at", sa.DateTime(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["monitor_id"],
+            ["monitors.id"],
+        ),
+        sa.PrimaryKeyConstraint("monitor_id"),
+    )
+    op.create_table(
+        "alert_events",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("monitor_id", sa.Integer(), nullable=False),
+        sa.Column("time", sa.DateTime(), nullable=False),
+        sa.Column("alert", sa.Text(), nullable=False),
+        sa.Column("state", sa.Text(), nullable=False),
+        sa.Column("previous_state", sa.Text(), nullable=False),
+        sa.Column("value", sa.Double(), nullable=True),
+        sa.Column("detail", sa.Text(), nullable=True),
+        sa.Column("notified", sa.Boolean(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["monitor_id"],
+            ["monitors.id"],
+        ),
+        sa.PrimaryKeyConstraint("id"),
+        info={
+            "view": "alert_events",
+            "columns": ("time", "alert", "state", "previous_state", "value", "detail", "notified"),
+        },
+    )
+    op.create_index(op.f("ix_alert_events_monitor_id"), "alert_events", ["monitor_id"], unique=False)
+    op.create_table(
+        "alert_silences",
+        sa.Column("monitor_id", sa.Integer(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("until", sa.DateTime(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["monitor_id"],
+            ["monitors.id"],
+        ),
+        sa.PrimaryKeyConstraint("monitor_id", "name"),
+    )
+    op.create_table(
         "alert_states",
         sa.Column("monitor_id", sa.Integer(), nullable=False),
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("state", sa.Text(), nullable=False),
-        sa.Column("announced", sa.Text(), nullable=False),
         sa.Column("since", sa.DateTime(), nullable=False),
         sa.Column("value", sa.Double(), nullable=True),
         sa.Column("detail", sa.Text(), nullable=True),
+        sa.Column("link", sa.Text(), nullable=True),
+        sa.Column("memory", sa.JSON(), nullable=False),
+        sa.Column("announced", sa.Text(), nullable=False),
+        sa.Column("announced_at", sa.DateTime(), nullable=True),
+        sa.Column("announced_groups", sa.JSON(), nullable=False),
+        sa.Column("told", sa.JSON(), nullable=False),
         sa.ForeignKeyConstraint(
             ["monitor_id"],
             ["monitors.id"],
@@ -215,11 +263,16 @@ def upgrade() -> None:
         sa.Column("channel", sa.JSON(), nullable=False),
         sa.Column("notice", sa.JSON(), nullable=False),
         sa.Column("created_at", sa.DateTime(), nullable=False),
+        sa.Column("failures", sa.Integer(), nullable=False),
+        sa.Column("retry_at", sa.Double(), nullable=False),
+        sa.Column("claimed_until", sa.Double(), nullable=False),
+        sa.Column("claimed_by_run", sa.Boolean(), nullable=False),
         sa.ForeignKeyConstraint(
             ["monitor_id"],
             ["monitors.id"],
         ),
         sa.PrimaryKeyConstraint("id"),
+        sqlite_autoincrement=True,
     )
     op.create_index(op.f("ix_outbox_monitor_id"), "outbox", ["monitor_id"], unique=False)
     op.create_table(
@@ -241,6 +294,7 @@ def upgrade() -> None:
         sa.Column("started_at", sa.DateTime(), nullable=False),
         sa.Column("finished_at", sa.DateTime(), nullable=True),
         sa.Column("report", sa.JSON(), nullable=True),
+        sa.Column("revision", sa.Integer(), nullable=False),
         sa.ForeignKeyConstraint(
             ["monitor_id"],
             ["monitors.id"],
