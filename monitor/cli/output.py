@@ -3,10 +3,8 @@
 import json
 import logging
 import math
-import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence
 from datetime import date, datetime, time
 from decimal import Decimal
 from time import gmtime
@@ -14,16 +12,14 @@ from typing import Annotated, Any
 
 import typer
 
+from monitor.terminal import printable as printable
+from monitor.terminal import progress as progress
+
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The monitor's endpoint name.")]
 OptionalName = Annotated[str | None, typer.Argument(metavar="[NAME]", help="One monitor; by default, all.")]
 
-_CONTROL = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f]")
 _WIDTH_WHEN_PIPED = 100_000
-
-
-def printable(text: str) -> str:
-    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
 
 
 def say(text: object) -> None:
@@ -72,24 +68,6 @@ def _cell(value: Any) -> str:
     if isinstance(value, datetime):
         return f"{value:%Y-%m-%d %H:%M:%S}"
     return "NULL" if value is None else f"{value:.10g}" if isinstance(value, float) else printable(str(value))
-
-
-@contextmanager
-def progress() -> Iterator[Callable[[str, str], None]]:
-    """On a terminal, a line for each thing in progress; elsewhere nothing."""
-    from rich.console import Console
-    from rich.progress import Progress, SpinnerColumn, TaskID, TextColumn, TimeElapsedColumn
-
-    columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
-    lines: dict[str, TaskID] = {}
-    with Progress(*columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as display:
-
-        def show(subject: str, text: str) -> None:
-            if subject not in lines:
-                lines[subject] = display.add_task("")
-            display.update(lines[subject], description=printable(f"{subject}: {text}"))
-
-        yield show
 
 
 def log_to_stderr(level: int) -> None:

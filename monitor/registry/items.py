@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 
 from monitor.registry.database import storable_text
 from monitor.registry.schema.evaluation import dataset_items, evaluation_items
-from monitor.traces.model import Trace
+from monitor.traces.model import Trace, Turn
 
 _ROWS_A_STATEMENT = 500
 _TEXTS = ("id", "question", "answer", "endpoint_name", "request_id", "session_id")
@@ -43,6 +43,11 @@ class Item:
         for name in _TEXTS:  # now, so that an item equals its stored copy
             if text := getattr(self, name):
                 setattr(self, name, storable_text(text))
+
+    @property
+    def earlier_turns(self) -> list[Turn]:
+        """The conversation before the question. A logged system prompt belongs to one version, and is no part of it."""
+        return [turn for turn in self.trace.history if turn.role in ("user", "assistant")]
 
 
 def insert(db: sa.Connection, table: sa.Table, owner_id: int, placed: Iterable[tuple[int, Item]]) -> None:
