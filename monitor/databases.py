@@ -5,22 +5,20 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 import sqlalchemy as sa
 
 from monitor import secrets
-from monitor.errors import ConfigError, MonitorError
+from monitor.errors import ConfigError
 
 LOCK_WAIT_SECONDS = 30
 _FILES = ("sqlite", "duckdb")
-_PASSWORD_REFERENCE = re.compile(rf"(://[^/:@]*:)({secrets.REFERENCE.pattern})(?=@)")
 _SECRET_OPTION = re.compile("pass|pwd|secret|token|key|credential|odbc_connect", re.IGNORECASE)
 _POSTGRES_PATIENCE = {"connect_timeout": "10", "tcp_user_timeout": "60000", "keepalives_idle": "30"}
 
 
 @contextmanager
-def connect(url: str, *, read_only: bool, failure: Callable[[str], MonitorError]) -> Iterator[sa.Connection]:
+def connect(url: str, *, read_only: bool, failure: Callable[[str], Exception]) -> Iterator[sa.Connection]:
     """A connection for the block, closed after it, so that a database file is not kept locked between runs.
 
     `url` is as the user wrote it. Whatever goes wrong with the database is raised as `failure(cause)`.
@@ -61,9 +59,9 @@ def column_names(db: sa.Connection, table: sa.FromClause) -> list[str]:
 
 def _parsed(url: str) -> sa.URL:
     # A password from the environment is taken as it is, whatever @, / or % it holds.
-    text = _PASSWORD_REFERENCE.sub(lambda match: match[1] + quote(secrets.expand(match[2]), safe=""), url)
+    text = secrets.expand_url(url)
     try:
-        address = sa.make_url(secrets.expand(text))
+        address = sa.make_url(text)
     except ConfigError:
         raise
     except (sa.exc.ArgumentError, ValueError):

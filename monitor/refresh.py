@@ -1,19 +1,22 @@
 """One refresh: ingest, judge, alert. Cron, the daemon, "run now" and the first 30 days all take this path."""
 
-import logging
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 from monitor.alerts.evaluate import evaluate_alerts
+from monitor.alerts.heartbeat import beat
 from monitor.alerts.outbox import deliver
-from monitor.errors import LeaseLostError, MonitorError
+from monitor.alerts.own_failures import report_failures, report_if_runs_keep_dying
+from monitor.errors import LeaseLostError
+from monitor.pipeline.attempts import Attempts
 from monitor.pipeline.engine import THIS_MACHINE, Engine
 from monitor.pipeline.ingest import Ingest
 from monitor.pipeline.judge import Judging
 from monitor.pipeline.publish import publish
 from monitor.pipeline.run import Run
-from monitor.pipeline.select import select_new_rows
+from monitor.pipeline.select import HeldBack, select_new_rows
 from monitor.pipeline.tidy import expire, tidy
 from monitor.registry import leases, monitors, runs
 from monitor.registry.database import Registry
@@ -23,8 +26,6 @@ from monitor.report import RefreshReport
 FIRST_INGEST_SECONDS, INGEST_SECONDS, JUDGING_SECONDS = 5.0, 60.0, 240.0
 ROWS_WHILE_INGESTING, ROWS_A_ROUND = 200, 100_000
 
-log = logging.getLogger(__name__)
-
 
 def refresh(
     registry: Registry,
@@ -32,53 +33,64 @@ def refresh(
     stop: threading.Event | None = None,
     on_progress: Callable[[RefreshReport], None] = lambda _: None,
     engine: Engine = THIS_MACHINE,
+    still_due: Callable[[], bool] = lambda: True,
 ) -> RefreshReport:
-    """Whatever goes wrong in the run is in the report, and the next run takes up where this one stopped."""
+    """Whatever goes wrong in the run is in the report, and the next run takes up where this one stopped.
+
+    `still_due` is asked once the lease is held, so that of two schedulers that both found a run due, one does it.
+    """
     with registry.read() as db:
         monitor = monitors.get(db, name)
     if monitor.config.paused:
         return RefreshReport(name, status="paused")
     with leases.hold(registry, monitor.id) as lease:
-        if lease is None:
+        if lease is None or not still_due():
             return RefreshReport(name, status="busy")
-        run, started = (
-            Run(lease, monitor, RefreshReport(name), stop or threading.Event(), on_progress, engine),
-            time.monotonic(),
-        )
+        report, started = RefreshReport(name), time.monotonic()
+        run, attempt = Run(lease, monitor, report, stop or threading.Event(), on_progress, engine), Attempts(report)
         with lease.write() as db:
-            run_id = runs.start(db, monitor.id)
+            runs_keep_dying = report_if_runs_keep_dying(db, monitor)
+            run_id = runs.start(db, monitor.id, monitor.revision)
         try:
-            _work(run)
+            if runs_keep_dying:  # first, since this one may die too
+                deliver(registry, monitor, by_run=True)
+            attempt.whole(lambda: _work(run, attempt))
+            if run.monitor.active and not run.stop.is_set():
+                attempt.whole(lambda: _notify(run, attempt.problems, at_the_end=True))
+                beat(run.monitor.config.heartbeat, report)
         except LeaseLostError as error:
-            run.report.add_problem(str(error))
-            return run.report
-        except Exception as error:
-            if not isinstance(error, MonitorError):
-                log.exception("The refresh of %r failed", name)
-            run.report.add_problem(str(error) if isinstance(error, MonitorError) else f"The run failed: {error!r}.")
-        run.report.seconds = round(time.monotonic() - started, 3)
+            report.add_problem(str(error))
+            return report
+        report.seconds = round(time.monotonic() - started, 3)
         with lease.write() as db:
-            runs.finish(db, run_id, run.report.to_dict())
-        return run.report
+            runs.finish(db, run_id, report.to_dict())
+        return report
 
 
-def _work(run: Run) -> None:
+def _work(run: Run, attempt: Attempts) -> None:
     run.reload()
     ingest, judging, ingest_seconds = Ingest(run), Judging(run), FIRST_INGEST_SECONDS
     while run.monitor.active and not run.stop.is_set():
-        expire(run)
-        all_ingested = ingest.advance(ingest_seconds)
-        held_back = select_new_rows(run)
-        most_rows = ROWS_A_ROUND if all_ingested else ROWS_WHILE_INGESTING
-        all_judged = judging.advance(held_back, seconds=JUDGING_SECONDS, most_rows=most_rows)
-        if all_ingested and not run.interrupted():  # half a log would look like a drop in traffic
-            run.report.alerts = evaluate_alerts(run.lease, run.monitor, run.report)
-            deliver(run.lease, run.report)
-            publish(run)
-            tidy(run)
-            if all_judged:
+        attempt("storage", lambda: expire(run))
+        more_to_ingest = attempt("source", partial(ingest.advance, ingest_seconds)) is False
+        held_back = attempt("budget", lambda: select_new_rows(run)) or HeldBack()
+        most_rows = ROWS_WHILE_INGESTING if more_to_ingest else ROWS_A_ROUND
+        judge = partial(judging.advance, held_back, seconds=JUDGING_SECONDS, most_rows=most_rows)
+        more_to_judge = attempt("judge", judge) is False
+        if not (more_to_ingest or run.interrupted()):  # half a log would look like a drop in traffic
+            attempt.whole(lambda: evaluate_alerts(run.lease, run.monitor, run.report))
+            attempt.whole(lambda: _notify(run, attempt.failures))  # what works is known only at the end
+            more_to_publish = attempt("publish", lambda: publish(run)) is False
+            attempt("storage", lambda: tidy(run))
+            if not (more_to_judge or more_to_publish):
                 return
         ingest_seconds = INGEST_SECONDS
         run.reload()
     if run.report.ok:
         run.report.status = "stopped"
+
+
+def _notify(run: Run, problems: Mapping[str, Sequence[str]], *, at_the_end: bool = False) -> None:
+    report_failures(run.lease, run.monitor, problems, run.report if at_the_end else None)
+    for problem in deliver(run.lease.registry, run.monitor, by_run=True, retry=not at_the_end):
+        run.report.add_problem(problem)

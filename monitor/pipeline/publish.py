@@ -1,8 +1,70 @@
 """Bringing the published table up to date."""
 
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from datetime import datetime
+
+from monitor.config.publish import PublishConfig
+from monitor.errors import PublishError
 from monitor.pipeline.run import Run
+from monitor.publishing.opening import identity, open_target
+from monitor.publishing.publisher import Publisher
+from monitor.publishing.target import Target
+from monitor.registry import publishing
+from monitor.registry.leases import Lease
+from monitor.registry.monitors import StoredMonitor
+from monitor.warehouse.catalog import Snapshot
+
+# A large table is filled in rounds, so that new requests and alerts do not wait for all of it.
+PUBLISHING_SECONDS = 120.0
 
 
-def publish(run: Run) -> None:
-    if run.monitor.config.publish:
-        run.report.add_problem("Publishing is not built yet.")
+def publish(run: Run) -> bool:
+    """True if this run can do no more."""
+    config = run.monitor.config.publish
+    if config is None:
+        return True
+    snapshot = Snapshot(run.lease.registry, run.monitor)
+    snapshot.store = run.store
+    try:
+        with _after_removals(run.lease, run.monitor, config) as target:
+            publisher = Publisher(run.lease, snapshot, target, identity(config))
+            return publisher.advance(PUBLISHING_SECONDS, run.interrupted)
+    except PublishError as error:
+        run.report.add_problem(f"{error} Nothing is lost: the next run that succeeds catches up.")
+        return True
+
+
+def remove_rows(lease: Lease, monitor: StoredMonitor, request_ids: Collection[str]) -> None:
+    """Erase these requests from the published table. If that fails, the next publish does it."""
+    if monitor.config.publish and request_ids:
+        with lease.write() as db:
+            earlier = publishing.load(db, monitor.id).remove_ids or []
+            publishing.note(db, monitor.id, remove_ids=sorted({*earlier, *request_ids}))
+        with _after_removals(lease, monitor, monitor.config.publish):
+            pass
+
+
+def remove_before(lease: Lease, monitor: StoredMonitor, moment: datetime) -> None:
+    """Remove older requests from the published table. If that fails, the next publish does it."""
+    if monitor.config.publish:
+        with lease.write() as db:
+            earlier = publishing.load(db, monitor.id).remove_before or moment
+            publishing.note(db, monitor.id, remove_before=max(earlier, moment))
+        with _after_removals(lease, monitor, monitor.config.publish):
+            pass
+
+
+@contextmanager
+def _after_removals(lease: Lease, monitor: StoredMonitor, config: PublishConfig) -> Iterator[Target]:
+    with lease.registry.read() as db:
+        due = publishing.load(db, monitor.id)
+    with open_target(config, lease, monitor.endpoint_name) as target:
+        if due.remove_before or due.remove_ids:
+            if due.remove_before and target.exists():
+                target.remove_before(due.remove_before)
+            if due.remove_ids and target.exists():
+                target.erase(due.remove_ids)
+            with lease.write() as db:
+                publishing.note(db, monitor.id, remove_ids=None, remove_before=None)
+        yield target

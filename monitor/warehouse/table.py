@@ -27,7 +27,7 @@ ROWS_PER_GROUP = 2048
 READER_GRACE_HOURS = 24  # how long a file outlives its removal, for readers that listed it earlier
 _COMMIT_TRIES = 10
 _REPETITIVE = {b"encoding": b"dictionary"}
-_UNUSABLE_IN_PATHS = "[]*?^|"
+UNUSABLE_IN_PATHS = "[]*?^|"
 
 T = TypeVar("T")
 
@@ -173,7 +173,7 @@ class Table:
             store_schema=False,
         )
         size = content.tell()
-        _save(self.folder / name, content.getvalue())
+        save_file(self.folder / name, content.getvalue())
         versions = pc.min_max(rows["written_in"]).as_py()
         stats = {
             "numRecords": rows.num_rows,
@@ -193,7 +193,7 @@ class Table:
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
-        if odd := set(str(self.folder)) & set(_UNUSABLE_IN_PATHS):
+        if odd := set(str(self.folder)) & set(UNUSABLE_IN_PATHS):
             raise StorageError(f"Delta tables cannot live under a path with {min(odd)!r} in it; move MONITOR_HOME.")
         try:
             yield
@@ -201,7 +201,7 @@ class Table:
             raise StorageError(f"Cannot use the table in {self.folder}: {error}") from error
 
 
-def _save(path: Path | S3Path, content: pa.Buffer) -> None:
+def save_file(path: Path | S3Path, content: pa.Buffer) -> None:
     if isinstance(path, Path) and not path.parent.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         sync_to_disk(path.parent)

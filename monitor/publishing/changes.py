@@ -1,0 +1,126 @@
+"""The rows in which one basis's view differs from an earlier one's."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator
+from datetime import date
+from functools import cached_property
+
+import pyarrow as pa
+
+from monitor.publishing.basis import Basis
+from monitor.warehouse.engine import quoted, scan, sql_type
+from monitor.warehouse.rows import ASSESSMENTS, REQUESTS
+from monitor.warehouse.store import Store
+from monitor.warehouse.table import DataFile, by_day
+
+PAGE_ROWS = 20_000
+PAGE_BYTES = 48 * 2**20
+_DERIVED = ("evaluation_status", "status_reason", "response/", "retrieval/")
+
+
+class Changes:
+    """With no `before`, and on `whole_days`, every row counts as changed."""
+
+    def __init__(self, store: Store, before: Basis | None, after: Basis, whole_days: Collection[date]) -> None:
+        self._store, self._before, self._after, self._whole_days = store, before, after, whole_days
+        self._requests, self._assessments = by_day(store.requests.files), by_day(store.assessments.files)
+
+    @cached_property
+    def schema(self) -> pa.Schema:
+        return self._schema_of(self._after)
+
+    def days(self) -> list[date]:
+        """Those that may have changed, the newest first."""
+        if self._before is None:
+            return sorted(self._requests, reverse=True)
+        requests = _days_written(self._store.requests.files, self._before.requests_version)
+        assessed = _days_written(self._store.assessments.files, self._before.assessments_version)
+        days = {*requests, *assessed, *self._days_to_compare, *self._whole_days}
+        return sorted(days & self._requests.keys(), reverse=True)
+
+    def pages(self, day: date) -> Iterator[pa.Table]:
+        """The day's changed rows. A page follows the files, so that each is read once however large the day."""
+        files = {file.path: file for file in self._requests[day]}
+        changed = self._store.select(f"""
+            SELECT filename, list(request_id ORDER BY id_hash) AS ids FROM {scan(self._requests[day], REQUESTS)}
+            WHERE {self._is_changed(day)} GROUP BY filename ORDER BY filename""")
+        page: dict[DataFile, pa.Array] = {}
+        room = 1.0
+        for path, listed in zip(changed["filename"].to_pylist(), changed["ids"], strict=True):
+            file, ids = files[path], listed.values
+            row_share = max(1 / PAGE_ROWS, self._store.requests.unpacked_size(file) / file.rows / PAGE_BYTES)
+            most = max(1, int(1 / row_share))
+            for start in range(0, len(ids), most):
+                part = ids.slice(start, most)
+                if page and (file in page or len(part) * row_share > room):
+                    yield self._read(day, page)
+                    page, room = {}, 1.0
+                page[file], room = part, room - len(part) * row_share
+        if page:
+            yield self._read(day, page)
+
+    def _read(self, day: date, page: dict[DataFile, pa.Array]) -> pa.Table:
+        view = self._after.view(list(page), self._assessments.get(day, []), "request_id IN (FROM wanted)")
+        return self._store.select(f"FROM {view}", wanted={"request_id": pa.chunked_array(page.values())})
+
+    def _is_changed(self, day: date) -> str:
+        before = self._before
+        if before is None or day in self._whole_days:
+            return "true"
+        assessments = self._assessments.get(day, [])
+        recent = scan([file for file in assessments if file.written_in > before.assessments_version], ASSESSMENTS)
+        ids = f"SELECT request_id FROM {recent} WHERE written_in > {before.assessments_version}"
+        if day in self._days_to_compare:
+            now, then = (
+                f"SELECT request_id, {digest} FROM {basis.view(self._requests[day], assessments)}"
+                for basis, digest in zip((self._after, before), self._digests, strict=True)
+            )
+            ids += f" UNION ALL SELECT request_id FROM ({now} EXCEPT {then})"
+        return f"written_in > {before.requests_version} OR request_id IN ({ids})"
+
+    @cached_property
+    def _days_to_compare(self) -> set[date]:
+        """Where a row may read differently although nothing of it was written."""
+        before, after = self._before, self._after
+        assert before is not None
+        if before.rules_through(before.requests_version) != after.rules_through(before.requests_version):
+            return set(self._requests)
+        days = set(before.days_awaiting_replies)
+        if (before.waiting_reason, before.row_reasons) != (after.waiting_reason, after.row_reasons):
+            days |= _days_written(self._store.requests.files, before.judged_through)
+        return days
+
+    @cached_property
+    def _digests(self) -> list[str]:
+        """A row's derived columns as one number, after and before. A column that a view lacks counts as NULL."""
+        assert self._before is not None
+        views = [{c.name.lower(): c for c in schema} for schema in (self.schema, self._schema_of(self._before))]
+        derived = {key: column for key, column in (views[0] | views[1]).items() if key.startswith(_DERIVED)}
+        cells = [
+            [quoted(view[key].name) if key in view else f"NULL::{sql_type(c.type)}" for key, c in derived.items()]
+            for view in views
+        ]
+        return [f"hash({', '.join(row)})" for row in cells]
+
+    def _schema_of(self, basis: Basis) -> pa.Schema:
+        return self._store.select(f"FROM {basis.view([], [])} LIMIT 0").schema
+
+
+def rows_by_day(store: Store, basis: Basis, since: date) -> Counter[date]:
+    """Of the requests that are stored now, those that the basis held."""
+    counts: Counter[date] = Counter()
+    mixed = []
+    for file in store.requests.files:
+        if file.day >= since and file.written_in > basis.requests_version:
+            mixed.append(file)
+        elif file.day >= since:
+            counts[file.day] += file.rows
+    if mixed:
+        held = store.select(f"""
+            SELECT date, count(*) FROM {scan(mixed, REQUESTS)} WHERE arrival <= {basis.requests_version} GROUP BY 1""")
+        counts.update(dict(zip(*held.to_pydict().values(), strict=True)))
+    return counts
+
+
+def _days_written(files: list[DataFile], after_version: int) -> set[date]:
+    return {file.day for file in files if file.written_in > after_version}
