@@ -22,11 +22,11 @@ def test_the_global_provider_is_left_for_the_application_to_set():
 
 def test_the_applications_trace_stays_whole_and_gets_no_text(app_provider):
     app, exporter = app_provider()
-    with pytest.raises(KeyError), app.start_as_current_span("http", record_exception=False) as http:
-        with Tracer("AGENT", input="private"):
-            with app.start_as_current_span("database"), Tracer("RETRIEVER") as retriever:
-                retriever.set_parameters(["private"])
-            raise KeyError("private")
+    serving = app.start_as_current_span("http", record_exception=False)
+    with pytest.raises(KeyError), serving as http, Tracer("AGENT", input="private"):
+        with app.start_as_current_span("database"), Tracer("RETRIEVER") as retriever:
+            retriever.set_parameters(["private"])
+        raise KeyError("private")
     theirs = exporter.get_finished_spans()
     assert [span.name for span in theirs] == ["RETRIEVER", "database", "AGENT", "http"]
     assert [span.parent.span_id for span in theirs[:-1]] == [span.context.span_id for span in theirs[1:]]
@@ -61,9 +61,13 @@ def test_http_calls_that_share_a_callers_trace_id_are_separate_requests(app_prov
 def test_the_applications_sampler_neither_loses_requests_nor_is_overruled(app_provider):
     app, exporter = app_provider(ParentBased(ALWAYS_OFF))
     library = tracer_provider().get_tracer("library")
-    with app.start_as_current_span("http"), Tracer("AGENT"), library.start_as_current_span("library"):
-        with app.start_as_current_span("database"):
-            Chatbot().retrieve("x")
+    with (
+        app.start_as_current_span("http"),
+        Tracer("AGENT"),
+        library.start_as_current_span("library"),
+        app.start_as_current_span("database"),
+    ):
+        Chatbot().retrieve("x")
     # A span that was sampled away does not know its parent, so what is inside it goes under the enclosing block.
     assert tree(only().trace) == ["AGENT", " library", " RETRIEVER", "  EMBEDDING"]
     assert exporter.get_finished_spans() == ()
