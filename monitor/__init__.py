@@ -13,7 +13,10 @@ from monitor.errors import (
 )
 
 if TYPE_CHECKING:
+    from monitor.api.alerts import replay_alert
     from monitor.api.backfill import backfill_monitor
+    from monitor.api.datasets import add_to_dataset, delete_dataset, export_dataset, get_dataset, list_datasets
+    from monitor.api.evaluation import compare, delete_evaluation, evaluate, get_evaluation, list_evaluations
     from monitor.api.feedback import add_feedback
     from monitor.api.monitors import (
         Monitor,
@@ -27,6 +30,8 @@ if TYPE_CHECKING:
     )
     from monitor.api.queries import connect, query
     from monitor.api.runs import refresh_monitor
+    from monitor.evaluation.comparison import Comparison
+    from monitor.evaluation.result import Evaluation
     from monitor.report import RefreshReport
 
 # Loaded on first use: an application that only traces must not pay for the database engines.
@@ -44,6 +49,16 @@ _MODULE_OF = {
     "replay_alert": "api.alerts",
     "evaluate": "api.evaluation",
     "compare": "api.evaluation",
+    "delete_evaluation": "api.evaluation",
+    "get_evaluation": "api.evaluation",
+    "list_evaluations": "api.evaluation",
+    "add_to_dataset": "api.datasets",
+    "delete_dataset": "api.datasets",
+    "export_dataset": "api.datasets",
+    "get_dataset": "api.datasets",
+    "list_datasets": "api.datasets",
+    "Evaluation": "evaluation.result",
+    "Comparison": "evaluation.comparison",
     "connect": "api.queries",
     "query": "api.queries",
     "refresh_monitor": "api.runs",
@@ -51,7 +66,9 @@ _MODULE_OF = {
 }
 
 __all__ = [
+    "Comparison",
     "ConfigError",
+    "Evaluation",
     "Monitor",
     "MonitorError",
     "MonitorExistsError",
@@ -60,15 +77,26 @@ __all__ = [
     "RefreshReport",
     "StorageError",
     "add_feedback",
+    "add_to_dataset",
     "backfill_monitor",
+    "compare",
     "connect",
     "create_monitor",
+    "delete_dataset",
+    "delete_evaluation",
     "delete_monitor",
+    "evaluate",
+    "export_dataset",
+    "get_dataset",
+    "get_evaluation",
     "get_monitor",
+    "list_datasets",
+    "list_evaluations",
     "list_monitors",
     "pause_monitor",
     "query",
     "refresh_monitor",
+    "replay_alert",
     "resume_monitor",
     "update_monitor",
 ]

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from datetime import UTC, date, datetime, timedelta
+from datetime import date, datetime, timedelta
 
 from monitor import clock
-from monitor.config.base import parse_duration
+from monitor.config.base import parse_moment
 from monitor.config.monitoring import checked_name
 from monitor.discovery import open_registry
 from monitor.errors import ConfigError
@@ -75,7 +75,7 @@ class BackfillPlan:
         given = {"sample": sample, "metrics": metrics}
         config = monitor.config.updated({key: value for key, value in given.items() if value is not None})
         checks, store = checks_for(config), Store(registry.home, monitor.folder)
-        start, end = _moment("since", since), None if until is None else _moment("until", until)
+        start, end = parse_moment("since", since), None if until is None else parse_moment("until", until)
         if not checks:
             raise ConfigError(f"{name!r} has no metrics; name the ones to judge.")
         if start >= (end or clock.now()):
@@ -125,12 +125,3 @@ def _described(monitor: StoredMonitor, count: int, usd: float, since: datetime, 
     elif since < (earliest := monitor.first_run_at - timedelta(days=config.lookback_days)):
         lines.append(f"Requests from before {earliest:%Y-%m-%d} were not stored; raise lookback_days to read them.")
     return "\n  ".join(lines)
-
-
-def _moment(name: str, value: Moment) -> datetime:
-    text = value.isoformat() if isinstance(value, date) else str(value).strip()
-    try:
-        moment = clock.now() - parse_duration(text) if text[-1:].islower() else datetime.fromisoformat(text)
-        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
-    except (ValueError, OverflowError):
-        raise ConfigError(f"{name} must be an ISO date or time, or an age such as 7d, not {text!r:.60}.") from None

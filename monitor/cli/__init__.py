@@ -5,7 +5,19 @@ from collections.abc import Callable
 
 import typer
 
-from monitor.cli import alerts, backfill, calibrate, datasets, evaluate, manage, operate, preview, serve, sql
+from monitor.cli import (
+    alerts,
+    backfill,
+    calibrate,
+    datasets,
+    evaluate,
+    evaluations,
+    manage,
+    operate,
+    preview,
+    serve,
+    sql,
+)
 from monitor.errors import MonitorError
 
 app = typer.Typer(
@@ -41,6 +53,7 @@ for name, command in _COMMANDS.items():
     app.command(name)(command)
 app.add_typer(alerts.app, name="alerts")
 app.add_typer(datasets.app, name="datasets")
+app.add_typer(evaluations.app, name="evaluations")
 
 
 def main() -> None:

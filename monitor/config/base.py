@@ -3,11 +3,12 @@
 import difflib
 import re
 from collections.abc import Iterable, Mapping
-from datetime import timedelta
+from datetime import UTC, date, datetime, timedelta
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
+from monitor import clock
 from monitor.errors import ConfigError
 
 _DURATION = re.compile(r"(\d+(?:\.\d+)?)\s*(s|sec|second|m|min|minute|h|hr|hour|d|day)s?", re.IGNORECASE)
@@ -31,6 +32,15 @@ def parse_duration(text: str) -> timedelta:
     if not 1 <= seconds <= _LONGEST_DURATION_SECONDS:
         raise ValueError(f"{text!r} is not a duration from 1s to 3650d, such as 30s, 15m, 2h or 1d")
     return timedelta(seconds=seconds)
+
+
+def parse_moment(name: str, value: str | date) -> datetime:
+    text = value.isoformat() if isinstance(value, date) else str(value).strip()
+    try:
+        moment = clock.now() - parse_duration(text) if text[-1:].islower() else datetime.fromisoformat(text)
+        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
+    except (ValueError, OverflowError):
+        raise ConfigError(f"{name} must be an ISO date or time, or an age such as 7d, not {text!r:.60}.") from None
 
 
 def _checked_duration(text: str) -> str:

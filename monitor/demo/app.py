@@ -63,7 +63,7 @@ _INVENTIONS = [
 _GREETINGS = ["", "", "", "Hi! ", "Hello. ", "Hey there. ", "Quick question: ", "Good morning. "]
 _THANKS = ["", "", "", " Thanks!", " Thank you."]
 _SYSTEM_PROMPT = "You are the help assistant of Larkspur, a bike-share scheme. Answer from the help pages."
-_MODEL = "gpt-4o-mini"
+MODEL = "gpt-4o-mini"
 _FAILURES = {429: "Rate limit reached", 500: "The model server had an error", 504: "The model timed out"}
 _PAGES_WITH = Counter(term for page in PAGES.values() for term in set(terms(page)))
 
@@ -160,21 +160,21 @@ def _log_row(moment: datetime, session: str, version: str, rng: random.Random) -
     reply = answer(question, version)
     status = rng.choice(list(_FAILURES)) if rng.random() < 0.01 else 200
     error = _FAILURES.get(status)
-    usage = _usage(question, reply)
+    usage = usage_of(question, reply)
     milliseconds = round(rng.lognormvariate(6, 0.35)) + (0 if error else 14 * usage["completion_tokens"])
     messages = [{"role": "system", "content": _SYSTEM_PROMPT}, {"role": "user", "content": question}]
     completion = {
         "id": f"chatcmpl-{request_id[4:]}",
         "object": "chat.completion",
         "created": int(moment.timestamp()),
-        "model": _MODEL,
+        "model": MODEL,
         "choices": [{"index": 0, "message": {"role": "assistant", "content": reply.text}, "finish_reason": "stop"}],
         "usage": usage,
     }
     return {
         "request_id": request_id,
         "timestamp": moment.isoformat(timespec="milliseconds"),
-        "request": {"model": _MODEL, "messages": messages},
+        "request": {"model": MODEL, "messages": messages},
         "response": None if error else completion,
         "retrieved_context": reply.documents,
         "status_code": status,
@@ -185,7 +185,7 @@ def _log_row(moment: datetime, session: str, version: str, rng: random.Random) -
     }
 
 
-def _usage(question: str, reply: Answer) -> dict[str, int]:
+def usage_of(question: str, reply: Answer) -> dict[str, int]:
     read = len(_SYSTEM_PROMPT + question + "".join(document.content for document in reply.documents)) // 4
     written = len(reply.text) // 4
     return {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
@@ -210,11 +210,11 @@ def _spans(
         for key, value in (("id", document.doc_uri), ("content", document.content))
     }
     said = {} if error else {"output.value": reply.text}
-    usage = {} if error else _usage(question, reply)
+    usage = {} if error else usage_of(question, reply)
     tokens = {f"llm.token_count.{name.removesuffix('_tokens')}": count for name, count in usage.items()}
     retrieved = min(rng.randint(30, 110), milliseconds // 2)
     return [
         span("answer", "CHAIN", 0, milliseconds, said, error),
         span("search_help_pages", "RETRIEVER", 2, retrieved, found, None),
-        span("write_reply", "LLM", retrieved + 3, milliseconds - 2, {"llm.model_name": _MODEL} | said | tokens, error),
+        span("write_reply", "LLM", retrieved + 3, milliseconds - 2, {"llm.model_name": MODEL} | said | tokens, error),
     ]

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import orjson
 
 from monitor.errors import ConfigError, SourceError, StorageError
-from monitor.evaluation.rows import columns_of, items_from, row_reader
+from monitor.evaluation.rows import columns_of, items_from, row_reader, rows_of
 from monitor.registry.items import Item
 from monitor.spreadsheet import csv_lines, original_cell
 from monitor.traces.rows import RowReader
@@ -67,11 +67,11 @@ def dataset_bytes(items: Sequence[Item], file_format: str) -> bytes:
     if file_format == "parquet":
         frame_of(items).write_parquet(file := io.BytesIO())
         return file.getvalue()
-    columns = columns_of(items)
     if file_format == "csv":
+        columns = columns_of(items)
         columns.pop("trace", None)  # too long for a spreadsheet's cell
         return "".join(csv_lines(list(columns), zip(*columns.values(), strict=True))).encode()
-    rows = [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)]
+    rows = rows_of(items)
     if file_format == "json":
         return json_bytes(rows)
     return b"".join(orjson.dumps(row, option=orjson.OPT_APPEND_NEWLINE) for row in rows)

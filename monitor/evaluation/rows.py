@@ -144,3 +144,8 @@ def columns_of(items: Sequence[Item]) -> dict[str, list[Any]]:
     columns = {name: [row[name] for row in rows] for name in row_of(Item("", ""))}
     always = list(columns)[:3]
     return {name: cells for name, cells in columns.items() if name in always or any(c is not None for c in cells)}
+
+
+def rows_of(items: Sequence[Item]) -> list[dict[str, Any]]:
+    columns = columns_of(items)
+    return [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)]

@@ -22,10 +22,10 @@ class MetricSummary:
     name: str
     mean: float | None  # over the rated items; None if there is none
     rated: int
-    not_applicable: int
-    judge_errors: int
-    app_errors: int
-    rubric_version: str
+    not_applicable: int = 0
+    judge_errors: int = 0
+    app_errors: int = 0
+    rubric_version: str = ""
 
 
 @dataclass(frozen=True, slots=True)

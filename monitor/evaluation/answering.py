@@ -1,0 +1,163 @@
+"""Runs the app over the items, several at once. Whatever one call does, the others go on."""
+
+import asyncio
+import inspect
+import os
+import threading
+import time
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from concurrent.futures import Future
+from contextvars import Context, copy_context
+from dataclasses import dataclass, field, replace
+from functools import cache
+from typing import Any
+
+from monitor.config.base import parse_duration
+from monitor.config.evaluation import EvaluationConfig
+from monitor.errors import BadRowError, MonitorError
+from monitor.evaluation.apps import App, Payload
+from monitor.evaluation.rows import row_reader
+from monitor.evaluation.threads import follow_threads
+from monitor.registry.items import Item
+from monitor.traces.embedded import fill_from
+from monitor.traces.model import Trace
+from monitor.traces.rows import RowReader
+from monitor.traces.span import Span
+from monitor.traces.spans import trace_from_spans
+from monitor.tracing import Tracer
+from monitor.tracing.attributes import failure
+from monitor.tracing.capture import captured
+from monitor.tracing.values import plain
+
+_PROGRESS_SECONDS = 0.1
+
+
+@dataclass(slots=True)
+class _Call:
+    value: Any = None
+    error: str | None = None
+    seconds: float = 0.0
+    spans: list[Span] = field(default_factory=list)
+
+
+def answer_all(app: App, items: Sequence[Item], config: EvaluationConfig, show: Callable[[str], None]) -> list[Item]:
+    """The same items, each with the trace of this app's answer."""
+    follow_threads()
+    calls: dict[str, _Call] = {}
+    waiting, seconds = iter(items), parse_duration(config.timeout).total_seconds()
+
+    async def work() -> None:
+        for item in waiting:
+            calls[item.id] = await asyncio.create_task(_call(app, item, seconds))  # in a context of its own
+
+    async def work_together() -> None:
+        await asyncio.gather(*(work() for _ in range(min(config.concurrency, len(items)))))
+
+    running = asyncio.run_coroutine_threadsafe(work_together(), _loop(os.getpid()))
+    finished = threading.Event()
+    running.add_done_callback(lambda _: finished.set())
+    try:
+        while not finished.wait(_PROGRESS_SECONDS):
+            show(f"{len(calls):,} of {len(items):,} answered")
+        running.result()
+    finally:
+        running.cancel()
+    # Only now, so that this work is in no call's latency.
+    reader = row_reader(config.prices)
+    return [replace(item, trace=_trace_of(item, calls.pop(item.id), reader, config)) for item in items]
+
+
+@cache
+def _loop(_process: int) -> asyncio.AbstractEventLoop:
+    """One for all evaluations, since an app's async client stays bound to the loop that it first ran on."""
+    loop = asyncio.new_event_loop()
+    Context().run(threading.Thread(target=loop.run_forever, name="evaluation", daemon=True).start)
+    return loop
+
+
+async def _call(app: App, item: Item, seconds: float) -> _Call:
+    call, deadline, started = _Call(), asyncio.timeout(seconds), time.perf_counter()
+    with captured() as spans:
+        try:
+            with Tracer(name=app.name, input=item.question) as block:
+                async with deadline:
+                    call.value = await _answer(app, item, call)
+                block.set_parameters(call.value.body if isinstance(call.value, Payload) else call.value)
+        except BaseException as error:
+            if (task := asyncio.current_task()) and task.cancelling():
+                raise
+            call.seconds = time.perf_counter() - started
+            call.error = str(error) if type(error) is MonitorError else failure(error, 0)[0]
+            if deadline.expired():
+                call.error = f"The app did not answer within {seconds:g} s."
+    call.spans = list(spans)
+    return call
+
+
+async def _answer(app: App, item: Item, call: _Call) -> Any:
+    turns = [{"role": turn.role, "content": turn.content} for turn in item.earlier_turns]
+    history = {"history": turns} if app.takes_history else {}
+
+    def ask() -> Any:
+        started = time.perf_counter()
+        value = app.function(item.question, **history)
+        value = _joined(list(value)) if isinstance(value, Iterator) else value
+        call.seconds = time.perf_counter() - started
+        return value
+
+    value = ask() if inspect.iscoroutinefunction(app.function) else (await _in_a_thread(ask)).result()
+    started = time.perf_counter()
+    if inspect.isawaitable(value):
+        value = await value
+    if isinstance(value, AsyncIterator):
+        value = _joined([chunk async for chunk in value])
+    call.seconds += time.perf_counter() - started
+    return value
+
+
+async def _in_a_thread(function: Callable[[], Any]) -> Future[Any]:
+    """A daemon of its own, so that a call which hangs holds up neither other items nor the exit."""
+    outcome: Future[Any] = Future()
+    ended: Future[None] = Future()  # asyncio cannot pass on every exception: StopIteration is one
+
+    def run() -> None:
+        if ended.set_running_or_notify_cancel():
+            try:
+                outcome.set_result(function())
+            except BaseException as error:
+                outcome.set_exception(error)
+            ended.set_result(None)
+
+    threading.Thread(target=copy_context().run, args=(run,), name="evaluation-call", daemon=True).start()
+    await asyncio.wrap_future(ended)
+    return outcome
+
+
+def _joined(chunks: list[Any]) -> Any:
+    given = [chunk for chunk in chunks if chunk is not None]
+    return "".join(given) if all(isinstance(chunk, str) for chunk in given) else given
+
+
+def _trace_of(item: Item, call: _Call, reader: RowReader, config: EvaluationConfig) -> Trace:
+    """What the app returned goes before what its spans say. Nothing is taken from the answer that the item had."""
+    traced = trace_from_spans(call.spans, config.prices) or Trace()
+    trace = Trace(error=call.error)
+    if isinstance(call.value, str):
+        trace.response = call.value
+    elif call.value is not None:
+        body = call.value.body if isinstance(call.value, Payload) else plain(call.value)
+        try:
+            trace = reader.read({"request": {"question": item.question}, "response": body})
+        except BadRowError as error:
+            trace.error = f"The app's answer cannot be read: {error}."
+    error = trace.error
+    if call.value is not None:
+        traced.response = None
+    if traced.input_tokens is not None:  # the spans saw every model call
+        trace.input_tokens = trace.output_tokens = trace.cost_usd = None
+    fill_from(trace, traced)
+    trace.error = error or (None if trace.has_reply else "The app returned no answer.")
+    trace.request, trace.request_raw, trace.execution_time_ms = item.question, None, round(call.seconds * 1000)
+    if all(turn.role == "system" for turn in trace.history):
+        trace.history += item.earlier_turns
+    return trace.storable()
