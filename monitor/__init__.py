@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from monitor.api.datasets import add_to_dataset, delete_dataset, export_dataset, get_dataset, list_datasets
     from monitor.api.evaluation import compare, delete_evaluation, evaluate, get_evaluation, list_evaluations
     from monitor.api.feedback import add_feedback
+    from monitor.api.forget import forget
     from monitor.api.monitors import (
         Monitor,
         create_monitor,
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
 _MODULE_OF = {
     "backfill_monitor": "api.backfill",
     "add_feedback": "api.feedback",
+    "forget": "api.forget",
     "Monitor": "api.monitors",
     "create_monitor": "api.monitors",
     "delete_monitor": "api.monitors",
@@ -89,6 +91,7 @@ __all__ = [
     "export_dataset",
     "get_dataset",
     "get_evaluation",
+    "forget",
     "get_monitor",
     "list_datasets",
     "list_evaluations",

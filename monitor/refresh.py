@@ -12,6 +12,7 @@ from monitor.alerts.own_failures import report_failures, report_if_runs_keep_dyi
 from monitor.errors import LeaseLostError
 from monitor.pipeline.attempts import Attempts
 from monitor.pipeline.engine import THIS_MACHINE, Engine
+from monitor.pipeline.erase import finish_erasures
 from monitor.pipeline.ingest import Ingest
 from monitor.pipeline.judge import Judging
 from monitor.pipeline.publish import publish
@@ -71,6 +72,8 @@ def _work(run: Run, attempt: Attempts) -> None:
     run.reload()
     ingest, judging, ingest_seconds = Ingest(run), Judging(run), FIRST_INGEST_SECONDS
     while run.monitor.active and not run.stop.is_set():
+        if attempt("storage", lambda: finish_erasures(run)):
+            ingest = Ingest(run)
         attempt("storage", lambda: expire(run))
         more_to_ingest = attempt("source", partial(ingest.advance, ingest_seconds)) is False
         held_back = attempt("budget", lambda: select_new_rows(run)) or HeldBack()

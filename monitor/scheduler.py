@@ -5,24 +5,31 @@ import threading
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
-from datetime import UTC, datetime
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime, timedelta
 
 from apscheduler.executors.pool import ThreadPoolExecutor
+from apscheduler.jobstores.base import JobLookupError
 from apscheduler.schedulers.background import BackgroundScheduler
 
+from monitor import clock
+from monitor.alerts.outbox import deliver
+from monitor.alerts.own_failures import is_stale, report_if_stale
 from monitor.config.schedule import trigger_for
 from monitor.discovery import adopt_inboxes
 from monitor.errors import MonitorError, MonitorNotFoundError
 from monitor.pipeline.idle import tidy_idle_monitors
 from monitor.refresh import refresh
-from monitor.registry import monitors, runs
+from monitor.registry import alerts, monitors, outbox, runs
 from monitor.registry.database import Registry
 from monitor.registry.monitors import StoredMonitor
 from monitor.shared_storage import forward_inboxes
 
 WATCH_SECONDS = 1.0
 ANNOUNCE_SECONDS = 10.0
+STALE_CHECK_SECONDS = 60.0
+WHILE_BUSY = timedelta(seconds=3)  # between looks at a monitor that is running elsewhere
+_CLOCK_SLACK = timedelta(minutes=1)
 _MOST_THREADS = 2000  # made only when needed; with one for each monitor, a slow one holds up no other
 
 log = logging.getLogger(__name__)
@@ -33,7 +40,11 @@ class Scheduler:
         self._registry, self._url, self._id = registry, url, uuid.uuid4().hex
         self._stop, self._wake = threading.Event(), threading.Event()
         self._revisions: dict[int, int] = {}  # by monitor id, as last scheduled
+        self._watched: dict[int, tuple[StoredMonitor, datetime]] = {}  # the active ones, and since when
         self._asked_for: set[int] = set()
+        self._asked_at: dict[int, datetime] = {}
+        self._started_at = self._last_looked_at = clock.now()
+        self._delivering: set[int] = set()
         self._running: set[int] = set()
         self._running_lock = threading.Lock()
         self._last_failures: dict[str, str] = {}
@@ -49,6 +60,7 @@ class Scheduler:
 
     def start(self) -> None:
         self._jobs.add_job(self._tidy_idle, "interval", minutes=15, next_run_time=datetime.now(UTC))
+        self._jobs.add_job(self._look_for_stale_monitors, "interval", seconds=STALE_CHECK_SECONDS)
         self._jobs.start()
         self._watcher.start()
 
@@ -57,6 +69,7 @@ class Scheduler:
         with self._registry.read() as db:
             monitor = monitors.get(db, endpoint_name)
         if monitor.active:
+            self._asked_at[monitor.id] = clock.now()
             self._asked_for.add(monitor.id)
             self._wake.set()
         return monitor.active
@@ -87,6 +100,8 @@ class Scheduler:
                 forward_inboxes(self._registry.home)
             with self._surviving("follow the registry"):
                 self._follow_registry()
+            with self._surviving("look for undelivered notices"):
+                self._retry_notices()
             self._wake.wait(WATCH_SECONDS)
 
     @contextmanager
@@ -105,6 +120,9 @@ class Scheduler:
             with self._registry.write() as db:
                 runs.announce_scheduler(db, self._id, self._url)
             self._announced_at = time.monotonic()
+        if clock.now() < self._last_looked_at - _CLOCK_SLACK:  # the jobs would sleep for as long as it was set back
+            self._revisions.clear()
+        self._last_looked_at = clock.now()
         with self._registry.read() as db:
             revisions = monitors.revisions(db)
         for monitor_id, revision in revisions.items():
@@ -127,7 +145,8 @@ class Scheduler:
                 next_run_time=datetime.now(UTC),
                 replace_existing=True,
             )
-        elif self._jobs.get_job(str(monitor.id)):
+            self._watched[monitor.id] = monitor, clock.now()
+        elif self._watched.pop(monitor.id, None):
             self._jobs.remove_job(str(monitor.id))
         self._revisions[monitor.id] = monitor.revision
 
@@ -137,11 +156,61 @@ class Scheduler:
                 return
             self._running.add(monitor.id)
         try:
-            report = refresh(self._registry, monitor.endpoint_name, self._stop)
-            log.log(logging.INFO if report.ok else logging.WARNING, "%s", report)
+            self._take_turn(monitor)
         except MonitorNotFoundError:
             pass  # deleted a moment ago
         except MonitorError as error:
             log.error("%s: %s", monitor.endpoint_name, error)
         finally:
             self._running.discard(monitor.id)
+
+    def _take_turn(self, monitor: StoredMonitor) -> None:
+        """Replicas all aim at the moment at which a run falls due, and the one that gets the lease does it."""
+        if not self._time_until_due(monitor):
+            name = monitor.endpoint_name
+            report = refresh(self._registry, name, self._stop, still_due=lambda: not self._time_until_due(monitor))
+            if report.status != "busy":
+                log.log(logging.INFO if report.ok else logging.WARNING, "%s", report)
+                return
+        with suppress(JobLookupError):  # paused meanwhile
+            wait = self._time_until_due(monitor) or WHILE_BUSY
+            self._jobs.modify_job(str(monitor.id), next_run_time=datetime.now(UTC) + wait)
+
+    def _time_until_due(self, monitor: StoredMonitor) -> timedelta | None:
+        """None if a run is due now. One that has not ended counts for nothing, since it may have been killed."""
+        with self._registry.read() as db:
+            last = next(iter(runs.latest(db, monitor.id)), None)
+        if not (last and last.report) or last.report["status"] == "stopped" or last.revision < monitor.revision:
+            return None
+        now = clock.now()
+        if not self._asked_at.get(monitor.id, self._started_at) <= last.started_at <= now + _CLOCK_SLACK:
+            return None
+        due = trigger_for(monitor.config.schedule).get_next_fire_time(last.started_at, last.started_at)
+        wait: timedelta = due - now if due else timedelta(days=1)
+        return wait if wait > timedelta() else None
+
+    def _retry_notices(self) -> None:
+        """Between runs, and each monitor's on a thread of its own."""
+        with self._registry.read() as db:
+            due = set(outbox.monitors_with_notices_due(db)) - self._delivering
+        for monitor_id in due:
+            self._delivering.add(monitor_id)
+            threading.Thread(target=self._deliver, args=[monitor_id], name="deliver", daemon=True).start()
+
+    def _deliver(self, monitor_id: int) -> None:
+        with self._surviving(f"deliver the notices of monitor {monitor_id}"):
+            with self._registry.read() as db:
+                monitor = monitors.reload(db, monitor_id)
+            for problem in deliver(self._registry, monitor, by_run=False):
+                log.warning("%s: %s", monitor.endpoint_name, problem)
+        self._delivering.discard(monitor_id)
+
+    def _look_for_stale_monitors(self) -> None:
+        """A run that hangs cannot report itself."""
+        with self._surviving("look for stale monitors"):
+            with self._registry.read() as db:
+                checked = alerts.checks(db)
+            for monitor, since in list(self._watched.values()):
+                if is_stale(monitor, max(since, checked.get(monitor.id, since))):
+                    with self._registry.write() as db:
+                        report_if_stale(db, monitor, alerts.checks(db).get(monitor.id, since))

@@ -3,12 +3,14 @@
 import os
 import re
 from typing import Any
+from urllib.parse import quote
 
 from monitor.errors import ConfigError
 
 REFERENCE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
-_URL_PASSWORD = re.compile(r"(://[^/\s:@]*:)(?!\$\{)[^\s]+(?=@)")
-_SECRET_KEYS = ("webhook",)
+_URL_PASSWORD = re.compile(r"(://[^/\s:]*:)(?!\$\{)[^\s]+(?=@)")
+_PASSWORD_REFERENCE = re.compile(r"(://[^/\s:]*:)(\$\{\w+\})(?=@)")
+_SECRET_KEYS = ("webhook", "secret", "slack", "pagerduty", "apprise", "heartbeat")
 MASK = "***"
 
 
@@ -16,6 +18,11 @@ def expand(text: str) -> str:
     if missing := unset_names(text):
         raise ConfigError(f"The environment variable {missing[0]} is not set.")
     return REFERENCE.sub(lambda match: os.environ[match[1]], text)
+
+
+def expand_url(url: str) -> str:
+    """A password given as ${NAME} may hold any character."""
+    return expand(_PASSWORD_REFERENCE.sub(lambda match: match[1] + quote(expand(match[2]), safe=""), url))
 
 
 def unset_names(text: str) -> list[str]:

@@ -1,16 +1,17 @@
 """What keeps a monitor's notices from reaching anyone."""
 
+from importlib.util import find_spec
+
 from monitor import secrets
+from monitor.alerts.channels.apprise_service import NOT_INSTALLED
 from monitor.config.alerts import Alerting
 
 
 def alerting_gaps(config: Alerting) -> list[str]:
-    found = [
-        f"The alert {r.name!r} has no channel to notify." for r in config.alerts if not (r.notify or config.notify)
-    ]
-    channels = [*config.notify, *(channel for rule in config.alerts for channel in rule.notify)]
-    unset = {name for channel in channels for name in secrets.unset_names(channel.model_dump_json())}
-    found += [
-        f"The environment variable {name} is not set, so its channel cannot be notified." for name in sorted(unset)
-    ]
+    found = [f"The alert {r.name!r} has no channel to notify." for r in config.alerts if not config.channels_of(r)]
+    settings = [config.heartbeat or "", *(channel.model_dump_json() for channel in config.channels)]
+    unset = sorted({name for setting in settings for name in secrets.unset_names(setting)})
+    found += [f"The environment variable {name} is not set, so its channel cannot be notified." for name in unset]
+    if any(channel.apprise for channel in config.channels) and not find_spec("apprise"):
+        found.append(NOT_INSTALLED)
     return found

@@ -1,47 +1,79 @@
 """Delivering queued notices. One that fails stays queued, and is sent again with the same id."""
 
+import time
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
-from typing import Any
 
-import requests
+from monitor import clock
+from monitor.alerts.channels import send
+from monitor.alerts.channels.failures import DeliveryError
+from monitor.config.channels import Channel
+from monitor.registry import outbox
+from monitor.registry.database import Registry
+from monitor.registry.monitors import StoredMonitor
+from monitor.registry.outbox import Undelivered
 
-from monitor import clock, secrets
-from monitor.config.alerts import Channel
-from monitor.errors import ConfigError
-from monitor.registry import alerts
-from monitor.registry.leases import Lease
-from monitor.report import RefreshReport
-
-GIVE_UP_AFTER = timedelta(days=3)
-TIMEOUT_SECONDS = 10
+GIVE_UP_AFTER = timedelta(days=7)
+FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS = 5.0, 300.0
+_SHORT_WAIT_SECONDS, _LONGEST_WAIT_SECONDS = 3.0, 3600.0
+_TRIES_ONCE_REMOVED = 3
 
 
-def deliver(lease: Lease, report: RefreshReport) -> None:
-    with lease.registry.read() as db:
-        queued = alerts.undelivered(db, lease.monitor_id)
-    blocked: list[dict[str, Any]] = []  # so that a recovery never overtakes its firing
-    for item in queued:
-        if item.channel in blocked:
+def deliver(registry: Registry, monitor: StoredMonitor, *, by_run: bool, retry: bool = True) -> list[str]:
+    """Returns what went wrong. Channels are served side by side, so that a dead one delays no other.
+
+    Without `retry`, a channel that has already failed is left for later.
+    """
+    queues: dict[str, list[Undelivered]] = {}
+    with registry.read() as db:
+        for item in outbox.undelivered(db, monitor.id):
+            queues.setdefault(Channel.parse(item.channel).destination, []).append(item)
+    queues = {place: queue for place, queue in queues.items() if retry or not any(item.failures for item in queue)}
+    if not queues:
+        return []
+    current = {channel.destination: channel for channel in monitor.config.channels}
+    with ThreadPoolExecutor(len(queues)) as threads:
+        found = threads.map(lambda place: _drain(registry, queues[place], current.get(place), by_run), queues)
+        return [problem for problems in found for problem in problems]
+
+
+def _drain(registry: Registry, queue: Sequence[Undelivered], configured: Channel | None, by_run: bool) -> list[str]:
+    """`configured` has the channel's settings as they are now, so that mending one reaches what is queued."""
+    problems: list[str] = []
+    held_up: set[str] = set()  # so that a recovery never overtakes its firing
+    for item in queue:
+        if (alert := item.notice["alert"]) in held_up:
             continue
-        failure = _post(Channel.parse(item.channel), item.notice)
+        with registry.write() as db:
+            if not outbox.claim(db, item.id, by_run=by_run):
+                break
+        channel = configured or Channel.parse(item.channel)
+        failure = _failure_of(channel, item)
         expired = clock.now() - item.created_at > GIVE_UP_AFTER
-        if failure:
-            fate = f"It was dropped after {GIVE_UP_AFTER.days} days." if expired else "The next run tries again."
-            report.add_problem(f"The notice of the alert {item.notice['alert']!r} was not delivered: {failure} {fate}")
-        if failure and not expired:
-            blocked.append(item.channel)
-        else:
-            with lease.write() as db:
-                alerts.remove_notice(db, item.id)
+        unwanted = not configured and item.failures + 1 >= _TRIES_ONCE_REMOVED
+        with registry.write() as db:
+            if failure is None or failure.final or expired or unwanted:
+                outbox.remove(db, item.id)
+                fate = "It was dropped."
+            else:
+                backoff = min(LONGEST_RETRY_SECONDS, FIRST_RETRY_SECONDS * 2 ** min(item.failures, 10))
+                wait = max(backoff, min(failure.retry_after or 0, _LONGEST_WAIT_SECONDS))
+                behind = [n.id for n in queue if not failure.about_the_notice or n.notice["alert"] == alert]
+                outbox.put_off(db, item.id, wait, behind)
+                held_up.add(alert)
+                fate = "It will be sent again."
+        if failure and configured:
+            problems.append(f"The {channel.kind} notice of the alert {alert!r} was not delivered: {failure} {fate}")
+        if failure and not failure.about_the_notice and not expired:
+            break
+    return problems
 
 
-def _post(channel: Channel, notice: dict[str, Any]) -> str | None:
-    """Why it failed, if it did; never in the library's words, which quote the URL, and the URL is the secret."""
-    try:
-        url = secrets.expand(channel.webhook)
-        with requests.post(url, json=notice, timeout=TIMEOUT_SECONDS, allow_redirects=False, stream=True) as reply:
-            return None if reply.status_code < 300 else f"the webhook answered {reply.status_code}."
-    except ConfigError as error:
-        return str(error)
-    except (requests.RequestException, ValueError) as error:
-        return f"the webhook could not be reached ({type(error).__name__})."
+def _failure_of(channel: Channel, item: Undelivered) -> DeliveryError | None:
+    notice = {key: value for key, value in item.notice.items() if key != "rationales" or channel.rationales}
+    failure = send(channel, notice)
+    if failure and failure.retry_after is not None and failure.retry_after <= _SHORT_WAIT_SECONDS:
+        time.sleep(failure.retry_after)  # Slack takes a message a second, and under cron the next try is far off
+        return send(channel, notice)
+    return failure

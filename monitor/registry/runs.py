@@ -20,10 +20,11 @@ class StoredRun:
     started_at: datetime
     finished_at: datetime | None  # None while it runs, and if it was killed
     report: dict[str, Any] | None
+    revision: int = 0
 
 
-def start(db: sa.Connection, monitor_id: int) -> int:
-    insert = runs.insert().values(monitor_id=monitor_id, started_at=clock.now())
+def start(db: sa.Connection, monitor_id: int, revision: int = 0) -> int:
+    insert = runs.insert().values(monitor_id=monitor_id, revision=revision, started_at=clock.now())
     return int(db.execute(insert.returning(runs.c.id)).scalar_one())
 
 
@@ -32,7 +33,7 @@ def finish(db: sa.Connection, run_id: int, report: dict[str, Any]) -> None:
 
 
 def latest(db: sa.Connection, monitor_id: int, count: int = 1) -> list[StoredRun]:
-    columns = sa.select(runs.c.started_at, runs.c.finished_at, runs.c.report)
+    columns = sa.select(runs.c.started_at, runs.c.finished_at, runs.c.report, runs.c.revision)
     rows = db.execute(columns.where(runs.c.monitor_id == monitor_id).order_by(runs.c.id.desc()).limit(count))
     return [StoredRun(*row) for row in rows]
 

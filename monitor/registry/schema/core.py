@@ -51,4 +51,5 @@ runs = sa.Table(
     required("started_at", UtcTime),
     sa.Column("finished_at", UtcTime),
     sa.Column("report", sa.JSON),
+    required("revision", sa.Integer, default=0),  # the monitor's, when the run began
 )

@@ -1,0 +1,37 @@
+"""One HTTP request to a receiver."""
+
+from collections.abc import Mapping
+
+import requests
+
+from monitor import secrets
+from monitor.alerts.channels.failures import TIMEOUT_SECONDS, DeliveryError
+
+_BAD_NOTICE = (400, 413, 422)
+
+
+def call(
+    method: str,
+    url: str,
+    body: bytes | None = None,
+    headers: Mapping[str, str] | None = None,
+    *,
+    refusal_is_final: bool = False,
+) -> None:
+    """No redirect is followed, since it would turn a POST into a GET that seems to succeed. The reply is not read."""
+    address = secrets.expand(url).strip()
+    sent = {"User-Agent": "agent-monitor", **({"Content-Type": "application/json"} if body else {}), **(headers or {})}
+    try:
+        with requests.request(
+            method, address, data=body, headers=sent, timeout=TIMEOUT_SECONDS, allow_redirects=False, stream=True
+        ) as reply:
+            status, wait = reply.status_code, reply.headers.get("Retry-After", "")
+    except (requests.RequestException, ValueError) as error:
+        raise DeliveryError(f"the receiver could not be reached ({type(error).__name__}).") from None
+    if status >= 300:
+        raise DeliveryError(
+            f"the receiver answered {status}.",
+            about_the_notice=status in _BAD_NOTICE,
+            final=refusal_is_final and status in _BAD_NOTICE,
+            retry_after=float(wait) if wait.isdecimal() else None,
+        )

@@ -1,0 +1,14 @@
+"""Telling an outside service that a run went well, so that it can raise the alarm when none does."""
+
+from monitor.alerts.channels.failures import DeliveryError
+from monitor.alerts.channels.http import call
+from monitor.errors import ConfigError
+from monitor.report import RefreshReport
+
+
+def beat(url: str | None, report: RefreshReport) -> None:
+    if url and report.status == "ok":
+        try:
+            call("GET", url)
+        except (DeliveryError, ConfigError) as error:
+            report.add_problem(f"The heartbeat was not delivered: {error}")

@@ -1,0 +1,90 @@
+"""The monitor's reports on itself. Each part that can fail is an alert of its own, in ERROR for as long as it does."""
+
+from collections.abc import Mapping, Sequence
+from datetime import datetime, timedelta
+
+import sqlalchemy as sa
+
+from monitor import clock
+from monitor.alerts.record import record
+from monitor.alerts.states import Observation, State
+from monitor.config.alerts import OWN
+from monitor.config.schedule import trigger_for
+from monitor.registry import alerts, runs
+from monitor.registry.alerts import AlertState
+from monitor.registry.leases import Lease
+from monitor.registry.monitors import StoredMonitor
+from monitor.report import RefreshReport
+
+PARTS = ("source", "judge", "budget", "verdicts", "publish", "storage", "stale")
+STALE = f"{OWN}stale"
+STALE_AFTER = timedelta(hours=1)
+_BUDGET_QUIET = timedelta(hours=25)  # a budget runs out anew each day, which is one failure and not one a day
+_RECENT_ROWS, _RECENT_RUNS = 20, 200
+_FEWEST_ERRORS, _FAILING_SHARE, _WORKING_SHARE = 5, 0.5, 0.2
+_KILLED_RUNS = 3
+WORKS = Observation(State.OK, "It works again.")
+
+
+def report_failures(
+    lease: Lease, monitor: StoredMonitor, problems: Mapping[str, Sequence[str]], report: RefreshReport | None = None
+) -> None:
+    """`problems` has an entry for each part of which something is known. `report` is given once the run is over."""
+    if not (problems or report):
+        return
+    with lease.write() as db:
+        known = alerts.states(db, monitor.id)
+        observed = {part: _failure(found) if found else WORKS for part, found in problems.items()}
+        if observed.get("budget") is WORKS and _ran_out_lately(known.get(f"{OWN}budget")):
+            del observed["budget"]
+        if report and (verdicts := _verdicts(db, monitor, report)):
+            observed["verdicts"] = verdicts
+        record(db, monitor, {OWN + part: seen for part, seen in observed.items()})
+
+
+def report_if_stale(db: sa.Connection, monitor: StoredMonitor, last_sign_of_life: datetime) -> bool:
+    if not is_stale(monitor, last_sign_of_life):
+        return False
+    since = f"{last_sign_of_life:%Y-%m-%d %H:%M} UTC"
+    seen = _failure([f"No run has got as far as the alerts since {since}, so a drop in quality would go unseen."])
+    record(db, monitor, {STALE: seen})
+    return True
+
+
+def is_stale(monitor: StoredMonitor, last_sign_of_life: datetime) -> bool:
+    due = trigger_for(monitor.config.schedule).get_next_fire_time(last_sign_of_life, last_sign_of_life)
+    return bool(due and clock.now() > due + STALE_AFTER)
+
+
+def report_if_runs_keep_dying(db: sa.Connection, monitor: StoredMonitor) -> bool:
+    """For the start of a run, since a killed one can say nothing."""
+    if sum(run.finished_at is None for run in runs.latest(db, monitor.id, _KILLED_RUNS)) < _KILLED_RUNS:
+        return False
+    seen = _failure([f"The last {_KILLED_RUNS} runs were killed before they ended. Is the machine short of memory?"])
+    record(db, monitor, {STALE: seen})
+    return True
+
+
+def _failure(problems: Sequence[str]) -> Observation:
+    return Observation(State.ERROR, " ".join(problems), memory={"last_seen": clock.now().isoformat()})
+
+
+def _ran_out_lately(budget: AlertState | None) -> bool:
+    return budget is not None and clock.now() - datetime.fromisoformat(budget.memory["last_seen"]) < _BUDGET_QUIET
+
+
+def _verdicts(db: sa.Connection, monitor: StoredMonitor, report: RefreshReport) -> Observation | None:
+    """Whether the judge refuses or fails on most rows, counted over enough runs that one row decides nothing."""
+    judged, errors = report.judged, report.judge_errors
+    if not judged:
+        return None if monitor.config.metrics else WORKS
+    for earlier in runs.latest(db, monitor.id, _RECENT_RUNS) if judged < _RECENT_ROWS else []:
+        if earlier.report and judged < _RECENT_ROWS:
+            # A large run counts only for the rows that are still needed, or it would outweigh all that came after.
+            share = min(1, (_RECENT_ROWS - judged) / max(1, earlier.report["judged"]))
+            judged += round(earlier.report["judged"] * share)
+            errors += round(earlier.report["judge_errors"] * share)
+    if errors >= max(_FEWEST_ERRORS, judged * _FAILING_SHARE):
+        where = "The error_message columns of evaluated_traces say why."
+        return _failure([f"The judge refused or failed on about {errors / judged:.0%} of the latest requests. {where}"])
+    return WORKS if errors <= judged * _WORKING_SHARE else None

@@ -1,0 +1,107 @@
+"""A rule on how often a metric fails."""
+
+import json
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, replace
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from monitor.alerts.incidents import FEWEST_VERDICTS, STALE, Incidents, Phases
+from monitor.alerts.sequential import DAY, Phase
+from monitor.alerts.states import Observation, State
+from monitor.alerts.verdict_history import HORIZON, FailRate, History
+from monitor.config.alerts import QualityRule
+from monitor.config.base import unknown
+from monitor.config.judge import Questions
+from monitor.errors import ConfigError
+from monitor.judges.verdicts import checks_for
+from monitor.warehouse.evaluated import OVERALL
+
+FIELDS = ["metric", "max_fail_rate", "lower", "upper", "failed", "rated", "began", "by", "group"]
+_EPOCH, _MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
+_MOST_GROUPS_NAMED = 5
+
+
+def check_metric(rule: QualityRule, questions: Questions) -> None:
+    judged = list(dict.fromkeys(name for check in checks_for(questions) for name in (check.metric, check.key)))
+    if rule.metric.lower() not in map(str.lower, [*judged, OVERALL] if judged else []):
+        hint = unknown("metric", rule.metric, [*judged, OVERALL]) if judged else "it has no metrics."
+        raise ConfigError(f"The alert {rule.name!r} watches a metric that the monitor does not judge: {hint}")
+
+
+def observe(history: History, rule: QualityRule, memory: dict[str, Any], now: datetime, *, quote: bool) -> Observation:
+    question = [rule.metric, rule.max_fail_rate, rule.by]  # once it is edited, earlier answers mean nothing
+    remembered = memory["phases"] if memory.get("question") == question else {}
+    before = {group: Phase(**fields) for group, fields in remembered.items()}
+    state, after = Incidents(history, rule.max_fail_rate).at(_micros(now), before)
+    seen = _described(history, rule, state, after, _micros(now), quote=quote)
+    return replace(seen, memory={"question": question, "phases": {g: asdict(phase) for g, phase in after.items()}})
+
+
+def replay(history: History, rule: QualityRule, times: Iterable[datetime]) -> Iterator[tuple[datetime, Observation]]:
+    """Only the changes, since describing a state costs far more than finding it."""
+    incidents, last = Incidents(history, rule.max_fail_rate), State.NO_DATA
+    current: Phases = {}
+    for time in times:
+        state, current = incidents.at(now := _micros(time), current)
+        incidents.no_more_verdicts_until(now, current)
+        if state is not last:
+            yield time, _described(history, rule, state, current, now, quote=False)
+        last = state
+
+
+def _described(history: History, rule: QualityRule, state: State, now_in: Phases, now: int, quote: bool) -> Observation:
+    if state is State.NO_DATA:
+        needs = f"{FEWEST_VERDICTS} verdicts in {HORIZON.days} days, and " if rule.max_fail_rate else ""
+        return Observation(state, f"Too little was judged: it needs {needs}a verdict in the last {STALE // DAY} days.")
+    # The group that fired last leads, since that is the news.
+    firing = sorted((g for g, phase in now_in.items() if phase.firing), key=lambda g: -now_in[g].proven)
+    newest = int(history.whole.between(0, now).times[-1])
+    if firing:
+        group, began = firing[0], now_in[firing[0]].began
+    else:
+        group, began = None, min(newest, max([newest - DAY, *(phase.began for phase in now_in.values())]))
+    since = max(began, now - HORIZON // _MICROSECOND)
+    found = history.fail_rate(group, since, now)
+    began_text = _time(began).isoformat(timespec="seconds")
+    facts = dict.fromkeys(FIELDS) | {"metric": rule.metric, "max_fail_rate": rule.max_fail_rate, "began": began_text}
+    if found:
+        facts |= {"lower": found.lower, "upper": found.upper, "failed": found.failed, "rated": found.rated}
+    detail, value = _sentence(rule, found, group, _time(since)), found.rate if found else None
+    if group is None:
+        return Observation(state, detail, value, facts)
+    if rule.by:
+        facts |= {"by": rule.by, "group": group or None}
+    if others := firing[1:]:
+        more = f" and {len(others) - _MOST_GROUPS_NAMED:,} more" if len(others) > _MOST_GROUPS_NAMED else ""
+        detail += f" Also firing: {', '.join(map(_shown, others[:_MOST_GROUPS_NAMED]))}{more}."
+    filters = {"metric": rule.metric, "verdict": "no", "since": began_text}
+    filters |= {"version": group} if (rule.by or "").lower() == "app_version" else {}
+    quotes = history.latest_rationales(group, since, now) if quote else []
+    return Observation(state, detail, value, facts, quotes=quotes, groups=firing, filters=filters)
+
+
+def _sentence(rule: QualityRule, found: FailRate | None, group: str | None, since: datetime) -> str:
+    where = f" where {rule.by} is {_shown(group)}" if rule.by and group is not None else ""
+    when, limit = f"since {since:%Y-%m-%d %H:%M} UTC", f"The limit is {rule.max_fail_rate * 100:g}%."
+    if not found:
+        return f"{rule.metric} has no verdict{where} {when}. {limit}"
+    interval = f"95% interval {_percent(found.lower)} to {_percent(found.upper)}"
+    evidence = f"{interval}; {found.failed:,} of {found.rated:,} judged"
+    return f"{rule.metric} failed for {_percent(found.rate)} of requests{where} {when} ({evidence}). {limit}"
+
+
+def _percent(share: float) -> str:
+    return f"{round(share * 100, 1 if share > 0.01 else 3):g}%"
+
+
+def _shown(group: str) -> str:
+    return json.dumps(group, ensure_ascii=False) if group else "empty"
+
+
+def _micros(time: datetime) -> int:
+    return (time - _EPOCH) // _MICROSECOND
+
+
+def _time(micros: int) -> datetime:
+    return _EPOCH + micros * _MICROSECOND

@@ -1,0 +1,7 @@
+-- The number of requests. The window must be longer than the usual quiet spells, and than the logs' own delay.
+-- op: <
+-- threshold: 1
+-- window: 2h
+SELECT count(*) AS requests
+FROM evaluated_traces
+WHERE date >= ($now - $window)::DATE AND timestamp BETWEEN $now - $window AND $now
