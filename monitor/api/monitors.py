@@ -6,6 +6,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, Self
 
+import sqlalchemy as sa
+
 from monitor.config.files import MonitorSpec
 from monitor.config.monitoring import MonitorConfig, checked_name
 from monitor.discovery import open_registry
@@ -37,7 +39,7 @@ def create_monitor(
     config = MonitorConfig.parse(_keys(monitoring_config)).anchored(Path.cwd())
     _try_rules(registry, name, config)
     with registry.write() as db:
-        stored = monitors.create(db, name, config, _experiment(experiment_id))
+        stored = _create(registry, db, name, config, _experiment(experiment_id))
     print(introduction(registry, stored), file=sys.stderr)
     return Monitor.of(stored)
 
@@ -97,12 +99,24 @@ def apply_monitors(registry: Registry, specs: Sequence[MonitorSpec]) -> list[tup
         for spec in specs:
             config, before = spec.monitoring_config, monitors.find(db, spec.endpoint_name)
             if before is None or before.deleted or before.basic:
-                results.append((monitors.create(db, spec.endpoint_name, config, spec.experiment_id), "created"))
+                results.append((_create(registry, db, spec.endpoint_name, config, spec.experiment_id), "created"))
                 continue
             config = config.model_copy(update={"paused": config.paused or before.config.paused})
             after = monitors.change(db, before, config, spec.experiment_id)
             results.append((after, "unchanged" if after.revision == before.revision else "updated"))
     return results
+
+
+def _create(
+    registry: Registry, db: sa.Connection, name: str, config: MonitorConfig, experiment_id: str | None
+) -> StoredMonitor:
+    stored = monitors.create(db, name, config, experiment_id)
+    if stored.selected_through:  # it picks up an earlier table, which may since have been lost or restored
+        from monitor.warehouse.store import Store
+
+        if (version := Store(registry.home, stored.folder).requests.version) < stored.selected_through:
+            monitors.rewind(db, stored.id, version)
+    return stored
 
 
 def _keys(monitoring_config: object) -> Mapping[str, Any]:

@@ -15,6 +15,8 @@ from monitor.config.monitoring import MonitorConfig
 from monitor.errors import MonitorExistsError, MonitorNotFoundError
 from monitor.registry import alerts
 from monitor.registry.schema.core import leases, monitors
+from monitor.registry.schema.judging import selections
+from monitor.registry.schema.publishing import publications
 
 
 @dataclass(frozen=True, slots=True)
@@ -133,6 +135,15 @@ def edit(db: sa.Connection, monitor: StoredMonitor, **columns: Any) -> StoredMon
 
 def note_progress(db: sa.Connection, monitor_id: int, **columns: Any) -> None:
     db.execute(monitors.update().where(monitors.c.id == monitor_id).values(**columns))
+
+
+def rewind(db: sa.Connection, monitor_id: int, version: int) -> None:
+    """Forget all progress past this version of the requests table, and have the source read again."""
+    own = selections.c.monitor_id == monitor_id
+    db.execute(selections.delete().where(own, selections.c.first_arrival > version))
+    db.execute(selections.update().where(own, selections.c.last_arrival > version).values(last_arrival=version))
+    db.execute(publications.update().where(publications.c.monitor_id == monitor_id).values(progress=None))
+    note_progress(db, monitor_id, selected_through=version, judged_through=0, cursors_for=None)
 
 
 def delete(db: sa.Connection, monitor: StoredMonitor) -> None:

@@ -1,3 +1,4 @@
+import shutil
 import sqlite3
 import subprocess
 import sys
@@ -28,7 +29,7 @@ from monitor import (
 from monitor.config.monitoring import MonitorConfig
 from monitor.registry.database import VERSION_TABLE, Registry
 from monitor.registry.schema import metadata
-from tests.helpers import append, row, rows, value, watch
+from tests.helpers import NAME, append, row, rows, statuses, value, watch
 
 GUIDELINES = {"english": ["The response must be in English"], "clarity": ["The response must be clear"]}
 
@@ -207,3 +208,16 @@ def test_importing_loads_nothing_heavy(module):
     heavy = "duckdb", "polars", "deltalake", "sqlalchemy", "anthropic", "pydantic", "pyarrow", "numpy"
     code = f"import sys, {module}; print([name for name in {heavy} if name in sys.modules])"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+
+
+def test_a_lost_table_stops_the_monitor_until_it_is_created_again(home, log, model_server):
+    watch(log)
+    for number in range(3):
+        append(log, [row(number)])
+        refresh_monitor(NAME)
+    shutil.rmtree(home / "tables")
+    assert "delete the monitor and create it again" in refresh_monitor(NAME).problems[0]
+    delete_monitor(NAME)
+    watch(log)
+    assert refresh_monitor(NAME).ok
+    assert statuses() == {"processed": 3}
