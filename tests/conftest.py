@@ -17,6 +17,10 @@ settings.load_profile("quick")
 CREDENTIAL_PREFIXES = ("ANTHROPIC_", "OPENAI_", "AWS_", "GOOGLE_", "CLOUD_ML_", "OTEL_", "MONITOR_")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--faults", type=int, default=12, help="how many faults of each kind tests/faults injects")
+
+
 @pytest.fixture(autouse=True)
 def home(tmp_path, monkeypatch):
     """A home folder for each test, and no way to a real key, a paid API or a cloud's metadata service."""
