@@ -100,7 +100,7 @@ class PostgresTable(SqlTable):
             return super()._insert(columns, rows)
         driver: Any = self._db.connection.driver_connection
         statement = f"COPY {self._name} ({self._listed(columns)}) FROM STDIN (FORMAT csv, ENCODING 'UTF8')"
-        with driver.cursor() as cursor, cursor.copy(statement, ()) as copy:
+        with driver.cursor() as cursor, cursor.copy(statement.replace("%%", "%")) as copy:  # SQLAlchemy doubles a %
             for batch in rows.to_batches(1000):
                 text = pa.BufferOutputStream()
                 pyarrow.csv.write_csv(batch, text, pyarrow.csv.WriteOptions(include_header=False))

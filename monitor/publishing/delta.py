@@ -25,6 +25,7 @@ from filelock import FileLock
 from monitor import s3
 from monitor.publishing.target import Target, Unusable
 from monitor.registry.leases import Lease
+from monitor.warehouse.rows import TIME
 from monitor.warehouse.table import READER_GRACE_HOURS, UNUSABLE_IN_PATHS, save_file
 
 _MARK = "agent-monitor.published"
@@ -36,6 +37,7 @@ _SETTINGS = {
     "delta.logRetentionDuration": "interval 7 days",
     "delta.checkpointInterval": "25",
 }
+_KEYS = pa.schema([("endpoint_name", pa.string()), ("request_id", pa.string()), ("timestamp", TIME)])
 _SMALL_FILE_BYTES = 4 * 2**20  # unpacked
 _FILES_WORTH_MERGING = 12
 _ROWS_PER_GROUP = 8192
@@ -97,18 +99,19 @@ class PublishedDelta:
         counts: Counter[date] = Counter()
         for file in self._files():
             if file.day >= since:
-                counts[file.day] += file.rows if file.own else self._keys(file).filter(self._own).num_rows
+                counts[file.day] += file.rows if file.own else self._count(file, self._own)
         return counts
 
     def write(self, day: date, rows: pa.Table) -> None:
         def plan() -> _Rewrite:
+            self.prepare(rows.schema)
             outdated, small = [], []
             replaced = self._own & pc.field("request_id").isin(rows["request_id"])
             for file in (file for file in self._files() if file.day == day):
                 with self._parquet(file) as parquet:
                     if file.own and _unpacked_size(parquet) < _SMALL_FILE_BYTES:
                         small.append(file)
-                    if parquet.read(["endpoint_name", "request_id"]).filter(replaced).num_rows:
+                    if _matches(parquet, replaced):
                         outdated.append(file)
             small = small[: 2 * _FILES_WORTH_MERGING]
             merged = small if len(small) >= _FILES_WORTH_MERGING else [file for file in small if file in outdated]
@@ -159,7 +162,7 @@ class PublishedDelta:
         return None
 
     def _create(self, schema: pa.Schema) -> None:
-        # On S3, the second of two first commits fails.
+        # On S3, the second of two first commits fails. Were it tried again, it would replace the first's columns.
         with FileLock(self._folder / "_create.lock") if isinstance(self._folder, Path) else nullcontext():
             try:
                 if not self.exists():
@@ -169,6 +172,7 @@ class PublishedDelta:
                         partition_by=["date"],
                         configuration=_SETTINGS,
                         storage_options=self._options,
+                        commit_properties=CommitProperties(max_commit_retries=0),
                         raise_if_key_not_exists=False,
                     )
             except DeltaError:
@@ -191,13 +195,13 @@ class PublishedDelta:
     def _parquet(self, file: _File) -> pq.ParquetFile:
         return pq.ParquetFile(f"{self._root}/{file.name}", filesystem=self._filesystem)
 
-    def _keys(self, file: _File) -> pa.Table:
+    def _count(self, file: _File, condition: pc.Expression) -> int:
         with self._parquet(file) as parquet:
-            return parquet.read(["endpoint_name", "request_id", "timestamp"])
+            return _matches(parquet, condition)
 
     def _without(self, file: _File, unwanted: pc.Expression) -> pa.Table:
         with self._parquet(file) as parquet:
-            return self._fitted(parquet.read().filter(~unwanted))
+            return self._fitted(parquet.read()).filter(~unwanted)
 
     def _fitted(self, rows: pa.Table) -> pa.Table:
         """With the table's columns, in its spelling. The date is in the file's path."""
@@ -213,7 +217,7 @@ class PublishedDelta:
         def plan() -> _Rewrite:
             files = [file for file in self._files() if file.day <= last_day]
             whole = {file for file in files if file.own and file.day < first_day}
-            partly = [file for file in files if file not in whole and self._keys(file).filter(unwanted).num_rows]
+            partly = [file for file in files if file not in whole and self._count(file, unwanted)]
             return _Rewrite([*whole, *partly], ((file.day, self._without(file, unwanted)) for file in partly))
 
         self._commit(plan)
@@ -284,6 +288,10 @@ class PublishedDelta:
 
     def _listing(self, folder: str, *, recursive: bool = False) -> list[pafs.FileInfo]:
         return list(self._filesystem.get_file_info(pafs.FileSelector(folder, True, recursive)))
+
+
+def _matches(parquet: pq.ParquetFile, condition: pc.Expression) -> int:
+    return int(parquet.read(_KEYS.names).cast(_KEYS).filter(condition).num_rows)
 
 
 def _unpacked_size(parquet: pq.ParquetFile) -> int:
