@@ -1,7 +1,7 @@
 """The SQL of one monitor's evaluated_traces and verdicts views."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from monitor.config.judge import BUILT_IN_METRICS, GUIDELINES, SCORED_METRICS
@@ -72,6 +72,12 @@ class EvaluatedTraces:
         if self._guidelines:
             self._metrics.append(_all_guidelines(self._guidelines))
         self._overall = _overall(self._metrics)
+
+    def narrowed(self, requests: str, assessments: str) -> "EvaluatedTraces":
+        """Over the rows that meet these conditions. DuckDB would apply them only after joining the whole tables."""
+        inputs = self._inputs
+        left, right = f"(FROM {inputs.requests} WHERE {requests})", f"(FROM {inputs.assessments} WHERE {assessments})"
+        return EvaluatedTraces(replace(inputs, requests=left, assessments=right))
 
     def wide_sql(self) -> str:
         inputs = self._inputs
