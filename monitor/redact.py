@@ -79,15 +79,19 @@ class Redactor:
         return pseudonym(session_id) if any(self._people.hits(_encoded(session_id))) else session_id
 
     def _masked(self, text: bytes, spans: bool, depth: int) -> bytes:
-        if self._one_look_tells and not any(self._hits(text)):
-            # Most escapes are quotes, and those are undone more quickly than by the general way.
-            if b"\\" not in text or not any(self._hits(_ESCAPE.sub(_meaning, text.replace(b'\\"', b'"')))):
-                return text
+        if self._one_look_tells and not self._shows_a_hit(text):
+            return text
         if depth and _is_json(text):
             return _JSON_TOKEN.sub(lambda token: self._masked_token(token, spans, depth - 1), text)
         if b"\\" in text:
             text = self._replaced(text, self._hits_behind_escapes(text))
         return self._replaced(text, self._hits(text))
+
+    def _shows_a_hit(self, text: bytes) -> bool:
+        if any(self._hits(text)):
+            return True
+        # Most escapes are quotes, and those are undone more quickly than by the general way.
+        return b"\\" in text and any(self._hits(_ESCAPE.sub(_meaning, text.replace(b'\\"', b'"'))))
 
     def _masked_token(self, token: re.Match[bytes], spans: bool, depth: int) -> bytes:
         key, colon, value = token.groups()

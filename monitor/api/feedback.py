@@ -6,6 +6,7 @@ from monitor.config.monitoring import checked_name
 from monitor.discovery import open_registry
 from monitor.errors import ConfigError
 from monitor.judges.verdicts import Check, Rating, checks_for
+from monitor.redact import redactor_for
 from monitor.registry import feedback, monitors, selections
 from monitor.registry.database import Registry, storable_text
 from monitor.traces.model import Trace
@@ -39,6 +40,8 @@ def give_feedback(
         raise ConfigError(f"Cannot store the feedback: {unknown('metric', metric, known)}")
     if storable_text(request_id) != request_id or not stored_traces(Store(registry.home, monitor.folder), [request_id]):
         raise ConfigError(f"{endpoint_name!r} has no request with the id {request_id!r:.80}.")
+    if comment and (redactor := redactor_for(monitor.config.redact)):
+        comment = redactor.text(comment)
     with registry.write() as db:
         feedback.save(db, monitor.id, request_id, metric, word, comment and storable_text(comment))
 

@@ -12,6 +12,7 @@ from monitor.cli import (
     datasets,
     evaluate,
     evaluations,
+    forget,
     manage,
     operate,
     preview,
@@ -46,6 +47,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "pause": manage.pause,
     "resume": manage.resume,
     "delete": manage.delete,
+    "forget": forget.forget,
     "eval": evaluate.evaluate,
     "compare": evaluate.compare,
 }

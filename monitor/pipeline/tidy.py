@@ -6,7 +6,9 @@ from contextlib import suppress
 from datetime import datetime, timedelta
 
 from monitor import clock
+from monitor.errors import PublishError
 from monitor.inbox import Inbox, arrival_ns
+from monitor.pipeline.publish import remove_before
 from monitor.pipeline.run import Run
 from monitor.registry import feedback, pruning, runs
 from monitor.registry.monitors import StoredMonitor
@@ -65,6 +67,10 @@ def _follow_retention(run: Run, kept_since: datetime) -> None:
         pruning.prune_selections(db, monitor_id, first)
         pruning.expire_text(db, monitor_id, kept_since)
     _clear_inbox(run, kept_since)
+    try:
+        remove_before(run.lease, run.monitor, kept_since)
+    except PublishError as error:
+        run.report.add_problem(f"{error} Expired requests stay in the published table until a run reaches it.")
 
 
 def _clear_inbox(run: Run, before: datetime) -> None:

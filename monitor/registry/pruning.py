@@ -5,6 +5,10 @@ from datetime import datetime, timedelta
 
 import sqlalchemy as sa
 
+from monitor.errors import StorageError
+from monitor.registry.database import Registry
+from monitor.registry.schema import metadata
+from monitor.registry.schema.alerting import alert_events
 from monitor.registry.schema.core import runs
 from monitor.registry.schema.intake import set_aside
 from monitor.registry.schema.judging import attempts, feedback, selections, spend
@@ -20,6 +24,7 @@ def prune_history(db: sa.Connection, monitor_id: int, now: datetime) -> None:
     latest = sa.select(runs.c.id).where(own_runs).order_by(runs.c.id.desc()).limit(RUNS_ALWAYS_KEPT)
     db.execute(runs.delete().where(own_runs, runs.c.started_at < now - RUN_HISTORY, runs.c.id.not_in(latest)))
     db.execute(spend.delete().where(spend.c.monitor_id == monitor_id, spend.c.day < (now - LONG_HISTORY).date()))
+    _remove_events(db, monitor_id, now - LONG_HISTORY)
     own_rows = set_aside.c.monitor_id == monitor_id
     newest_first = sa.select(set_aside.c.digest).where(own_rows).order_by(set_aside.c.set_aside_at.desc())
     db.execute(set_aside.delete().where(own_rows, set_aside.c.digest.in_(newest_first.offset(MOST_SET_ASIDE))))
@@ -29,6 +34,7 @@ def expire_text(db: sa.Connection, monitor_id: int, before: datetime) -> None:
     """Whatever may quote a request follows the requests' retention."""
     db.execute(set_aside.delete().where(set_aside.c.monitor_id == monitor_id, set_aside.c.set_aside_at < before))
     db.execute(runs.delete().where(runs.c.monitor_id == monitor_id, runs.c.finished_at < before))
+    _remove_events(db, monitor_id, before)
 
 
 def prune_selections(db: sa.Connection, monitor_id: int, first_arrival: int) -> None:
@@ -44,3 +50,22 @@ def remove_notes_on(db: sa.Connection, monitor_id: int, request_ids: Collection[
         if values:
             chosen = (column.table.c.monitor_id == monitor_id) & (column == sa.bindparam("gone"))
             db.execute(sa.delete(column.table).where(chosen), [{"gone": value} for value in values])
+
+
+def wipe_deleted_rows(registry: Registry) -> None:
+    """A database keeps deleted rows in its files until it writes them anew."""
+    with registry.read() as db:
+        if db.dialect.name == "sqlite":
+            db.exec_driver_sql("VACUUM")
+            if db.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").one()[0]:
+                raise StorageError(f"A reader keeps deleted rows in the log of the registry in {registry.place}.")
+            return
+        db = db.execution_options(isolation_level="AUTOCOMMIT")
+        db.exec_driver_sql("SET lock_timeout = '20s'")  # everyone else waits behind it
+        for table in metadata.tables:
+            db.exec_driver_sql(f"VACUUM FULL {table}")
+        db.exec_driver_sql("RESET lock_timeout")
+
+
+def _remove_events(db: sa.Connection, monitor_id: int, before: datetime) -> None:
+    db.execute(alert_events.delete().where(alert_events.c.monitor_id == monitor_id, alert_events.c.time < before))

@@ -8,15 +8,14 @@ from monitor import clock
 from monitor.errors import BadRowError
 from monitor.inbox import Inbox, InboxFile, arrival_ns
 from monitor.sources.gathering import Gathering
-from monitor.sources.slices import Context, Slice
+from monitor.sources.slices import MEMORY_PER_SPAN_BYTE, Context, Slice
 from monitor.traces.jsontext import parse_json, to_json
 from monitor.traces.otlp import decode_spans
-from monitor.traces.spans import spans_in
+from monitor.traces.spans import Span, spans_in
 from monitor.traces.tree import has_root
 
 QUIET = timedelta(minutes=5)
 ORIGIN = "inbox"
-_MEMORY_PER_BYTE = 3  # parsed spans are larger than their file
 
 
 def read_inbox(inbox: Inbox, context: Context) -> Iterator[Slice]:
@@ -38,16 +37,20 @@ def read_inbox(inbox: Inbox, context: Context) -> Iterator[Slice]:
             current, read = Slice(pushed=True), []
 
 
+def deliveries(file: InboxFile, content: bytes) -> list[tuple[int, list[Span]]]:
+    """The file's spans, with when they arrived."""
+    if file.suffix == ".waiting":
+        return [(arrived_ns, spans_in(spans)) for arrived_ns, spans in parse_json(content)]
+    spans = decode_spans(content, rejected=[]) if file.suffix == ".pb" else spans_in(parse_json(content))
+    return [(arrival_ns(file), spans)]
+
+
 def _read(file: InboxFile, gathering: Gathering, into: Slice) -> None:
     content = file.read_bytes()
-    into.size += len(content) * _MEMORY_PER_BYTE
+    into.size += len(content) * MEMORY_PER_SPAN_BYTE
     try:
-        if file.suffix == ".waiting":
-            for arrived_ns, spans in parse_json(content):
-                gathering.add(spans_in(spans), arrived_ns, ORIGIN)
-        else:
-            spans = decode_spans(content, rejected=[]) if file.suffix == ".pb" else spans_in(parse_json(content))
-            gathering.add(spans, arrival_ns(file), ORIGIN)
+        for arrived_ns, spans in deliveries(file, content):
+            gathering.add(spans, arrived_ns, ORIGIN)
     except BadRowError as error:
         into.set_aside(ORIGIN, None, f"{file.name} is damaged: {error}", content[:4096].decode(errors="replace"))
 

@@ -17,6 +17,7 @@ from deltalake import DeltaTable
 from deltalake.exceptions import CommitFailedError, DeltaError
 from deltalake.transaction import AddAction, CommitProperties, RemoveAction, Transaction
 from filelock import FileLock
+from pyarrow.fs import FileSelector
 
 from monitor import s3
 from monitor.errors import StorageError
@@ -101,6 +102,30 @@ class Table:
                         day.rmdir()
             self.reload()
 
+    def rewrite_retired_files(self, columns: Sequence[str], keep: Callable[[pa.Table], pa.Table]) -> None:
+        """Leave only what `keep` chooses, by these columns, in the files that await the vacuum.
+
+        They are replaced and not deleted, because readers may have listed them.
+        """
+        with self._explained():
+            for path in self._retired():
+                filesystem, name = s3.locate(path)
+                try:
+                    file = pq.ParquetFile(name, filesystem=filesystem)
+                except pa.ArrowInvalid:  # its writer was killed
+                    path.unlink()
+                    continue
+                if keep(file.read(columns)).num_rows < file.metadata.num_rows:
+                    _replace_file(path, self._packed(keep(file.read())))
+
+    def _retired(self) -> list[Path | S3Path]:
+        filesystem, root = s3.locate(self.folder)
+        listed = filesystem.get_file_info(FileSelector(root, recursive=True, allow_not_found=True))
+        names = {found.path.removeprefix(f"{root}/") for found in listed if found.is_file} - {
+            f.name for f in self.files
+        }
+        return [self.folder / name for name in names if name.startswith("date=")]
+
     def _exists(self) -> bool:
         if isinstance(self.folder, Path):  # asking deltalake would create the folder
             return any((self.folder / "_delta_log").glob("*.json"))
@@ -160,7 +185,18 @@ class Table:
 
     def _write(self, day: date, rows: pa.Table, now_ms: int, changes_data: bool) -> AddAction:
         name = f"date={day}/{uuid.uuid4().hex}.parquet"
-        numeric = [column.name for column in self.schema if pa.types.is_primitive(column.type)]
+        content = self._packed(rows)
+        save_file(self.folder / name, content)
+        versions = pc.min_max(rows["written_in"]).as_py()
+        stats = {
+            "numRecords": rows.num_rows,
+            "minValues": {"written_in": versions["min"]},
+            "maxValues": {"written_in": versions["max"]},
+            "nullCount": {"written_in": 0},
+        }
+        return AddAction(name, content.size, {"date": str(day)}, now_ms, changes_data, json.dumps(stats))
+
+    def _packed(self, rows: pa.Table) -> pa.Buffer:
         content = pa.BufferOutputStream()
         pq.write_table(
             rows,
@@ -169,19 +205,10 @@ class Table:
             compression_level=1,
             row_group_size=ROWS_PER_GROUP,
             use_dictionary=[column.name for column in self.schema if column.metadata == _REPETITIVE],
-            write_statistics=numeric,
+            write_statistics=[column.name for column in self.schema if pa.types.is_primitive(column.type)],
             store_schema=False,
         )
-        size = content.tell()
-        save_file(self.folder / name, content.getvalue())
-        versions = pc.min_max(rows["written_in"]).as_py()
-        stats = {
-            "numRecords": rows.num_rows,
-            "minValues": {"written_in": versions["min"]},
-            "maxValues": {"written_in": versions["max"]},
-            "nullCount": {"written_in": 0},
-        }
-        return AddAction(name, size, {"date": str(day)}, now_ms, changes_data, json.dumps(stats))
+        return content.getvalue()
 
     def _list(self, delta: DeltaTable) -> list[DataFile]:
         actions = pa.table(delta.get_add_actions(flatten=True))
@@ -208,6 +235,16 @@ def save_file(path: Path | S3Path, content: pa.Buffer) -> None:
     path.write_bytes(content)
     if isinstance(path, Path):
         sync_to_disk(path)
+
+
+def _replace_file(path: Path | S3Path, content: pa.Buffer) -> None:
+    if isinstance(path, S3Path):
+        path.write_bytes(content)
+        return
+    unfinished = path.with_name(f"{uuid.uuid4().hex}.tmp")
+    save_file(unfinished, content)
+    unfinished.replace(path)
+    sync_to_disk(path)
 
 
 def repetitive(name: str) -> pa.Field:

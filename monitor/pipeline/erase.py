@@ -1,0 +1,76 @@
+"""Carrying out `forget`. Each step can be repeated, so whoever next holds the lease finishes what a crash left."""
+
+from dataclasses import replace
+
+from monitor.errors import PublishError
+from monitor.inbox import Inbox
+from monitor.pipeline.publish import remove_rows
+from monitor.pipeline.run import Run
+from monitor.registry import forgotten, items, pruning, quotes
+from monitor.registry.forgotten import Erasure
+from monitor.sampling import id_hash
+from monitor.shared_storage import open_inbox
+from monitor.sources.inbox_erasure import erase_traces, traces_of_sessions
+from monitor.warehouse import erasure as tables
+
+
+def finish_erasures(run: Run) -> bool:
+    """True if there was one, which makes whatever the run had read ahead out of date."""
+    with run.lease.registry.read() as db:
+        due = forgotten.unfinished(db, run.monitor.id)
+    for erasure in due:
+        try:
+            _erase(run, erasure)
+        except PublishError as error:
+            run.report.add_problem(f"{error} Forgotten requests stay in the published table until a run reaches it.")
+    return bool(due)
+
+
+def _erase(run: Run, erasure: Erasure) -> None:
+    if erasure.request_ids or erasure.session_ids:
+        erasure = _with_all_requests(run, erasure)
+        _erase_from_registry(run, erasure)  # first, since quotes are found by the text in the tables
+        tables.erase(run.store, erasure.request_ids, erasure.session_ids, run.lease.renew)
+        for inbox in _inboxes(run):
+            erase_traces(inbox, set(erasure.request_ids))
+        try:
+            remove_rows(run.lease, run.monitor, erasure.request_ids)
+        except PublishError:
+            pruning.wipe_deleted_rows(run.lease.registry)
+            raise
+        with run.lease.write() as db:
+            forgotten.save(db, replace(erasure, request_ids=[], session_ids=[]))
+    pruning.wipe_deleted_rows(run.lease.registry)
+    with run.lease.write() as db:
+        forgotten.finish(db, erasure)
+
+
+def _with_all_requests(run: Run, erasure: Erasure) -> Erasure:
+    """Written down, because once their rows are gone nothing else says which requests a conversation had."""
+    if not erasure.session_ids:
+        return erasure
+    ids = {*erasure.request_ids, *tables.stored_ids(run.store, (), erasure.session_ids)}
+    for inbox in _inboxes(run):
+        ids |= traces_of_sessions(inbox, erasure.session_ids)
+    erasure = replace(erasure, request_ids=sorted(ids))
+    with run.lease.write() as db:
+        forgotten.bar(db, run.monitor.id, "request", ids)
+        forgotten.save(db, erasure)
+    return erasure
+
+
+def _erase_from_registry(run: Run, erasure: Erasure) -> None:
+    monitor, ids = run.monitor, erasure.request_ids
+    with run.lease.registry.read() as db:
+        lines = quotes.lines(db, monitor.id)
+    quoting = quotes.quoting(lines, tables.stored_texts(run.store, ids))
+    with run.lease.write() as db:
+        quotes.blank(db, monitor.id, quoting)
+        pruning.remove_notes_on(db, monitor.id, ids, list(map(id_hash, ids)))
+        items.forget(db, monitor.endpoint_name, ids, erasure.session_ids)
+
+
+def _inboxes(run: Run) -> list[Inbox]:
+    """Where the inbox is shared, this machine's own may hold spans that are yet to be handed on."""
+    place = run.lease.registry.home, run.monitor.endpoint_name
+    return list({type(inbox): inbox for inbox in (Inbox(*place), open_inbox(*place))}.values())

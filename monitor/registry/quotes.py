@@ -1,0 +1,104 @@
+"""Blanking what the registry quotes of forgotten requests, in reports, alerts, notices and set-aside rows."""
+
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import Any
+
+import sqlalchemy as sa
+
+from monitor.registry import forgotten
+from monitor.registry.forgotten import GONE
+from monitor.registry.intake import BadRow
+from monitor.registry.schema.alerting import alert_events, alert_states, outbox
+from monitor.registry.schema.core import monitors, runs
+from monitor.registry.schema.intake import set_aside
+from monitor.registry.schema.judging import attempts
+
+_PROSE = (
+    runs.c.report,
+    outbox.c.notice,
+    alert_events.c.detail,
+    alert_states.c.detail,
+    attempts.c.reason,
+    monitors.c.waiting_reason,
+    set_aside.c.reason,
+    set_aside.c.excerpt,
+)
+_PROSE_KEYS = ("problems", "notes", "message", "rationales")  # of the columns that hold JSON
+_SHORTEST_QUOTE, _RUN, _STEP = 6, 20, 4  # in letters and digits
+_NOT_CONTENT = re.compile(r'"\w+\\*":|\\+[nrt]|[\W_]')
+_SMALL_NUMBER = re.compile(r"(?<![\w-])\d{1,3}(?![\w-])")
+
+
+def lines(db: sa.Connection, monitor_id: int) -> set[str]:
+    found: set[str] = set()
+
+    def collect(line: str) -> str:
+        found.add(line)
+        return line
+
+    for column in _PROSE:
+        for row in _rows(db, column, monitor_id):
+            _each_line(row[-1], collect)
+    return found
+
+
+def quoting(candidates: Collection[str], texts: Iterable[str]) -> set[str]:
+    """The lines that share a long run of letters with one of the texts, or hold the whole of a short one."""
+    letters = {line: _letters(line) for line in candidates}
+    by_run: dict[str, list[str]] = {}
+    for line, own in letters.items():
+        for start in range(0, len(own) - _RUN + 1, _STEP):
+            by_run.setdefault(own[start : start + _RUN], []).append(line)
+    found: set[str] = set()
+    short: set[str] = set()
+    for text in map(_letters, texts if candidates else ()):
+        if _SHORTEST_QUOTE <= len(text) < _RUN + _STEP:
+            short.add(text)
+        for run in by_run.keys() & (text[start : start + _RUN] for start in range(len(text) - _RUN + 1)):
+            found.update(by_run.pop(run))
+    return found | {line for line, own in letters.items() if any(text in own for text in short)}
+
+
+def blank(db: sa.Connection, monitor_id: int, quotes: Collection[str]) -> None:
+    """These lines, and those that name a forgotten request or conversation."""
+    barred = forgotten.load(db, monitor_id)
+    _blank_excerpts(db, monitor_id, barred, quotes)
+
+    def blanked(line: str) -> str:
+        return GONE if line in quotes or barred.is_named_in(_SMALL_NUMBER.sub("", line)) else line
+
+    for column in _PROSE:
+        for *key, value in list(_rows(db, column, monitor_id)):
+            if (after := _each_line(value, blanked)) != value:
+                same = (part == cell for part, cell in zip(column.table.primary_key, key, strict=True))
+                db.execute(sa.update(column.table).where(*same).values({column.name: after}))
+
+
+def _blank_excerpts(db: sa.Connection, monitor_id: int, barred: forgotten.Forgotten, quotes: Collection[str]) -> None:
+    """An excerpt that is cut short may have lost the id that shows whose it is, so it goes too."""
+    own = set_aside.c.monitor_id == monitor_id
+    for row in db.execute(set_aside.select().where(own, set_aside.c.excerpt != GONE)).all():
+        after = barred.blanked(BadRow(row.file, row.line, row.reason, row.excerpt))
+        if after.excerpt == GONE or row.excerpt.endswith("…") or any(map(quotes.__contains__, row.excerpt.split("\n"))):
+            forgotten.bar(db, monitor_id, "excerpt", [row.excerpt])
+            chosen = set_aside.update().where(own, set_aside.c.digest == row.digest)
+            db.execute(chosen.values(reason=after.reason, excerpt=GONE))
+
+
+def _rows(db: sa.Connection, column: sa.Column[Any], monitor_id: int) -> Iterator[sa.Row[*tuple[Any, ...]]]:
+    table = column.table
+    owner = monitors.c.id if table is monitors else table.c.monitor_id
+    return iter(db.execute(sa.select(*table.primary_key, column).where(owner == monitor_id, column.is_not(None))))
+
+
+def _each_line(value: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(value, dict):
+        return {key: _each_line(item, change) if key in _PROSE_KEYS else item for key, item in value.items()}
+    if isinstance(value, list):
+        return [_each_line(item, change) for item in value]
+    return "\n".join(map(change, value.split("\n"))) if isinstance(value, str) else value
+
+
+def _letters(text: str) -> str:
+    return _NOT_CONTENT.sub("", text)
