@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import Any, Literal, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import field_validator
+from pydantic import field_validator, model_validator
 
-from monitor.config.base import Section, Text, unknown
+from monitor import secrets
+from monitor.config.base import Duration, Section, Text, unknown
+from monitor.config.locations import anchored_location, is_database
 
 SOURCE_COLUMNS = (
     "request_id",
@@ -31,6 +33,10 @@ SOURCE_COLUMNS = (
 
 class SourceConfig(Section):
     url: Text
+    table: Text | None = None
+    query: Text | None = None
+    cursor: Text | None = None
+    late_window: Duration = "24h"
     columns: dict[str, Text | None] = {}
     timezone: Text = "UTC"
     date_order: Literal["day_first", "month_first"] | None = None
@@ -59,10 +65,20 @@ class SourceConfig(Section):
             raise ValueError(f"{name!r} is not a time zone name such as 'Europe/Oslo'") from None
         return name
 
+    @model_validator(mode="after")
+    def _database_keys_fit(self) -> Self:
+        if self.table and self.query:
+            raise ValueError("give either table or query, not both")
+        given = [key for key in ("table", "query", "cursor") if getattr(self, key)]
+        if given and not (is_database(self.url) or self.url.startswith("${")):
+            raise ValueError(f"{given[0]} is for a database URL, such as sqlite:///app.db or postgresql://host/name")
+        return self
+
+    def location(self) -> str:
+        """The path or URL to open. It may hold a secret."""
+        return secrets.expand(self.url).removeprefix("file://")
+
     def anchored(self, folder: Path) -> Self:
-        if "://" in self.url or self.url.startswith("${"):
-            return self
-        path = Path(self.url).expanduser()
-        if glob.has_magic(self.url) and not (folder / path).exists():
+        if "://" not in self.url and glob.has_magic(self.url) and not (folder / Path(self.url).expanduser()).exists():
             folder = Path(glob.escape(str(folder)))
-        return self.model_copy(update={"url": os.path.normpath(folder / path)})
+        return self.model_copy(update={"url": anchored_location(self.url, folder)})

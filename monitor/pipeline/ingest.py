@@ -16,7 +16,7 @@ from monitor.shared_storage import forward_inboxes, open_inbox
 from monitor.sources.inbox import read_inbox
 from monitor.sources.kinds import read_source
 from monitor.sources.slices import CLOCK_SKEW, Context, Found, Slice
-from monitor.warehouse.intake import add_requests, stored_traces
+from monitor.warehouse.intake import add_requests, have_ended, stored_traces
 
 BAD_ROWS_THAT_MEAN_A_NEW_LAYOUT = 10
 
@@ -78,9 +78,18 @@ class Ingest:
             self._from_the_start = True
         with run.lease.registry.read() as db:
             cursors = intake.load_cursors(db, monitor.id)
-        home, stored = run.lease.registry.home, partial(stored_traces, run.store)
-        masked = self._admission.masked_spans
-        context = Context(home, cursors, monitor.config.prices, self._earliest(), stored, run.engine.spread, masked)
+        home, earliest = run.lease.registry.home, self._earliest()
+        context = Context(
+            home,
+            cursors,
+            monitor.config.prices,
+            earliest=max(earliest, monitor.config.kept_since(clock.now()) or earliest),
+            stored=partial(stored_traces, run.store),
+            spread=run.engine.spread,
+            masked=self._admission.masked_spans,
+            ended=partial(have_ended, run.store),
+            lookback=timedelta(days=monitor.config.lookback_days),
+        )
         forward_inboxes(home)
         inbox = read_inbox(open_inbox(home, monitor.endpoint_name), context)
         return chain(inbox, read_source(monitor.config.source, context)) if monitor.config.source else inbox
@@ -110,6 +119,7 @@ class Ingest:
         report.ingested += stored.added
         report.replaced += stored.replaced
         report.duplicates += stored.duplicates
+        report.too_old += piece.too_old
         if stored.added and not piece.pushed and not any(row.trace.has_reply or row.trace.error for row in found):
             report.add_note("No new row had a response. If its column has an unusual name, give it in source.columns.")
         url = run.monitor.config.source.url if run.monitor.config.source else ""

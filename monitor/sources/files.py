@@ -1,11 +1,10 @@
 """Files as a source."""
 
 import time
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from contextlib import closing, suppress
-from dataclasses import replace
 from functools import partial
-from itertools import takewhile
+from itertools import chain, takewhile
 from pathlib import Path
 from typing import IO, Any
 
@@ -13,57 +12,65 @@ from monitor import secrets
 from monitor.config.source import SourceConfig
 from monitor.errors import BadRowError, SourceError
 from monitor.sources.file_cursors import MARK_BYTES, UNREADABLE, FileCursor, Unit, continues, mark, plan
-from monitor.sources.folders import matching_files, opened
+from monitor.sources.folders import bytes_passed, matching_files, opened
 from monitor.sources.formats import Format, format_of
 from monitor.sources.formats.records import Position, Reading, Record, Records, StillBeingWrittenError
 from monitor.sources.made_ids import Earlier, MadeIds
 from monitor.sources.slices import Context, Slice, row_reader
 from monitor.sources.taking import Taker
 from monitor.traces.jsontext import clean
+from monitor.traces.usage import Prices
 
 SETTLED_SECONDS = 15 * 60
+Stored = Callable[[Sequence[str]], Collection[str]]
 
 
 def missing_files(source: SourceConfig, home: Path) -> str | None:
-    if matching_files(secrets.expand(source.url), home):
-        return None
+    return None if matching_files(source.location(), home) else _nothing_at(source)
+
+
+def _nothing_at(source: SourceConfig) -> str:
     return f"No JSONL, JSON, CSV, Parquet or OTLP file is at {source.url}."
 
 
 def read_files(source: SourceConfig, context: Context) -> Iterator[Slice]:
-    home, cursors = context.home, context.cursors
-    listed = matching_files(secrets.expand(source.url), home)
+    listed, cursors = matching_files(source.location(), context.home), context.cursors
     units, changes = plan(listed, {path: FileCursor(*state) for path, state in cursors.items()})
     if not listed and not units:
         # The cursors stay: a mount that comes back then costs no second reading.
-        yield Slice(problems=[missing_files(source, home) or ""])
+        yield Slice(problems=[_nothing_at(source)])
         return
-    # Going on in a file may need the stored rows, which only this process has.
-    own = [unit for unit in units if unit.cursor.offset or not context.spread]
-    yield from _read_units(source, context, own, changes)
-    if context.spread and (new := [unit for unit in units if not unit.cursor.offset]):
-        portable = replace(context, cursors={}, stored=lambda _: {}, spread=None)
-        yield from context.spread(partial(_read_units, source, portable), new)
+    if changes:
+        yield Slice(cursors=changes)
+    # Going on in a file whose ids are made takes a look at the table, which only this process has.
+    here, anywhere = ([unit for unit in units if bool(unit.cursor.first_row) is made] for made in (True, False))
+    yield from chain(
+        _read_units(source, context.prices, here, context.stored),
+        context.read(partial(_read_units, source, context.prices), anywhere),
+    )
 
 
 def _read_units(
-    source: SourceConfig, context: Context, units: Sequence[Unit], changes: dict[str, Any] | None = None
+    source: SourceConfig, prices: Prices, units: Sequence[Unit], stored: Stored | None = None
 ) -> Iterator[Slice]:
-    shared, current = _Shared(source, context), Slice(cursors=changes or {})
+    shared, current = _Shared(source, prices, units, stored), Slice()
     for unit in units:
         current = yield from _FileReading(unit, shared, current).slices()
+        shared.bytes_done += unit.file.size
         if current.is_full():
             yield current
             current = Slice()
-    yield current
+    if units:
+        yield current
 
 
 class _Shared:
     """What the files of one reading have in common."""
 
-    def __init__(self, source: SourceConfig, context: Context) -> None:
-        self.url, self.stored = source.url, context.stored
-        self.reader = row_reader(source, context.prices)
+    def __init__(self, source: SourceConfig, prices: Prices, units: Sequence[Unit], stored: Stored | None) -> None:
+        self.url, self.stored = source.url, stored
+        self.reader = row_reader(source, prices)
+        self.bytes_done, self.bytes_in_all = 0, sum(unit.file.size for unit in units)
 
 
 class _FileReading:
@@ -88,6 +95,7 @@ class _FileReading:
                     if record.after:
                         self._last = record
                     if self._slice.is_full(len(taker.held)):
+                        self._mark_progress(record.share * self._file.size if record.share else bytes_passed(stream))
                         yield self._cut(finished=False)
                         self._slice = Slice()
             finished = True
@@ -95,11 +103,15 @@ class _FileReading:
             pass  # rotated since it was listed; the next run finds it under its new name
         except (StillBeingWrittenError, SourceError, *UNREADABLE) as error:
             self._report(error)
+        self._mark_progress(self._file.size)
         try:
             return self._cut(finished=finished)
         except (SourceError, *UNREADABLE) as error:  # from counting its earlier rows; the cursor stays
             self._report(error)
             return self._slice
+
+    def _mark_progress(self, bytes_read: float) -> None:
+        self._slice.share_read = (self._shared.bytes_done + bytes_read) / self._shared.bytes_in_all
 
     def _report(self, error: Exception) -> None:
         if isinstance(error, StillBeingWrittenError) and error.line:
@@ -119,9 +131,9 @@ class _FileReading:
         self._format = format_of(self._file.path, self._head, stream)
         stream.seek(0)
         cursor, shared = self._cursor, self._shared
-        earlier = (
-            Earlier(partial(self._rows_without_id, self._format, cursor), shared.stored) if cursor.offset else None
-        )
+        earlier = None
+        if shared.stored and cursor.first_row:
+            earlier = Earlier(partial(self._rows_without_id, self._format, cursor), shared.stored)
         self._taker = Taker(shared.reader, self._name, MadeIds(cursor.first_row, earlier), timed=cursor.timed)
         return self._format.read(stream, Reading(Position(cursor.offset, cursor.lines), shared.reader, self._settled))
 

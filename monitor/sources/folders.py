@@ -2,6 +2,7 @@
 
 import glob
 import gzip
+import io
 import os
 import re
 import stat
@@ -12,10 +13,14 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import IO, cast
 
+from monitor import s3
 from monitor.errors import SourceError
+from monitor.shared_storage import storage_root
+from monitor.sources import buckets
 from monitor.sources.formats import BY_EXTENSION, ROTATION_SUFFIX, extension_of
 
 _ROTATED = re.compile(rf"(?:{ROTATION_SUFFIX})?(?:\.gz)?")
+DELTA_LOG = "_delta_log"
 _GZIP = b"\x1f\x8b"
 _NOT_FINISHED = (".tmp", ".part", ".partial", ".swp", ".crc", ".lock", "~")
 
@@ -29,9 +34,23 @@ class FileInfo:
 
 def matching_files(location: str, home: Path) -> list[FileInfo]:
     """The files at `location`, with those that logrotate made of them. The monitor's own files are never among them."""
-    if "://" in location and not location.startswith("file://"):
-        raise SourceError(f"{location.partition('://')[0]}:// is not a kind of source that can be read")
-    location = location.removeprefix("file://")
+    own = tuple(f"{root}/{folder}/" for root in (home, storage_root(home)) for folder in ("tables", "inbox"))
+    files = _in_bucket(location) if s3.is_s3(location) else described(_on_disk(location))
+    return [file for file in files if not file.path.startswith(own)]
+
+
+def _in_bucket(location: str) -> list[FileInfo]:
+    found = buckets.objects_at(location)
+    tables = tuple({info.path.partition(f"/{DELTA_LOG}/")[0] + "/" for info, steps in found if DELTA_LOG in steps})
+    return [
+        FileInfo(s3.SCHEME + info.path, info.size, info.mtime_ns)
+        for info, steps in found
+        if not info.path.endswith(_NOT_FINISHED) and not info.path.startswith(tables)
+        if not steps or (_is_log(steps[-1]) and not any(map(_is_hidden, steps)))
+    ]
+
+
+def _on_disk(location: str) -> set[str]:
     literal = not glob.has_magic(location) or Path(location).exists()
     pattern = glob.escape(location) if literal else location
     paths: set[str] = set()
@@ -43,8 +62,15 @@ def matching_files(location: str, home: Path) -> list[FileInfo]:
     for ending in () if pattern.endswith(("*", "/")) else ("[._-][0-9]*", ".gz"):
         rotated = glob.iglob(pattern + ending, recursive=True)  # noqa: PTH207
         paths.update(path for path in rotated if _is_rotation_of(path, pattern))
-    own = (f"{home}/tables/", f"{home}/inbox/")
-    return described(path for path in paths if not path.startswith(own))
+    return paths
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith((".", "_"))
+
+
+def _is_log(name: str) -> bool:
+    return not _is_hidden(name) and extension_of(name) in BY_EXTENSION
 
 
 def _is_rotation_of(path: str, pattern: str) -> bool:
@@ -57,14 +83,16 @@ def _logs_under(folder: str) -> Iterator[str]:
         raise SourceError(f"cannot list {error.filename}: {error.strerror}")
 
     for parent, folders, names in os.walk(folder, onerror=unreadable):
-        folders[:] = [name for name in folders if not name.startswith((".", "_"))]
-        logs = (name for name in names if not name.startswith((".", "_")) and extension_of(name) in BY_EXTENSION)
-        yield from (f"{parent.rstrip('/')}/{name}" for name in logs)
+        if DELTA_LOG in folders:  # its files hold deleted rows too
+            folders.clear()
+            continue
+        folders[:] = [name for name in folders if not _is_hidden(name)]
+        yield from (f"{parent.rstrip('/')}/{name}" for name in names if _is_log(name))
 
 
 def neighbours(paths: Iterable[str]) -> list[FileInfo]:
-    """Every file in the folders of these."""
-    folders = {glob.escape(str(Path(path).parent)) for path in paths}
+    """Every file in the folders of these. Nothing is rotated on S3."""
+    folders = {glob.escape(str(Path(path).parent)) for path in paths if not s3.is_s3(path)}
     return described(path for folder in folders for path in glob.iglob(f"{folder}/*"))  # noqa: PTH207
 
 
@@ -83,5 +111,10 @@ def described(paths: Iterable[str]) -> list[FileInfo]:
 
 @contextmanager
 def opened(path: str) -> Iterator[IO[bytes]]:
-    with Path(path).open("rb", buffering=2**18) as stream:
+    with buckets.open_object(path) if s3.is_s3(path) else io.BufferedReader(io.FileIO(path), 2**18) as stream:
         yield cast(IO[bytes], gzip.GzipFile(fileobj=stream)) if stream.peek(2).startswith(_GZIP) else stream
+
+
+def bytes_passed(stream: IO[bytes]) -> int:
+    """Of the file as it is stored, which may be compressed."""
+    return int(getattr(stream, "fileobj", stream).tell())

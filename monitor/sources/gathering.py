@@ -1,5 +1,7 @@
 """Spans come in any order, over many deliveries and sometimes twice. This puts each trace together."""
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from monitor.errors import BadRowError
@@ -58,3 +60,21 @@ class Gathering:
                 elif not overdue:
                     continue  # no gen-AI span so far, but work that outlives its request may bring one
             del self.unfinished[trace_id]
+
+
+def with_saved_traces(slices: Iterator[Slice], context: Context) -> Iterator[Slice]:
+    """Saved spans are taken as complete. Should more of a trace follow, it is added to what was stored."""
+    gathering = Gathering(context)
+    for piece in slices:
+        if piece.spans:
+            carried = set(gathering.unfinished)
+            for spans, file, line in piece.spans:
+                gathering.add(spans, 0, file, line)
+            held, piece.spans = dict(gathering.unfinished), []
+            gathering.finish(piece, quiet_since_ns=math.inf)
+            # An HTTP root means nothing yet if the slice was cut between it and its gen-AI spans.
+            done = carried | {found.trace.request_id for found in piece.found}
+            gathering.unfinished = {trace_id: spans for trace_id, spans in held.items() if trace_id not in done}
+            if not piece.found:
+                piece.why_empty = "The OTLP files hold no gen-AI span, so none of their traces is a request."
+        yield piece

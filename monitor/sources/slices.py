@@ -19,6 +19,7 @@ from monitor.traces.usage import Prices
 CLOCK_SKEW = timedelta(days=1)  # how far ahead of ours a row's time may be
 SLICE_BYTES = 48 * 2**20
 SLICE_ROWS = 50_000
+MEMORY_PER_SPAN_BYTE = 3  # parsed spans are larger than their file
 SLICE_SECONDS = 10  # a slow source still shows progress, and can be stopped
 
 # A reader can be pickled, and gives the same rows however its units are grouped. A spread runs it on other machines.
@@ -37,6 +38,12 @@ class Context:
     stored: Callable[[Sequence[str]], Mapping[str, Trace]]  # by request id; it may lack the slice before this one
     spread: Spread | None = None
     masked: Callable[[list[Span]], list[Span]] = list  # as `redact` has the table hold them
+    ended: Callable[[Sequence[str]], Mapping[str, bool]] = lambda _: {}  # for the stored: has it a reply or an error?
+    lookback: timedelta = timedelta()
+
+    def read(self, reader: UnitReader, units: Sequence[Any]) -> Iterator["Slice"]:
+        if units:
+            yield from self.spread(reader, units) if self.spread else reader(units)
 
 
 class Found(NamedTuple):
@@ -56,6 +63,8 @@ class Slice:
     """Stored as one step: first the rows, then the cursors that lie after them."""
 
     found: list[Found] = field(default_factory=list)
+    spans: list[tuple[list[Span], str, int | None]] = field(default_factory=list)  # still to be made into traces
+    too_old: int = 0  # rows left unread, since they are from before the look-back period
     bad_rows: list[BadRow] = field(default_factory=list)
     cursors: dict[str, Any] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)

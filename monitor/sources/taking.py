@@ -4,10 +4,12 @@ from datetime import datetime
 from typing import Any
 
 from monitor.errors import BadRowError
+from monitor.sources.formats.otlp_protobuf import Spans
 from monitor.sources.formats.records import Record
 from monitor.sources.made_ids import MadeIds
-from monitor.sources.slices import Found, Slice
+from monitor.sources.slices import MEMORY_PER_SPAN_BYTE, Found, Slice
 from monitor.traces.jsontext import as_text, shown, to_json
+from monitor.traces.otlp import decode_logs, decode_spans, is_otlp_json
 from monitor.traces.rows import RowReader
 
 _SHOWN_BYTES = 4096
@@ -30,6 +32,8 @@ class Taker:
             into.set_aside(self._origin, record.line, row, record.raw[:_SHOWN_BYTES].decode(errors="replace"))
             return
         try:
+            if self._took_spans(record, into):
+                return
             trace = self._reader.read(row)
         except BadRowError as error:
             excerpt = record.raw[:_SHOWN_BYTES].decode(errors="replace") or to_json(row)
@@ -43,6 +47,18 @@ class Taker:
         if trace.request_id is None:
             self.ids.want(trace, row)
         self.held.append(Found(trace, self._origin, record.line))
+
+    def _took_spans(self, record: Record, into: Slice) -> bool:
+        spans, rejected = record.row, list[str]()
+        if type(spans) is dict and ("resourceSpans" in spans or "resourceLogs" in spans) and is_otlp_json(spans):
+            spans = Spans(decode_spans(spans, rejected) + decode_logs(spans))
+        if type(spans) is not Spans:
+            return False
+        for reason in rejected:
+            into.set_aside(self._origin, record.line, reason, reason)
+        into.spans.append((spans, self._origin, record.line))
+        into.size += record.size * (MEMORY_PER_SPAN_BYTE - 1)
+        return True
 
     def hand_over(self, into: Slice) -> None:
         self.ids.give()

@@ -51,6 +51,18 @@ def stored_traces(store: Store, request_ids: Sequence[str]) -> dict[str, Trace]:
     return {request_id: request.trace for request_id, request in found.items()}
 
 
+def have_ended(store: Store, request_ids: Sequence[str]) -> dict[str, bool]:
+    """For those that are stored: whether with a reply or an error."""
+    if not (store.requests.files and request_ids):
+        return {}
+    by_hash = {id_hash(request_id): request_id for request_id in request_ids}
+    sql = f"""
+        SELECT id_hash, has_reply OR error IS NOT NULL FROM {scan(store.requests.files, REQUESTS)}
+        WHERE id_hash IN (SELECT id_hash FROM wanted)"""
+    hashes, ended = store.select(sql, wanted={"id_hash": list(by_hash)}).to_pydict().values()
+    return dict(zip(map(by_hash.__getitem__, hashes), ended, strict=True))
+
+
 def _plan(
     store: Store, traces: Sequence[Trace], risks: Sequence[int | None], mask: Callable[[Trace], Trace]
 ) -> tuple[Change, Intake]:

@@ -10,6 +10,7 @@ from monitor.errors import SourceError
 from monitor.sources.formats.delimited import read_delimited
 from monitor.sources.formats.json_document import read_json_document
 from monitor.sources.formats.json_lines import read_json_lines
+from monitor.sources.formats.otlp_protobuf import read_otlp_protobuf
 from monitor.sources.formats.parquet import read_parquet
 from monitor.sources.formats.records import LARGEST_ROW_BYTES, Reading, Records
 
@@ -33,6 +34,8 @@ BY_EXTENSION = {
     "csv": Format(read_delimited, grows=True),
     "tsv": Format(read_delimited, grows=True),
     "parquet": Format(read_parquet, grows=False),
+    "pb": Format(read_otlp_protobuf, grows=False),
+    "binpb": Format(read_otlp_protobuf, grows=False),
 }
 
 
@@ -48,6 +51,8 @@ def format_of(path: str, head: bytes, stream: IO[bytes]) -> Format:
         raise SourceError("the file is UTF-16; save it as UTF-8")
     if head.startswith(b"PK\3\4"):
         raise SourceError("this is a workbook or a zip archive; save the rows as CSV, JSONL or Parquet")
+    if kind := "sqlite" if head.startswith(b"SQLite format 3\0") else "duckdb" if head[8:12] == b"DUCK" else None:
+        raise SourceError(f"this is a database; write the source as {{url: {kind}:///its/path, table: NAME}}")
     named = BY_EXTENSION.get(extension_of(path), JSON_LINES)
     if named not in (JSON_LINES, JSON_DOCUMENT):
         return named

@@ -17,6 +17,7 @@ from monitor.sources.formats.records import (
     Records,
     StillBeingWrittenError,
 )
+from monitor.traces.otlp import is_otlp_json
 from monitor.traces.rows import RowReader
 
 _BETWEEN_VALUES = re.compile(r"[\s,]*")
@@ -37,8 +38,9 @@ def read_json_document(stream: IO[bytes], reading: Reading) -> Records:
         rows = enumerate(_rows(text, reading.reader), 1)
         for count, (row, start, end) in islice(rows, reading.start.offset, None):
             line, counted_to = line + text.count("\n", counted_to, start), start
-            row = BadRowError(ROW_TOO_LARGE) if end - start > LARGEST_ROW_BYTES else row
-            yield Record(line, row, b"", end - start, Position(count))
+            if end - start > LARGEST_ROW_BYTES and not is_otlp_json(row):
+                row = BadRowError(ROW_TOO_LARGE)
+            yield Record(line, row, b"", end - start, Position(count), end / len(text))
     except UnicodeDecodeError as error:
         if error.end == len(error.object) and not reading.settled:
             raise StillBeingWrittenError from None
@@ -88,7 +90,7 @@ def _wrapping_key(value: Any, reader: RowReader) -> str | None:
             {"request", "response", "trace"} & reader.recognise(candidate).keys()
         )
 
-    if not isinstance(value, dict):
+    if not isinstance(value, dict) or is_otlp_json(value):
         return None
     lists = {key: rows for key, rows in value.items() if isinstance(rows, list) and not is_row({key: None})}
     with_rows = [key for key, rows in lists.items() if any(map(is_row, rows[:10]))]

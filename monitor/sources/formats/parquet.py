@@ -24,14 +24,14 @@ _MAGIC = b"PAR1"  # the first bytes of a file, and the last
 def read_parquet(stream: IO[bytes], reading: Reading) -> Records:
     try:
         file = pq.ParquetFile(stream, buffer_size=2**20, pre_buffer=False, coerce_int96_timestamp_unit="us")
-        count = 0
+        count, total = 0, file.metadata.num_rows
         for batch in file.iter_batches(_BATCH_ROWS, use_threads=False):
             done = min(max(0, reading.start.offset - count), batch.num_rows)
             count += done
             size = batch.nbytes // max(1, batch.num_rows)
             for row in arrow_rows(batch.slice(done)):
                 count += 1
-                yield Record(count, row, b"", size, Position(count))
+                yield Record(count, row, b"", size, Position(count), count / total)
     except pa.ArrowException as error:
         if _is_cut_short(stream) and not reading.settled:
             raise StillBeingWrittenError from None

@@ -22,6 +22,7 @@ class Record(NamedTuple):
     raw: bytes
     size: int
     after: Position | None  # None where more may yet be written to this row, so that it is to be read again
+    share: float | None = None  # of the file that lies before it, where the stream's position does not tell
 
 
 Records = Generator[Record, None, None]
