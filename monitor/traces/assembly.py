@@ -21,6 +21,7 @@ SESSION_KEYS = (
     "traceloop.association.properties.session_id",
 )
 _STATED = {
+    "model": read_label,
     "execution_time_ms": read_count,
     "input_tokens": read_count,
     "output_tokens": read_count,

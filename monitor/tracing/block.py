@@ -100,7 +100,7 @@ class Block:
 def begin(name: str, kind: str, *, start_ns: int | None = None) -> Block | None:
     """None if tracing is off or has failed. The block is not yet the current one."""
     try:
-        return _begin(name, kind, start_ns or time.time_ns())
+        return _begin(name, kind, start_ns)
     except ConfigError as trouble:
         drop(1, "the settings are not valid", trouble)
     except Exception as trouble:
@@ -108,7 +108,7 @@ def begin(name: str, kind: str, *, start_ns: int | None = None) -> Block | None:
     return None
 
 
-def _begin(name: str, kind: str, start_ns: int) -> Block | None:
+def _begin(name: str, kind: str, start_ns: int | None) -> Block | None:
     before = context.get_current()
     above = trace.get_current_span(before).get_span_context()
     parent = places.enclosing(above.span_id, before, even_ended=kind in SUPPORTING)
@@ -117,6 +117,7 @@ def _begin(name: str, kind: str, start_ns: int) -> Block | None:
     if request is None:
         return None
     request.wanted = True
+    start_ns = start_ns or time.time_ns()  # only now: reading new settings is no part of the request
     span, is_ours = start_span(name, before, above, start_ns, captured=capture is not None)
     attributes = {KIND: kind}
     if parent is None:

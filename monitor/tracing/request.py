@@ -21,6 +21,10 @@ FULL_TEXT_UNTIL = 10_000_000  # characters in a request; later steps keep their 
 LARGEST_REQUEST = 16_000_000
 _ABRIDGED = 1_000
 _SPAN_COST, _ATTRIBUTE_COST = 400, 80
+_FAILED_UNNAMED = (
+    "A request failed before track() named its endpoint, so its error counts under 'default'. "
+    "Call configure(endpoint_name=...), or track(event_name=...) at the start of the block."
+)
 
 # Not the `random` module's own: an application that seeds it would repeat its ids, and find its numbers changed.
 _ids = random.Random()
@@ -114,6 +118,8 @@ class Request:
         with self._lock:
             if self._resource is None:
                 self._resource = dict.fromkeys((PROJECT, "service.name"), self._endpoint_name())
+                if self.tracked is None and self.root and self.root.error and self._settings.names_by_event:
+                    warn(_FAILED_UNNAMED)
                 if self._settings.app_version:
                     self._resource["service.version"] = self._settings.app_version
         for span in spans:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
+from importlib import import_module
 from types import EllipsisType
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -36,6 +37,9 @@ Headers = Mapping[str, str]
 
 _chosen: dict[str, Any] = {}
 
+if os.environ.get(_VARIABLES["url"]):
+    import_module("monitor.tracing.collector")  # or the first request would wait for it
+
 
 @dataclass(frozen=True, slots=True)
 class Settings:
@@ -43,6 +47,10 @@ class Settings:
     app_version: str | None = None
     destinations: tuple[Destination, ...] = ()  # none when tracing is off
     _event_names: set[str] = field(default_factory=set)
+
+    @property
+    def names_by_event(self) -> bool:
+        return bool(self._event_names)
 
     def endpoint_for(self, event_name: str | None) -> str:
         if self.endpoint_name or not event_name:

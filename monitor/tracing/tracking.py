@@ -53,7 +53,7 @@ def track_request(
         attributes = of_value("input", input) | of_value("output", response) | _of_details(details)
         attributes["monitor.tracked"] = name or True
         if model is not None:
-            attributes["llm.model_name"] = label(model)
+            attributes["llm.model_name"] = attributes["monitor.model"] = label(model)
         if documents is not None:
             attributes |= of_documents(RETRIEVED, documents)
         if request := request or _in_progress() or _just_ended(attributes):

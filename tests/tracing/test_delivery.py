@@ -262,3 +262,8 @@ def test_monitor_serve_takes_traces_with_its_token_and_says_why_it_refuses(tmp_p
         assert flush()
     refresh_monitor("Chatbot")
     assert tree(value("select trace from evaluated_traces")) == TREE
+
+
+def test_the_first_request_does_not_wait_for_the_http_client_to_load(tmp_path, collectors, monkeypatch):
+    monkeypatch.setenv("MONITOR_TRACING_URL", collectors().url)
+    run_script(tmp_path, "import sys, monitor.tracing; assert 'requests' in sys.modules")

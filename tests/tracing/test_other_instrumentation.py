@@ -104,3 +104,17 @@ def test_nothing_is_kept_of_a_request_once_it_is_delivered():
         Chatbot().query("Why?")
     flush()
     assert len(places._places) == before
+
+
+def test_llama_indexs_history_thread_is_neither_a_request_nor_its_answer():
+    step = tracer_provider().get_tracer("openinference.instrumentation.llama_index").start_as_current_span
+    kind = "openinference.span.kind"
+    history = "StreamingAgentChatResponse.write_response_to_history", {kind: "LLM", "input.value": '{"memory": {}}'}
+    with step("stream_chat", attributes={kind: "CHAIN", "input.value": "Why?"}):
+        with step("stream", attributes={kind: "LLM", "llm.model_name": "m", "output.value": "Because."}):
+            pass
+        with step(history[0], attributes=history[1]):
+            pass
+    with step(history[0], attributes=history[1]):
+        pass
+    assert (only().request, only().response) == ("Why?", "Because.")

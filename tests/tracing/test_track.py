@@ -41,11 +41,11 @@ def test_what_track_states_goes_before_what_the_steps_recorded():
     with Tracer("AGENT", input="raw") as root:
         Chatbot().llm("\n".join(Chatbot().retrieve("x")))
         root.track(input="Why?", response="Because.", retrieval_context=["Mine."], token_cost=2, completion_time=3)
-        root.track(token_usage={"prompt": 500, "completion": 50})
+        root.track(model="mine", token_usage={"prompt": 500, "completion": 50})
         root.set_parameters({"status": "ok"})
     got = only()
     assert (got.request, got.response, [chunk.content for chunk in got.chunks]) == ("Why?", "Because.", ["Mine."])
-    assert (got.cost_usd, got.execution_time_ms, got.input_tokens) == (2, 3000, 500)
+    assert (got.cost_usd, got.execution_time_ms, got.input_tokens, got.model) == (2, 3000, 500, "mine")
 
 
 @pytest.mark.parametrize("trace_type", ["LLM", "TOOL", "RETRIEVER", "EMBEDDING", "Mine"])
@@ -124,3 +124,13 @@ def test_made_up_event_names_do_not_each_get_an_inbox(monkeypatch):
     for name in "abcda":
         ask(event_name=name)
     assert {name: len(traces(name)) for name in endpoints()} == {"a": 2, "b": 1, "default": 2}
+
+
+def test_a_failure_keeps_the_endpoint_of_an_early_track_and_without_one_says_where_it_went(caplog):
+    with pytest.raises(TimeoutError), Tracer("AGENT") as root:
+        root.track("Shop", input="Why?")
+        raise TimeoutError
+    assert (only("Shop").request, only("Shop").error, caplog.text) == ("Why?", "TimeoutError", "")
+    with pytest.raises(TimeoutError), Tracer("AGENT"):
+        raise TimeoutError
+    assert only("default").error and "failed before track()" in caplog.text
