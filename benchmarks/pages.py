@@ -1,9 +1,17 @@
 """How long each web page takes over a large monitor: python -m benchmarks.pages [--requests N] [--home DIR]."""
 
+import argparse
 import random
+import re
+import statistics
+import tempfile
+import time
 from datetime import datetime, timedelta
+from pathlib import Path
 
-from monitor import clock
+from fastapi.testclient import TestClient
+
+from monitor import clock, links
 from monitor.config.monitoring import MonitorConfig
 from monitor.demo.app import NEW_VERSION, OLD_VERSION, QUESTIONS, answer
 from monitor.judges.verdicts import Assessment, Verdict, checks_for
@@ -14,6 +22,7 @@ from monitor.traces.model import Chunk, Trace
 from monitor.warehouse.rows import Request, requests_to_arrow
 from monitor.warehouse.store import Store
 from monitor.warehouse.table import Change
+from monitor.web.app import create_app
 
 NAME = "large"
 DAYS = 30
@@ -69,3 +78,58 @@ def _traces(rng: random.Random, count: int, start: datetime, length: timedelta, 
         trace.input_tokens, trace.output_tokens, trace.cost_usd = rng.randrange(900), rng.randrange(200), 0.0002
         traces.append(trace)
     return traces
+
+
+def addresses(client: TestClient) -> dict[str, str]:
+    base = links.monitor_page("", NAME)
+    middle = clock.now() - timedelta(DAYS // 2)
+    deep = f"{base}/logs?before={int(middle.timestamp() * 1e6)}_0"
+    by_version = "select app_version, metric, count(rating) from verdicts group by all"
+    return {
+        "all monitors": "/",
+        "all monitors, 30 days": "/?range=30d",
+        "charts, 24 hours": f"{base}?range=24h",
+        "charts, 30 days": base,
+        "logs": f"{base}/logs",
+        "logs, halfway down": deep,
+        "logs, failed": f"{base}/logs?verdict=no",
+        "logs, not judged": f"{base}/logs?status=skipped",
+        "a request": re.findall(f'{base}/requests/[^"]+', client.get(deep).text)[0],
+        "what is failing": f"{base}/failing",
+        "alerts": f"{base}/alerts",
+        "runs": f"{base}/runs",
+        "SQL box": links.with_query("/sql", sql=by_version),
+        "search, a common word": f"{base}/logs?q=Bike",
+        "search, a rare one": f"{base}/logs?q=abcde",
+    }
+
+
+def timed(client: TestClient, address: str) -> tuple[float, float]:
+    """Seconds on the clock, and of this process's CPU."""
+    started, used = time.perf_counter(), time.process_time()
+    client.get(address).raise_for_status()
+    return time.perf_counter() - started, time.process_time() - used
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--requests", type=int, default=1_000_000)
+    parser.add_argument("--home", type=Path, help="keeps the tables for another run")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        registry = Registry(options.home or Path(scratch))
+        with registry.read() as db:
+            built = monitors.find(db, NAME)
+        if not built:
+            build(registry, options.requests)
+        client = TestClient(create_app(registry), "http://127.0.0.1")
+        print(f"{options.requests:,} requests over {DAYS} days, a tenth judged on five ratings; in seconds")
+        print(f"{'page':<26}{'first':>7}{'median':>8}{'CPU':>7}{'target':>8}{'ratio':>7}")
+        for name, address in addresses(client).items():
+            walls, cpus = zip(*(timed(client, address) for _ in range(REPEATS)), strict=True)
+            wall, cpu, target = statistics.median(walls), statistics.median(cpus), 2 if "search" in name else 1
+            print(f"{name:<26}{walls[0]:>7.2f}{wall:>8.2f}{cpu:>7.2f}{target:>8}{wall / target:>7.2f}")
+
+
+if __name__ == "__main__":
+    main()

@@ -23,6 +23,7 @@ SESSION = timedelta(days=7)
 SIGN_IN = "/sign-in"
 
 # The hash is that of the empty text: plotly adds an empty <style>, and fills it from script.
+# The styles of its maps are refused, which browsers log; no chart needs them.
 _POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self' 'sha256-47DEQpj8HBSa+/TImW+5JCeuQeRkm5NMpJWZG3hSuFU='; "
     "img-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"

@@ -11,10 +11,22 @@ from monitor.web import assets
 from monitor.web.access import HEADERS, Gate
 from monitor.web.health import health_routes
 from monitor.web.otlp import otlp_routes
-from monitor.web.pages import charts, detail, failing, history, logs, overview, sign_in, sql
+from monitor.web.pages import (
+    charts,
+    compare,
+    datasets,
+    detail,
+    evaluations,
+    failing,
+    history,
+    logs,
+    overview,
+    sign_in,
+    sql,
+)
 from monitor.web.rendering import render
 
-_PAGES = (overview, charts, logs, detail, failing, history, sql, sign_in)
+_PAGES = (overview, charts, logs, detail, failing, history, sql, datasets, evaluations, compare, sign_in)
 
 
 def create_app(registry: Registry, token: str | None = None, run_now: Callable[[str], bool] | None = None) -> FastAPI:

@@ -2,11 +2,13 @@
 
 import json
 import re
+from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from monitor import clock
 from monitor.config.judge import GUIDELINES
+from monitor.registry.evaluations import StoredEvaluation
 from monitor.traces.jsontext import as_text
 from monitor.warehouse.evaluated import OVERALL
 
@@ -91,6 +93,14 @@ def metric_title(metric: str) -> str:
     if metric.startswith(f"{GUIDELINES}/"):
         return f"Guideline: {metric.partition('/')[2]}"
     return "Overall" if metric == OVERALL else metric[:1].upper() + metric[1:].replace("_", " ")
+
+
+def mean(score: float | None) -> str:
+    return NOTHING if score is None else f"{score:.3f}"
+
+
+def run_choices(runs: Iterable[StoredEvaluation]) -> dict[str, str]:
+    return {run.number: f"{run.alias} ({run.number})" if run.alias else run.number for run in runs}
 
 
 def cut(text: str, most: int = LONGEST_TEXT) -> str:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from operator import attrgetter
 from typing import Annotated, Any
 
 from fastapi import Depends, HTTPException, Request
@@ -9,7 +10,7 @@ from starlette.datastructures import QueryParams
 
 from monitor import links
 from monitor.config.monitoring import checked_name
-from monitor.registry import alerts, monitors
+from monitor.registry import alerts, datasets, monitors
 from monitor.registry.database import Registry
 from monitor.registry.monitors import StoredMonitor
 from monitor.web.data.reader import Reader
@@ -63,6 +64,12 @@ def frame(reader: Reader) -> dict[str, Any]:
         firing = sum(rule.state == "TRIGGERED" for rule in alerts.states(db, monitor.id).values())
     base = links.monitor_page("", monitor.endpoint_name)
     return {"monitor": monitor, "base": base, "firing": firing, "has_requests": lambda: bool(reader.days)}
+
+
+def dataset_names(registry: Registry) -> list[str]:
+    """The choices for "Add to evals", the last used first."""
+    with registry.read() as db:
+        return [each.name for each in sorted(datasets.all_datasets(db), key=attrgetter("changed_at"), reverse=True)]
 
 
 def page_number(params: QueryParams, name: str = "page") -> int:

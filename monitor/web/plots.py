@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 from typing import Any, Literal
 
 from monitor import links
+from monitor.evaluation.comparison import Comparison
 from monitor.web import formats
 from monitor.web.data.series import Series
 from monitor.web.data.window import Window
@@ -103,6 +104,18 @@ class Plots:
             "range": [_on_axis(starts[0]), _on_axis(starts[-1] + window.step)],
             "step_ms": window.step // timedelta(milliseconds=1),
         }
+
+
+def radar(comparison: Comparison) -> dict[str, Any] | None:
+    """None with under three axes, which make no shape."""
+    if len(comparison.radar) < 3:
+        return None
+    axes, a, b = map(list, zip(*comparison.radar, strict=True))
+    layers = [
+        Layer("line", name, tone, values, list(map(formats.mean, values)), dash=dash)
+        for name, tone, values, dash in ((comparison.a, "blue", a, "solid"), (comparison.b, "amber", b, "5px,2px"))
+    ]
+    return {"axes": list(map(formats.metric_title, axes)), "layers": layers}
 
 
 def _on_axis(time: datetime) -> str:

@@ -32,9 +32,11 @@ _FORMATS = (
     formats.figure,
     formats.indented,
     formats.iso,
+    formats.mean,
     formats.metric_title,
     formats.moment,
     formats.percent,
+    formats.run_choices,
     formats.step,
     links.segment,
     to_json,
@@ -81,6 +83,6 @@ def see(address: str, notice: str | None = None) -> RedirectResponse:
     return response
 
 
-def download(pieces: Iterable[str], file_name: str, media_type: str) -> StreamingResponse:
+def download(pieces: Iterable[str | bytes], file_name: str, media_type: str) -> StreamingResponse:
     headers = {"Content-Disposition": f"attachment; filename*=UTF-8''{quote(file_name, safe='')}"}
     return StreamingResponse(pieces, headers=headers, media_type=media_type)

@@ -1,6 +1,7 @@
--- A fair draw of the requests that failed a metric, each with the number that there are in all.
-SELECT request_id, left(rationale, 400) AS rationale, count(*) OVER () AS total
+-- How many requests failed a metric, a fair draw of them, and the share of all its ratings that are recent.
+SELECT
+    count(*) FILTER (rating = 'no') AS total,
+    arg_min(request_id, hash(request_id), $most) FILTER (rating = 'no') AS drawn,
+    avg((timestamp >= $recent)::DOUBLE) AS recent_share
 FROM verdicts
-WHERE lower(metric) = lower($metric) AND rating = 'no'
-ORDER BY hash(request_id)
-LIMIT $most
+WHERE lower(metric) = lower($metric) AND rating IS NOT NULL

@@ -1,4 +1,3 @@
 -- The verdicts on some requests.
 SELECT request_id, metric, outcome, rating, score, rationale, error_message, sample_probability
 FROM verdicts
-WHERE request_id IN (SELECT unnest($ids::VARCHAR[]))

@@ -1,2 +1,2 @@
 -- One row of evaluated_traces.
-SELECT * FROM evaluated_traces WHERE request_id = $id
+SELECT * FROM evaluated_traces

@@ -47,7 +47,7 @@ class Filters:
         """SQL over `requests`, whose $names `query` fills."""
         conditions = []
         if self.q:
-            found = [f"contains(lower({column}), lower($q))" for column in _SEARCHED]
+            found = [f"regexp_matches({column}, $q, 'il')" for column in _SEARCHED]  # any case, and literally
             conditions.append(f"({' OR '.join(found)})")
         if self.metric or self.verdict:
             conditions.append(f"request_id IN (SELECT request_id FROM verdicts WHERE {self._of_verdicts()})")

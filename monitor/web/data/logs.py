@@ -1,4 +1,4 @@
-"""Pages of requests, newest first. A page starts at a key and not at an offset, so the last costs what the second does."""
+"""Pages of requests, newest first. A page starts at a key, not an offset, so the last costs what the second does."""
 
 import re
 from collections.abc import Iterator
@@ -107,7 +107,7 @@ def rows_at(reader: Reader, keys: list[Key]) -> list[Row]:
 
 
 def _with_verdicts(reader: Reader, keys: list[Key]) -> list[Row]:
-    rows = {row["request_id"]: row | {"verdicts": {}} for row in rows_at(reader, keys)}
+    rows: dict[str, Row] = {row["request_id"]: row | {"verdicts": {}} for row in rows_at(reader, keys)}
     if rows:
         span = span_of(min(keys).time, max(keys).time)
         for verdict in reader.rows("log_verdicts", span, ids=list(rows)):

@@ -13,8 +13,10 @@ from monitor.registry.database import Registry
 from monitor.registry.monitors import StoredMonitor
 from monitor.warehouse.catalog import Snapshot
 from monitor.warehouse.engine import literal, open_engine, own_query, scan, shipped_sql
+from monitor.warehouse.evaluated import EvaluatedTraces
 from monitor.warehouse.rows import REQUESTS
 from monitor.warehouse.store import Store
+from monitor.web.data.filters import with_ids
 from monitor.web.data.window import Window
 
 Row = dict[str, Any]
@@ -45,7 +47,10 @@ class Reader:
         return sorted({file.day for file in self.store.requests.files})
 
     def rows(self, name: str, window: Window, where: str = "true", **values: object) -> list[Row]:
-        """`where` is SQL over `requests`; the rows that meet it are `matching`. `values` fill the $names."""
+        """`where` is SQL over `requests`; the rows that meet it are `matching`. `values` fill the $names.
+
+        Given `ids`, `verdicts` and `evaluated_traces` hold only those requests.
+        """
         with own_query():
             return list(self._run(name, window, where, values).to_arrow_table().to_pylist())
 
@@ -60,20 +65,23 @@ class Reader:
     def _db(self) -> duckdb.DuckDBPyConnection:
         return open_engine(self.registry.home).execute(shipped_sql("weighted_rate"))
 
-    def _run(self, name: str, window: Window, where: str, values: Mapping[str, object]) -> duckdb.DuckDBPyConnection:
+    def _run(self, name: str, window: Window, where: str, values: Mapping[str, Any]) -> duckdb.DuckDBPyRelation:
         sql = shipped_sql(f"pages/{name}")
         snapshot = Snapshot(self.registry, self.monitor, window.since, window.until)
         snapshot.store = self.store  # every query of a page sees the same rows
         words = set(re.findall(r"\$?\w+", f"{sql} {where}"))
         views = {"requests": f"FROM {scan(snapshot.files(snapshot.store.requests), REQUESTS)}"}
-        if "verdicts" in words:
-            views["verdicts"] = snapshot.views.long_sql()
-        if "evaluated_traces" in words:
-            views["evaluated_traces"] = snapshot.views.wide_sql()
+        for view, sql_of in (("verdicts", EvaluatedTraces.long_sql), ("evaluated_traces", EvaluatedTraces.wide_sql)):
+            if view in words and "ids" in values:
+                words.add("$ids")
+                chosen = "request_id IN (SELECT unnest($ids::VARCHAR[]))"
+                views[view] = sql_of(snapshot.views.narrowed(with_ids(values["ids"]), chosen))
+            elif view in words:
+                views[view] = sql_of(snapshot.views)
         in_window = f"timestamp >= {literal(window.since)} AND timestamp < {literal(window.until)}"
         tables = {view: f"FROM ({select}) WHERE {in_window}" for view, select in views.items()}
         if "matching" in words:
             tables["matching"] = f"FROM requests WHERE {where}"
         prefix = ", ".join(f"{table} AS NOT MATERIALIZED ({select})" for table, select in tables.items())
         values = {"step_us": window.step // timedelta(microseconds=1), **values}
-        return self._db.execute(f"WITH {prefix}\n{sql}", {k: v for k, v in values.items() if f"${k}" in words})
+        return self._db.sql(f"WITH {prefix}\n{sql}", params={k: v for k, v in values.items() if f"${k}" in words})

@@ -43,7 +43,7 @@ def detail_of(reader: Reader, request_id: str) -> Detail:
     if trace is None or trace.timestamp is None:
         raise RequestNotFoundError(f"{monitor.endpoint_name!r} has no request with the id {request_id!r:.80}.")
     instant = span_of(trace.timestamp, trace.timestamp)
-    [row] = reader.rows("request", instant, id=request_id)
+    [row] = reader.rows("request", instant, ids=[request_id])
     verdicts = {each["metric"]: each for each in reader.rows("log_verdicts", instant, ids=[request_id])}
     with reader.registry.read() as db:
         own = feedback.select().where(feedback.c.monitor_id == monitor.id, feedback.c.request_id == request_id)

@@ -5,6 +5,7 @@ import threading
 from collections import Counter
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from datetime import datetime
 from functools import lru_cache
 
 import numpy as np
@@ -20,7 +21,7 @@ from monitor.web.data.window import Window
 MOST_FAILURES = 300
 SAME_TOPIC = 0.45  # the least mean cosine similarity between the requests of two groups that are joined
 MODEL_WAIT_SECONDS = 5
-_RECENT_SHARE = 0.25  # of the window
+_CHANCE = 0.005  # each way; strict, because a page tests dozens of topics
 _KEYWORDS = 3
 
 
@@ -41,15 +42,32 @@ class Topic:
         return list(first.values())
 
 
-def failures(reader: Reader, window: Window, metric: str) -> tuple[list[Row], int]:
-    """Up to MOST_FAILURES of them, and how many there are."""
-    drawn = {row["request_id"]: row for row in reader.rows("failures", window, metric=metric, most=MOST_FAILURES)}
-    rows = reader.rows("log_rows", window, with_ids(list(drawn)), characters=SHOWN_CHARACTERS)
-    return [row | drawn[row["request_id"]] for row in rows], max((row["total"] for row in drawn.values()), default=0)
+@dataclass(frozen=True, slots=True)
+class Failures:
+    window: Window
+    total: int
+    rows: list[Row]  # up to MOST_FAILURES
+    recent_share: float  # of all ratings: how many failures would be recent if nothing had changed
 
 
-def topics_of(rows: list[Row], window: Window) -> list[Topic]:
+def failures_of(reader: Reader, window: Window, metric: str) -> Failures:
+    [found] = reader.rows("failures", window, metric=metric, most=MOST_FAILURES, recent=_recent_from(window))
+    if not (ids := found["drawn"]):
+        return Failures(window, 0, [], 0)
+    reasons = reader.rows("rationales", window, ids=ids, metric=metric, characters=SHOWN_CHARACTERS)
+    by_id = {row["request_id"]: row for row in reasons}
+    rows = reader.rows("log_rows", window, with_ids(ids), characters=SHOWN_CHARACTERS)
+    return Failures(window, found["total"], [row | by_id[row["request_id"]] for row in rows], found["recent_share"])
+
+
+def _recent_from(window: Window) -> datetime:
+    return window.until - (window.until - window.since) / 4
+
+
+def topics_of(failures: Failures) -> list[Topic]:
     """The largest first. Raises MonitorError if the embedding model is not to be had."""
+    if not (rows := failures.rows):
+        return []
     _wait_for_model()
     texts = [row["request"] or "" for row in rows]
     with ThreadPoolExecutor(4) as threads:
@@ -61,9 +79,9 @@ def topics_of(rows: list[Row], window: Window) -> list[Topic]:
     for group in (group for group in groups if len(group) > 1):
         typical = [group[i] for i in np.argsort(-(vectors[group] @ vectors[group].mean(axis=0)), kind="stable")]
         keywords = _keywords([vocabularies[i] for i in typical], everywhere) or [texts[typical[0]][:40] or "no text"]
-        topics.append(_topic(keywords, [rows[i] for i in typical], window))
+        topics.append(_topic(keywords, [rows[i] for i in typical], failures))
     loners = [rows[group[0]] for group in groups if len(group) == 1]
-    return [*topics, _topic([], loners, window)] if loners else topics
+    return [*topics, _topic([], loners, failures)] if loners else topics
 
 
 def _wait_for_model() -> None:
@@ -112,13 +130,10 @@ def _keywords(vocabularies: list[dict[str, str]], everywhere: Counter[str]) -> l
     return [spelling[term] for term in sorted(shared, key=lambda t: -(inside[t] ** 2) / everywhere[t])[:_KEYWORDS]]
 
 
-def _topic(keywords: list[str], rows: list[Row], window: Window) -> Topic:
-    times = [row["timestamp"] for row in rows]
-    counts = [sum(bar.since <= time < bar.until for time in times) for bar in window.bars.values()]
-    recent = sum(time >= window.until - (window.until - window.since) * _RECENT_SHARE for time in times)
-    chances = [
-        math.comb(len(rows), k) * _RECENT_SHARE**k * (1 - _RECENT_SHARE) ** (len(rows) - k)
-        for k in range(len(rows) + 1)
-    ]
-    trend = "rising" if sum(chances[recent:]) < 0.025 else "falling" if sum(chances[: recent + 1]) < 0.025 else ""
+def _topic(keywords: list[str], rows: list[Row], failures: Failures) -> Topic:
+    times, share = [row["timestamp"] for row in rows], failures.recent_share
+    counts = [sum(bar.since <= time < bar.until for time in times) for bar in failures.window.bars.values()]
+    recent = sum(time >= _recent_from(failures.window) for time in times)
+    chances = [math.comb(len(rows), k) * share**k * (1 - share) ** (len(rows) - k) for k in range(len(rows) + 1)]
+    trend = "rising" if sum(chances[recent:]) < _CHANCE else "falling" if sum(chances[: recent + 1]) < _CHANCE else ""
     return Topic(keywords, rows, counts, recent, trend)

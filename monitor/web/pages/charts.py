@@ -25,7 +25,7 @@ def charts(request: Request, reader: TheReader) -> Response:
         Mark.at("version", row["started"], row["app_version"], "came back" if row["returned"] else "began to serve")
         for row in reader.rows("version_changes", window, most=MOST_MARKS)
     ]
-    marks += [Mark.at("alert", time, name, "fired") for time, name in firings(registry, monitor, window, MOST_MARKS)]
+    marks += [Mark.at("alert", time, name, "fired") for time, name in firings(reader, window, MOST_MARKS)]
     return render(
         request,
         "charts",

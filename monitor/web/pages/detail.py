@@ -7,7 +7,7 @@ from monitor.api.feedback import give_feedback
 from monitor.traces.jsontext import to_json
 from monitor.web.data.request import detail_of
 from monitor.web.data.waterfall import waterfall_of
-from monitor.web.inputs import Form, TheMonitor, TheReader, TheRegistry, frame
+from monitor.web.inputs import Form, TheMonitor, TheReader, TheRegistry, dataset_names, frame
 from monitor.web.rendering import download, render, see
 
 router = APIRouter(prefix="/monitors/{name}/requests/{segment}")
@@ -17,7 +17,15 @@ router = APIRouter(prefix="/monitors/{name}/requests/{segment}")
 def detail(request: Request, reader: TheReader, segment: str) -> Response:
     found = detail_of(reader, links.name_in(segment))
     waterfall = waterfall_of(found.trace, found.failed)
-    return render(request, "request", **frame(reader), detail=found, trace=found.trace, waterfall=waterfall)
+    return render(
+        request,
+        "request",
+        **frame(reader),
+        detail=found,
+        trace=found.trace,
+        waterfall=waterfall,
+        datasets=dataset_names(reader.registry),
+    )
 
 
 @router.get("/json")

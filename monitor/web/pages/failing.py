@@ -6,10 +6,10 @@ from monitor.errors import MonitorError
 from monitor.warehouse.evaluated import OVERALL
 from monitor.web.data.filters import filters_of
 from monitor.web.data.series import metrics_of
-from monitor.web.data.topics import failures, topics_of
+from monitor.web.data.topics import failures_of, topics_of
 from monitor.web.data.window import window_of
 from monitor.web.formats import metric_title
-from monitor.web.inputs import TheReader, frame
+from monitor.web.inputs import TheReader, dataset_names, frame
 from monitor.web.rendering import render
 
 router = APIRouter()
@@ -18,9 +18,9 @@ router = APIRouter()
 @router.get("/monitors/{name}/failing")
 def failing(request: Request, reader: TheReader) -> Response:
     window, metric = window_of(request.query_params, reader.days), filters_of(request.query_params).metric or OVERALL
-    rows, total = failures(reader, window, metric)
+    failures = failures_of(reader, window, metric)
     try:
-        topics, problem = topics_of(rows, window) if rows else [], None
+        topics, problem = topics_of(failures), None
     except MonitorError as error:
         topics, problem = [], str(error)
     return render(
@@ -28,10 +28,11 @@ def failing(request: Request, reader: TheReader) -> Response:
         "failing",
         **frame(reader),
         window=window,
+        datasets=dataset_names(reader.registry),
         metric=metric,
         metrics={each: metric_title(each) for each in metrics_of(reader.monitor)},
-        rows=rows,
-        total=total,
+        rows=failures.rows,
+        total=failures.total,
         topics=topics,
         problem=problem,
     )

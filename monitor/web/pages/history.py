@@ -2,10 +2,11 @@
 
 from fastapi import APIRouter, Request, Response
 
+from monitor.alerts.overview import overview
 from monitor.api.status import status_of
+from monitor.registry.schema.alerting import alert_events
 from monitor.registry.schema.core import runs
 from monitor.registry.schema.intake import set_aside
-from monitor.web.data.alerts import rules_of
 from monitor.web.data.history import page_from
 from monitor.web.inputs import TheReader, frame, page_number
 from monitor.web.rendering import render
@@ -16,8 +17,8 @@ router = APIRouter()
 @router.get("/monitors/{name}/alerts")
 def alerts_page(request: Request, reader: TheReader) -> Response:
     page = page_number(request.query_params)
-    events, more = [], False
-    rules = rules_of(reader.registry, reader.monitor)
+    events, more = page_from(reader, alert_events, page, alert_events.c.id.desc())
+    rules = overview(reader.registry, reader.monitor)
     return render(request, "alerts", **frame(reader), rules=rules, events=events, page=page, more=more)
 
 

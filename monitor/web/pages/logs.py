@@ -11,7 +11,7 @@ from monitor.web.data.reader import Reader
 from monitor.web.data.series import metrics_of
 from monitor.web.data.window import window_of
 from monitor.web.formats import metric_title
-from monitor.web.inputs import TheMonitor, TheReader, TheRegistry, frame
+from monitor.web.inputs import TheMonitor, TheReader, TheRegistry, dataset_names, frame
 from monitor.web.rendering import download, render
 
 MOST_VERSIONS = 100
@@ -29,6 +29,7 @@ def logs(request: Request, reader: TheReader) -> Response:
         "logs",
         **frame(reader),
         window=window,
+        datasets=dataset_names(reader.registry),
         filters=filters,
         page=page_of(reader, window, filters, parse_key(params.get("before")), parse_key(params.get("after"))),
         metrics={metric: metric_title(metric) for metric in metrics_of(reader.monitor)},

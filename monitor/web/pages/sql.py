@@ -45,7 +45,5 @@ def sql_export(request: Request, registry: TheRegistry, sql: str = "") -> Respon
         return see(links.with_query("/sql", sql=sql))
     result = sql_box.run(registry, sql, EXPORTED_ROWS)
     if result.more:
-        raise QueryError(
-            f"The result has more than {EXPORTED_ROWS:,} rows; export them from Logs, or by `monitor sql`."
-        )
+        raise QueryError(f"The result has more than {EXPORTED_ROWS:,} rows; export them from Logs, or `monitor sql`.")
     return download(["".join(csv_lines(result.columns, result.rows))], "query.csv", "text/csv")

@@ -60,7 +60,7 @@ function overTime(chart, width) {
     data: chart.layers.flatMap((layer) => tracesOf(chart, layer)),
     layout: {
       margin: { l: 40, r: 8, t: 20, b: 24 }, barmode: "stack", hovermode: "x unified", hoversubplots: "axis", annotations,
-      xaxis: { type: "date", range: chart.range, fixedrange: true, showgrid: false, nticks: Math.max(3, Math.floor(width / 85)), tickangle: 0,
+      xaxis: { type: "date", range: chart.range, fixedrange: true, showgrid: false, nticks: Math.max(3, Math.floor(width / (span > 4 * 86400000 ? 60 : 100))), tickangle: 0, ticklabelstandoff: 4,
         automargin: true, unifiedhovertitle: { text: "%{customdata}" }, spikecolor: colour("strong-line"), spikethickness: -2, spikedash: "solid",
         tickformatstops: [{ dtickrange: [null, 86399999], value: span > 86400000 ? "%b %-d, %H:%M" : "%H:%M" }, { dtickrange: [86400000, "M1"], value: "%b %-d" }] },
       yaxis: { ...axis, ...units[chart.unit], rangemode: "tozero", nticks: rate ? 3 : 5, domain: [0, rate ? 0.42 : 1] },
