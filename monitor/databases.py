@@ -98,6 +98,8 @@ def _engine(address: sa.URL, read_only: bool) -> sa.Engine:
         raise ConfigError(f"The URL has a part or an option that {backend} does not take.") from None
     if backend == "sqlite" and read_only:
         sa.event.listen(engine, "connect", lambda connection, _: connection.execute("PRAGMA query_only = ON"))
+    if backend == "duckdb":  # the bar would go to stdout
+        sa.event.listen(engine, "connect", lambda connection, _: connection.execute("SET enable_progress_bar = false"))
     return engine
 
 

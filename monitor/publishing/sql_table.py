@@ -108,10 +108,11 @@ class SqlTable:
         self._columns = {field.name: self._column(field, existing) for field in schema}
         table = sa.Table(self._table.name, sa.MetaData(), *self._columns.values(), schema=self._table.schema)
         if not existing:
+            # The endpoint comes last, or a planner with no statistics yet would search all of its rows for each id.
             if self.has_primary_key:
-                table.append_constraint(sa.PrimaryKeyConstraint("endpoint_name", "request_id"))
+                table.append_constraint(sa.PrimaryKeyConstraint("request_id", "endpoint_name"))
             if db.dialect.name in _WITH_INDEXES:
-                sa.Index(f"by_date_{sha256(table.name.encode()).hexdigest()[:12]}", table.c.endpoint_name, table.c.date)
+                sa.Index(f"by_date_{sha256(table.name.encode()).hexdigest()[:12]}", table.c.date, table.c.endpoint_name)
             table.create(db)
             return
         for column in table.columns:
