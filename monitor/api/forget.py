@@ -78,4 +78,4 @@ def _ids(given: Ids, argument: str) -> list[str]:
     for one in ids:
         if isinstance(one, bool) or not isinstance(one, str | int) or not str(one).strip():
             raise ConfigError(f"{argument} must be an id or a list of ids, and {one!r:.60} is none.")
-    return list(dict.fromkeys(storable_text(str(one)) for one in ids))
+    return list(dict.fromkeys(storable_text(str(one).strip()) for one in ids))

@@ -37,10 +37,10 @@ class Admission:
             piece.found = self._not_forgotten(piece.found)
 
     def bad_rows(self, rows: list[BadRow]) -> list[BadRow]:
-        rows = list(map(self._forgotten.blanked, rows))
+        rows = list(map(self._unless_forgotten, rows))
         if redactor := self._redactor:
             masked = (replace(r, reason=redactor.excerpt(r.reason), excerpt=redactor.excerpt(r.excerpt)) for r in rows)
-            rows = list(map(self._forgotten.blanked, masked))  # as it was stored is how an excerpt is known
+            rows = list(map(self._unless_forgotten, masked))  # as it was stored is how an excerpt is known
         return rows
 
     def masked(self, trace: Trace) -> Trace:
@@ -48,6 +48,9 @@ class Admission:
 
     def masked_spans(self, spans: list[Span]) -> list[Span]:
         return spans_of(self._redactor.text(to_json(spans), spans=True)) if self._redactor else spans
+
+    def _unless_forgotten(self, row: BadRow) -> BadRow:
+        return forgotten.blanked(row) if self._forgotten.covers(row) else row
 
     def _not_forgotten(self, found: list[Found]) -> list[Found]:
         kept, of_sessions = [], []

@@ -13,6 +13,7 @@ from monitor.registry.schema.privacy import erasures, forgotten
 from monitor.sampling import id_hash
 
 GONE = "[forgotten]"
+_QUOTED = re.compile(r"""(column )?(?<!\w)(?:'(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?)""")
 _WORDS = (re.compile(r"[\w-]+"), re.compile(r"""[^\s"'\\,;=]+"""), re.compile(r"""[^"'\\,]+"""))
 
 
@@ -35,12 +36,15 @@ class Forgotten:
         words = {word.strip(" :.") for pattern in _WORDS for word in pattern.findall(text)}
         return any(hashed in self.requests or hashed in self.sessions for hashed in map(id_hash, words))
 
-    def blanked(self, row: BadRow) -> BadRow:
+    def covers(self, row: BadRow) -> bool:
         if not (self.requests or self.sessions):
-            return row
-        if self.is_named_in(f"{row.reason},{row.excerpt}"):
-            return replace(row, reason=GONE, excerpt=GONE)
-        return replace(row, excerpt=GONE) if id_hash(row.excerpt) in self.excerpts else row
+            return False
+        return id_hash(row.excerpt) in self.excerpts or self.is_named_in(f"{row.reason},{row.excerpt}")
+
+
+def blanked(row: BadRow) -> BadRow:
+    """It keeps its place, and its reason without the values that this quotes."""
+    return replace(row, reason=_QUOTED.sub(lambda quote: quote[0] if quote[1] else GONE, row.reason), excerpt=GONE)
 
 
 def load(db: sa.Connection, monitor_id: int) -> Forgotten:

@@ -21,8 +21,6 @@ _PROSE = (
     alert_states.c.detail,
     attempts.c.reason,
     monitors.c.waiting_reason,
-    set_aside.c.reason,
-    set_aside.c.excerpt,
 )
 _PROSE_KEYS = ("problems", "notes", "message", "rationales")  # of the columns that hold JSON
 _SHORTEST_QUOTE, _RUN, _STEP = 6, 20, 4  # in letters and digits
@@ -37,7 +35,7 @@ def lines(db: sa.Connection, monitor_id: int) -> set[str]:
         found.add(line)
         return line
 
-    for column in _PROSE:
+    for column in (*_PROSE, set_aside.c.excerpt):
         for row in _rows(db, column, monitor_id):
             _each_line(row[-1], collect)
     return found
@@ -60,10 +58,11 @@ def quoting(candidates: Collection[str], texts: Iterable[str]) -> set[str]:
     return found | {line for line, own in letters.items() if any(text in own for text in short)}
 
 
-def blank(db: sa.Connection, monitor_id: int, quotes: Collection[str]) -> None:
+def blank(db: sa.Connection, monitor_id: int, quotes: set[str]) -> None:
     """These lines, and those that name a forgotten request or conversation."""
     barred = forgotten.load(db, monitor_id)
-    _blank_excerpts(db, monitor_id, barred, quotes)
+    if reasons := _blank_set_aside(db, monitor_id, barred, quotes):
+        quotes = quotes | quoting(lines(db, monitor_id), reasons)
 
     def blanked(line: str) -> str:
         return GONE if line in quotes or barred.is_named_in(_SMALL_NUMBER.sub("", line)) else line
@@ -75,15 +74,21 @@ def blank(db: sa.Connection, monitor_id: int, quotes: Collection[str]) -> None:
                 db.execute(sa.update(column.table).where(*same).values({column.name: after}))
 
 
-def _blank_excerpts(db: sa.Connection, monitor_id: int, barred: forgotten.Forgotten, quotes: Collection[str]) -> None:
-    """An excerpt that is cut short may have lost the id that shows whose it is, so it goes too."""
-    own = set_aside.c.monitor_id == monitor_id
-    for row in db.execute(set_aside.select().where(own, set_aside.c.excerpt != GONE)).all():
-        after = barred.blanked(BadRow(row.file, row.line, row.reason, row.excerpt))
-        if after.excerpt == GONE or row.excerpt.endswith("…") or any(map(quotes.__contains__, row.excerpt.split("\n"))):
+def _blank_set_aside(db: sa.Connection, monitor_id: int, barred: forgotten.Forgotten, quotes: set[str]) -> set[str]:
+    """An excerpt that is cut short may have lost the id that shows whose it is, so it goes too.
+
+    Returns the reasons that were changed, which reports repeat.
+    """
+    own, reasons = set_aside.c.monitor_id == monitor_id, set()
+    for stored in db.execute(set_aside.select().where(own, set_aside.c.excerpt != GONE)).all():
+        row = BadRow(stored.file, stored.line, stored.reason, stored.excerpt)
+        if barred.covers(row) or row.excerpt.endswith("…") or not quotes.isdisjoint(row.excerpt.split("\n")):
+            after = forgotten.blanked(row)
             forgotten.bar(db, monitor_id, "excerpt", [row.excerpt])
-            chosen = set_aside.update().where(own, set_aside.c.digest == row.digest)
-            db.execute(chosen.values(reason=after.reason, excerpt=GONE))
+            chosen = set_aside.update().where(own, set_aside.c.digest == stored.digest)
+            db.execute(chosen.values(reason=after.reason, excerpt=after.excerpt))
+            reasons |= {row.reason} - {after.reason}
+    return reasons
 
 
 def _rows(db: sa.Connection, column: sa.Column[Any], monitor_id: int) -> Iterator[sa.Row[*tuple[Any, ...]]]:

@@ -122,7 +122,7 @@ def test_patterns_of_ones_own():
 
 
 def test_the_half_of_a_value_before_a_cut_goes_too():
-    assert EVERYTHING.excerpt("the card 4111 1111 1111 11…") == "the card…"
+    assert EVERYTHING.excerpt("the card 4111 1111 1111 11…") == "the card …"
     assert EVERYTHING.excerpt("'to jane.doe@exam…' is no time") == "'to …' is no time"
 
 
