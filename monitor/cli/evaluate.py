@@ -52,16 +52,14 @@ def evaluate(
     options = {"data": data, "app": app, "metrics": named, "alias": alias, "judge": judge, "output_dir": output_dir}
     keys = _overlaid(read_evaluation(config) if config else {}, options | {"concurrency": concurrency})
     settings, floors = EvaluationConfig.parse(keys), _floors(fail_under)
-    require_known(
-        floors, [*settings.metrics, *(check.key for check in checks_for(settings))]
-    )  # before any money is spent
+    require_known(floors, [*settings.metrics, *(check.key for check in checks_for(settings))])
     earlier = api.get_evaluation(baseline) if baseline else None  # now, since this run may take its alias
 
     with _tracing_off(), redirect_stdout(sys.stderr):  # what the app prints is no part of the result
         result = api.evaluate_with(settings, config.parent if config else Path.cwd())
     if not as_json:
         print_evaluation(result)
-    comparison = earlier and api.compare(earlier, result)
+    comparison = api.compare(earlier, result) if earlier else None
     failures = shortfalls(result.run.metrics, floors) + (_regressions(comparison) if fail_on_regression else [])
     if as_json:
         print_json(result.as_dict() | {"comparison": comparison and comparison.as_dict(), "failures": failures})

@@ -150,13 +150,13 @@ def _trace_of(item: Item, call: _Call, reader: RowReader, config: EvaluationConf
             trace = reader.read({"request": {"question": item.question}, "response": body})
         except BadRowError as error:
             trace.error = f"The app's answer cannot be read: {error}."
-    error = trace.error
+    failed = trace.error  # a step that failed on the way is no failure of the app
     if call.value is not None:
         traced.response = None
     if traced.input_tokens is not None:  # the spans saw every model call
         trace.input_tokens = trace.output_tokens = trace.cost_usd = None
     fill_from(trace, traced)
-    trace.error = error or (None if trace.has_reply else "The app returned no answer.")
+    trace.error = failed or (None if trace.has_reply else "The app returned no answer.")
     trace.request, trace.request_raw, trace.execution_time_ms = item.question, None, round(call.seconds * 1000)
     if all(turn.role == "system" for turn in trace.history):
         trace.history += item.earlier_turns

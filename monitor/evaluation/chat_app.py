@@ -44,11 +44,13 @@ class ChatApp:
         system = [{"role": "system", "content": app.system_prompt}] if app.system_prompt else []
         body: dict[str, Any] = {"messages": [*system, *history, {"role": "user", "content": question}]}
         status, text = self._post(body | ({"model": app.model} if app.model else {}))
-        if status >= 300:
-            raise MonitorError(f"The app answered with status {status}: {self._excerpt(text)}")
-        if read_response(reply := decoded(text)) is None:
+        reply = read_response(payload := decoded(text))
+        if status >= 300 or (reply and reply.error):
+            cause = (reply.error if reply else None) or read_error(text) or ""
+            raise MonitorError(f"The app answered with status {status}: {self._excerpt(cause)}")
+        if reply is None:
             raise MonitorError(f"The app's reply is no chat completion: {self._excerpt(text)}")
-        return Payload(reply)
+        return Payload(payload)
 
     def _post(self, body: dict[str, Any]) -> tuple[int, str]:
         try:
@@ -66,7 +68,7 @@ class ChatApp:
             raise MonitorError(f"{self._app.name} cannot be reached ({type(error).__name__}).") from None
 
     def _excerpt(self, text: str) -> str:
-        return secrets.scrub(read_error(text) or text, self._app.url or "", self._app.api_key or "")[:300]
+        return secrets.scrub(text, self._app.url or "", self._app.api_key or "")[:300]
 
 
 def _chat_url(url: str) -> str:

@@ -92,12 +92,12 @@ def _look_up(registry: Registry, wanted: Sequence[_Wanted]) -> list[Item]:
         raise ConfigError(TOO_MANY_ITEMS)
     with registry.read() as db:
         folders = {each.endpoint_name: each.folder for each in monitors.all_monitors(db, with_deleted=True)}
-        for endpoint_name in {each.endpoint_name for each in wanted if each.endpoint_name} - folders.keys():
-            monitors.get(db, storable_text(endpoint_name))  # raises, with the nearest name
+        for stranger in {each.endpoint_name for each in wanted if each.endpoint_name} - folders.keys():
+            monitors.get(db, storable_text(stranger))  # raises, with the nearest name
     traces = {
-        endpoint_name: stored_traces(Store(registry.home, folder), ids)
-        for endpoint_name, folder in folders.items()
-        if (ids := [storable_text(w.request_id) for w in wanted if w.endpoint_name in (None, endpoint_name)])
+        name: stored_traces(Store(registry.home, folder), ids)
+        for name, folder in folders.items()
+        if (ids := [storable_text(w.request_id) for w in wanted if w.endpoint_name in (None, name)])
     }
     items: dict[tuple[str, str], Item] = {}
     for endpoint_name, request_id, question, answer in wanted:

@@ -64,7 +64,7 @@ def compare_versions(
 
 
 def _rows(db: duckdb.DuckDBPyConnection, sql: str, **values: object) -> list[Row]:
-    return list(db.execute(sql, values or None).to_arrow_table().to_pylist())
+    return list(db.sql(sql, params=values or None).to_arrow_table().to_pylist())
 
 
 def _no_such_version(db: duckdb.DuckDBPyConnection, every: str, name: str, version: str, when: str) -> ConfigError:

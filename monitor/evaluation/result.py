@@ -71,14 +71,14 @@ class Evaluation:
         """What was left out of the means, and the commonest reason."""
         total, notes = len(self.items), [*self._notes]
         if errors := [item.trace.error for item in self.items if item.trace.error is not None]:
-            notes.append(f"The app failed on {len(errors):,} of {total:,}: {_commonest(errors)}")
+            notes.append(f"The app failed on {len(errors):,} of {total:,}{_commonest(errors)}")
         if self.run.halt:
             notes.append(f"The judge stopped early. {self.run.halt}")
         for metric in self.scores:
             for outcome, words in _UNRATED.items():
                 unrated = [score for item in self.items if (score := item.scores[metric]).outcome == outcome]
                 if reasons := [score.error_message or score.rationale or "" for score in unrated]:
-                    why = "." if set(reasons) == {self.run.halt} else f": {_commonest(reasons)}"
+                    why = "." if set(reasons) == {self.run.halt} else _commonest(reasons)
                     notes.append(f"{metric}, {len(reasons):,} of {total:,} {words}{why}")
         return notes
 
@@ -97,4 +97,4 @@ def count_of(count: int, noun: str) -> str:
 
 def _commonest(reasons: list[str]) -> str:
     [(reason, count)] = Counter(reasons).most_common(1)
-    return " ".join(reason.split())[:300] + ("" if count == len(reasons) else f" ({count:,} of them)")
+    return (": " if count == len(reasons) else ". For example: ") + " ".join(reason.split())[:300]

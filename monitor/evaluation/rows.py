@@ -39,9 +39,16 @@ def reference_column(names: Sequence[str]) -> str | None:
     return next(filter(None, (column_named(names, name) for name in _REFERENCES)), None)
 
 
+class _ItemReader(RowReader):
+    def recognise(self, names: Iterable[str]) -> dict[str, str]:
+        """With the reference, so that a file with two such columns is refused."""
+        reference = reference_column(names := list(names))
+        return super().recognise(names) | ({"reference": reference} if reference else {})
+
+
 def row_reader(prices: Prices) -> RowReader:
     """An item has no time, so a column of dates is never a reason to refuse it."""
-    return RowReader({"timestamp": None}, prices=prices)
+    return _ItemReader({"timestamp": None}, prices=prices)
 
 
 def items_from(rows: Iterable[tuple[str, Any]], reader: RowReader) -> list[Item]:

@@ -36,7 +36,7 @@ def run_evaluation(
         alias=config.alias,
         experiment_id=config.experiment_id,
         data=data.name,
-        app=config.app and config.app.name,
+        app=config.app.name if config.app else None,
         judge_model=config.judge.model,
         judge_cost_usd=judged.cost_usd,
         halt=judged.halt,
@@ -67,7 +67,6 @@ def _answered(
     with open_app(config.app, config, folders) as app:
         items = answer_all(app, data.items, config, show)
     if not app.takes_history and (cut_off := sum(bool(item.earlier_turns) for item in data.items)):
-        return items, [
-            f"The app has no parameter `history`, so it missed the earlier turns of {count_of(cut_off, 'item')}."
-        ]
+        missed = f"the earlier turns of {count_of(cut_off, 'item')}"
+        return items, [f"The app has no parameter `history`, so it was not given {missed}."]
     return items, []

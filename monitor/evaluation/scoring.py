@@ -43,7 +43,7 @@ def score_all(items: Sequence[Item], config: EvaluationConfig, show: Callable[[s
     save([])
     tasks = (runner.Task(item.trace, checks, item.id, item.answer) for item in answered)
     halt = runner.judge_traces(config.judge, tasks, expected=len(answered), budget=cap, save=save)
-    reason = halt and halt.reason
+    reason = halt.reason if halt else None
     if halt and halt.kind == "budget":
         reason = f"The evaluation's budget of ${config.spend_cap_usd:g} ran out; raise budget_usd to judge every item."
     for item in items:
