@@ -10,6 +10,7 @@ from monitor.errors import ConfigError
 REFERENCE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
 _URL_PASSWORD = re.compile(r"(://[^/\s:]*:)(?!\$\{)[^\s]+(?=@)")
 _PASSWORD_REFERENCE = re.compile(r"(://[^/\s:]*:)(\$\{\w+\})(?=@)")
+_URL_OPTION = re.compile(r"([?&]\w*(?:pass|pwd|secret|token|key|credential|odbc_connect)\w*=)(?!\$\{)[^&\s]+", re.I)
 _SECRET_KEYS = ("webhook", "secret", "slack", "pagerduty", "apprise", "heartbeat")
 MASK = "***"
 
@@ -34,7 +35,7 @@ def scrub(message: str, *settings: str) -> str:
     for name in {name for setting in settings for name in REFERENCE.findall(setting)}:
         if value := os.environ.get(name):
             message = message.replace(value, f"${{{name}}}")
-    return _URL_PASSWORD.sub(rf"\1{MASK}", message)
+    return _URL_OPTION.sub(rf"\1{MASK}", _URL_PASSWORD.sub(rf"\1{MASK}", message))
 
 
 def masked(setting: Any, key: str = "") -> Any:

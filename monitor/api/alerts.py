@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime, timedelta
+from datetime import date, datetime, timedelta
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +13,7 @@ from monitor.alerts.own_failures import PARTS
 from monitor.alerts.replay import changes_of_state
 from monitor.alerts.states import Observation, State
 from monitor.config.alerts import OWN, Alerting, AlertRule
-from monitor.config.base import parse_duration, unknown
+from monitor.config.base import parse_duration, parse_moment, unknown
 from monitor.config.channels import Channel
 from monitor.config.monitoring import checked_name
 from monitor.config.ready_made import ready_made_sql
@@ -33,8 +33,8 @@ def replay_alert(
     endpoint_name: str,
     rule: Mapping[str, Any] | str,
     *,
-    since: datetime | str | None = None,
-    until: datetime | str | None = None,
+    since: date | str | None = None,
+    until: date | str | None = None,
     every: str | None = None,
 ) -> "pl.DataFrame":
     """When a rule would have changed state on the stored history: `time`, `state` and `value`. Nothing is sent.
@@ -52,12 +52,13 @@ def replay_alert(
 def replayed(
     endpoint_name: str,
     rule: Mapping[str, Any] | str,
-    since: datetime | str | None,
-    until: datetime | str | None,
+    since: date | str | None,
+    until: date | str | None,
     every: str | None,
 ) -> list[tuple[datetime, Observation]]:
     registry, monitor = _opened(endpoint_name)
-    first, last = _moment("since", since), min(_moment("until", until) or clock.now(), clock.now())
+    first = parse_moment("since", since) if since else None
+    last = min(parse_moment("until", until), clock.now()) if until else clock.now()
     if first and first > last:
         raise ConfigError("`since` must be before `until`, and in the past.")
     schedule = monitor.config.updated({"schedule": every}).schedule if every else monitor.config.schedule
@@ -144,19 +145,3 @@ def _duration(text: str) -> timedelta:
         return parse_duration(text)
     except ValueError as error:
         raise ConfigError(f"{error}.") from None
-
-
-def _moment(name: str, given: datetime | str | None) -> datetime | None:
-    """A time with no zone is UTC."""
-    if given is None:
-        return None
-    try:
-        time = datetime.fromisoformat(str(given))
-    except ValueError:
-        try:
-            return clock.now() - parse_duration(str(given))
-        except ValueError:
-            raise ConfigError(
-                f"`{name}` is a time such as 2026-05-01, or a duration such as 7d; not {given!r}."
-            ) from None
-    return time.astimezone(UTC) if time.tzinfo else time.replace(tzinfo=UTC)

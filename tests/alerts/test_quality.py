@@ -118,7 +118,8 @@ def test_by_takes_any_column(start, log, receiver):
 def test_oversampled_risky_rows_do_not_look_like_a_rise(start, log, receiver):
     start({"max_fail_rate": 0.1}, sample=0.2, sampling="risk")
     texts = [" ".join(f"w{n}" for n in range(i * 7 % 20)) + " BAD" * (i * 7 % 20 == 19) + " a" for i in range(4000)]
-    report = run(log, [row(i, age=MINUTE * i / 10, request="Well?", retrieved_context=["a"], response=text) for i, text in enumerate(texts)])  # fmt: skip
+    cells = {"request": "Well?", "retrieved_context": ["a"]}
+    report = run(log, [row(i, age=MINUTE * i / 10, response=text, **cells) for i, text in enumerate(texts)])
     assert value("select avg((rating = 'no')::int) from verdicts where metric = 'safety'") > 0.13  # truly 5%
     assert report.alerts == {"unsafe": "OK"}
     assert value("select value from alert_events") == pytest.approx(0.05, abs=0.015)
