@@ -29,6 +29,7 @@ if TYPE_CHECKING:
         resume_monitor,
         update_monitor,
     )
+    from monitor.api.preview import preview
     from monitor.api.queries import connect, query
     from monitor.api.runs import refresh_monitor
     from monitor.evaluation.comparison import Comparison
@@ -61,6 +62,7 @@ _MODULE_OF = {
     "list_datasets": "api.datasets",
     "Evaluation": "evaluation.result",
     "Comparison": "evaluation.comparison",
+    "preview": "api.preview",
     "connect": "api.queries",
     "query": "api.queries",
     "refresh_monitor": "api.runs",
@@ -97,6 +99,7 @@ __all__ = [
     "list_evaluations",
     "list_monitors",
     "pause_monitor",
+    "preview",
     "query",
     "refresh_monitor",
     "replay_alert",

@@ -37,18 +37,18 @@ def apply(file: Annotated[Path, typer.Argument(help="A YAML file of monitors.")]
 
 def create(name: Name, settings: Settings = None, experiment_id: Experiment = None) -> None:
     """Create a monitor."""
-    api.create_monitor(name, _parsed(settings or []), experiment_id)
+    api.create_monitor(name, parsed_settings(settings or []), experiment_id)
 
 
 def update(name: Name, settings: Settings = None, experiment_id: Experiment = None) -> None:
     """Change some of a monitor's settings, and keep the others."""
     if not settings and experiment_id is None:
         raise ConfigError("Name what to change, as in: monitor update NAME sample=0.05")
-    api.update_monitor(name, _parsed(settings or []), experiment_id)
+    api.update_monitor(name, parsed_settings(settings or []), experiment_id)
     say(f"{name}: updated")
 
 
-def _parsed(settings: list[str]) -> dict[str, Any]:
+def parsed_settings(settings: list[str]) -> dict[str, Any]:
     import yaml
 
     keys: dict[str, Any] = {}

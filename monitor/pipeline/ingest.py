@@ -15,7 +15,7 @@ from monitor.registry import intake, runs
 from monitor.shared_storage import forward_inboxes, open_inbox
 from monitor.sources.inbox import read_inbox
 from monitor.sources.kinds import read_source
-from monitor.sources.slices import CLOCK_SKEW, Context, Found, Slice
+from monitor.sources.slices import Context, Found, Slice
 from monitor.warehouse.intake import add_requests, have_ended, stored_traces
 
 BAD_ROWS_THAT_MEAN_A_NEW_LAYOUT = 10
@@ -106,7 +106,8 @@ class Ingest:
         traces = [row.trace for row in found]
         stored = add_requests(run.store, traces, run.lease.renew, screen=screen, mask=self._admission.masked)
         for position, reason in stored.refused.items():
-            _set_aside(piece, found[position], reason)
+            row = found[position]
+            piece.set_aside(row.file, row.line, reason, row.excerpt)
         if piece.bad_rows or piece.cursors:
             with run.lease.write() as db:
                 bad_rows = intake.put_aside(db, run.monitor.id, self._admission.bad_rows(piece.bad_rows))
@@ -131,25 +132,16 @@ class Ingest:
         run.on_progress(report)
 
     def _within_time(self, piece: Slice) -> list[Found]:
-        report, now, earliest = self._run.report, clock.now(), self._earliest()
-        latest, kept, untimed = max(now, self._latest_run_at) + CLOCK_SKEW, [], None
-        for row in piece.found:
-            if row.trace.timestamp is None:
-                row.trace.timestamp, untimed = now, row.file
-            if row.trace.timestamp > latest:
-                _set_aside(
-                    piece, row, f"its time, {row.trace.timestamp:%Y-%m-%d %H:%M} UTC, is over a day in the future"
-                )
-            elif row.trace.timestamp < earliest and not piece.pushed:
-                report.too_old += 1
-            else:
-                kept.append(row)
-        if untimed:
-            report.add_note(
-                f"Rows of {untimed} have no time, so they are dated by their arrival. "
+        now = clock.now()
+        piece.keep_within(self._earliest(), max(now, self._latest_run_at))
+        if untimed := [row for row in piece.found if row.trace.timestamp is None]:
+            self._run.report.add_note(
+                f"Rows of {untimed[-1].file} have no time, so they are dated by their arrival. "
                 "If the column has an unusual name, give it in source.columns."
             )
-        return kept
+        for row in untimed:
+            row.trace.timestamp = now
+        return piece.found
 
     def _refuse_an_empty_success(self) -> None:
         run, report = self._run, self._run.report
@@ -170,7 +162,3 @@ class Ingest:
                     report.add_problem(f"No {'' if empty else 'new '}row of the source could be read. {example}.")
         if empty and report.ok and run.monitor.config.source:
             report.add_note("The source has no rows yet.")
-
-
-def _set_aside(piece: Slice, row: Found, reason: str) -> None:
-    piece.set_aside(row.file, row.line, reason, row.excerpt)

@@ -25,21 +25,21 @@ SETTLED_SECONDS = 15 * 60
 Stored = Callable[[Sequence[str]], Collection[str]]
 
 
-def missing_files(source: SourceConfig, home: Path) -> str | None:
-    return None if matching_files(source.location(), home) else _nothing_at(source)
+class NoFilesError(SourceError):
+    def __init__(self, source: SourceConfig) -> None:
+        super().__init__(f"No JSONL, JSON, CSV, Parquet or OTLP file is at {source.url}.")
 
 
-def _nothing_at(source: SourceConfig) -> str:
-    return f"No JSONL, JSON, CSV, Parquet or OTLP file is at {source.url}."
+def check_files(source: SourceConfig, home: Path) -> None:
+    if not matching_files(source.location(), home):
+        raise NoFilesError(source)
 
 
 def read_files(source: SourceConfig, context: Context) -> Iterator[Slice]:
     listed, cursors = matching_files(source.location(), context.home), context.cursors
     units, changes = plan(listed, {path: FileCursor(*state) for path, state in cursors.items()})
     if not listed and not units:
-        # The cursors stay: a mount that comes back then costs no second reading.
-        yield Slice(problems=[_nothing_at(source)])
-        return
+        raise NoFilesError(source)  # the cursors stay: a mount that comes back then costs no second reading
     if changes:
         yield Slice(cursors=changes)
     # Going on in a file whose ids are made takes a look at the table, which only this process has.

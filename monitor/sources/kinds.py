@@ -1,23 +1,63 @@
 """The reader for each kind of source."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
+import pyarrow.fs as pafs
+
+from monitor import databases, s3, secrets
+from monitor.config.locations import is_database
 from monitor.config.source import SourceConfig
 from monitor.errors import ConfigError, SourceError
-from monitor.sources.files import missing_files, read_files
+from monitor.sources.delta import check_delta, read_delta
+from monitor.sources.files import NoFilesError, check_files, read_files
+from monitor.sources.folders import DELTA_LOG
 from monitor.sources.gathering import with_saved_traces
 from monitor.sources.slices import Context, Slice
+from monitor.sources.sql import check_database, read_database
+
+_FAULTS = (SourceError, ConfigError, OSError)
 
 
-def read_source(source: SourceConfig, context: Context) -> Iterator[Slice]:
+class _Kind(NamedTuple):
+    read: Callable[[SourceConfig, Context], Iterator[Slice]]
+    check: Callable[[SourceConfig, Path], None]  # raises what a reading would
+
+
+def read_source(source: SourceConfig, context: Context) -> Generator[Slice, None, None]:
     """A fault of the whole source ends the reading with a slice that names it."""
     try:
-        yield from with_saved_traces(read_files(source, context), context)
-    except (SourceError, ConfigError, OSError) as error:
-        yield Slice(problems=[f"Cannot read {source.url}: {str(error).rstrip('.')}."])
+        yield from with_saved_traces(_kind_of(source).read(source, context), context)
+    except _FAULTS as error:
+        yield Slice(problems=[_explained(source, error)])
 
 
 def why_unreadable(source: SourceConfig, home: Path) -> str | None:
     """A quick look, for the moment when a monitor is created."""
-    return missing_files(source, home)
+    try:
+        _kind_of(source).check(source, home)
+    except _FAULTS as error:
+        return _explained(source, error)
+    return None
+
+
+def _kind_of(source: SourceConfig) -> _Kind:
+    location = source.location()
+    if is_database(location):
+        return _Kind(read_database, check_database)
+    if source.table or source.query:
+        raise SourceError("table and query are for a database URL, and this is none")
+    if "://" in location and not s3.is_s3(location):
+        raise SourceError(f"{location.partition('://')[0]}:// cannot be read; use a path, s3:// or a database URL")
+    files, path = s3.locate(f"{location.rstrip('/')}/{DELTA_LOG}")
+    if files.get_file_info(path).type == pafs.FileType.Directory:
+        return _Kind(read_delta, check_delta)
+    return _Kind(read_files, check_files)
+
+
+def _explained(source: SourceConfig, error: Exception) -> str:
+    if isinstance(error, NoFilesError):
+        return str(error)
+    place = databases.shown(source.url) if "://" in source.url and not s3.is_s3(source.url) else source.url
+    return secrets.scrub(f"Cannot read {place}: {str(error).rstrip('.')}.", source.url)

@@ -84,6 +84,20 @@ class Slice:
             or time.monotonic() - self._begun > SLICE_SECONDS
         )
 
+    def keep_within(self, earliest: datetime, now: datetime) -> None:
+        """Count the rows that are too old, and set aside those from the future."""
+        latest, kept = now + CLOCK_SKEW, []
+        for row in self.found:
+            moment = row.trace.timestamp or now
+            if moment > latest:
+                reason = f"its time, {moment:%Y-%m-%d %H:%M} UTC, is over a day in the future"
+                self.set_aside(row.file, row.line, reason, row.excerpt)
+            elif moment < earliest and not self.pushed:
+                self.too_old += 1
+            else:
+                kept.append(row)
+        self.found = kept
+
     def set_aside(self, file: str, line: int | None, reason: object, content: str) -> None:
         excerpt = (content[: EXCERPT_CHARACTERS - 1] + "…" if len(content) > EXCERPT_CHARACTERS else content).strip()
         self.bad_rows.append(BadRow(clean(file), line, storable_text(str(reason)), storable_text(excerpt)))

@@ -1,5 +1,6 @@
 """From the rows of one file or query to traces that have an id and, where it can be known, a time."""
 
+from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
@@ -9,6 +10,7 @@ from monitor.sources.formats.records import Record
 from monitor.sources.made_ids import MadeIds
 from monitor.sources.slices import MEMORY_PER_SPAN_BYTE, Found, Slice
 from monitor.traces.jsontext import as_text, shown, to_json
+from monitor.traces.model import Trace
 from monitor.traces.otlp import decode_logs, decode_spans, is_otlp_json
 from monitor.traces.rows import RowReader
 
@@ -16,11 +18,19 @@ _SHOWN_BYTES = 4096
 
 
 class Taker:
-    def __init__(self, reader: RowReader, origin: str, ids: MadeIds | None = None, *, timed: bool = False) -> None:
+    def __init__(
+        self,
+        reader: RowReader,
+        origin: str,
+        ids: MadeIds | None = None,
+        *,
+        timed: bool = False,
+        must_wait: Callable[[Trace], bool] | None = None,  # asked of a row with no id, which a later run reads again
+    ) -> None:
         self.ids = ids or MadeIds()
         self.timed = timed  # some row had a time, in a column of its own
         self.held: list[Found] = []
-        self._reader, self._origin = reader, origin
+        self._reader, self._origin, self._must_wait = reader, origin, must_wait
         self._looked_at_columns = False
         self._duration: str | None = None  # the column
         self._latest: datetime | None = None
@@ -45,6 +55,8 @@ class Taker:
         if self._duration and trace.execution_time_ms is None:
             self._note_an_unread_duration(row.get(self._duration), into)
         if trace.request_id is None:
+            if self._must_wait and self._must_wait(trace):
+                return
             self.ids.want(trace, row)
         self.held.append(Found(trace, self._origin, record.line))
 

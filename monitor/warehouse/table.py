@@ -116,7 +116,7 @@ class Table:
                     path.unlink()
                     continue
                 if keep(file.read(columns)).num_rows < file.metadata.num_rows:
-                    _replace_file(path, self._packed(keep(file.read())))
+                    _replace_file(path, parquet_content(keep(file.read())), self.schema)
 
     def _retired(self) -> list[Path | S3Path]:
         filesystem, root = s3.locate(self.folder)
@@ -185,7 +185,7 @@ class Table:
 
     def _write(self, day: date, rows: pa.Table, now_ms: int, changes_data: bool) -> AddAction:
         name = f"date={day}/{uuid.uuid4().hex}.parquet"
-        content = self._packed(rows)
+        content = parquet_content(rows, self.schema)
         save_file(self.folder / name, content)
         versions = pc.min_max(rows["written_in"]).as_py()
         stats = {
@@ -195,20 +195,6 @@ class Table:
             "nullCount": {"written_in": 0},
         }
         return AddAction(name, content.size, {"date": str(day)}, now_ms, changes_data, json.dumps(stats))
-
-    def _packed(self, rows: pa.Table) -> pa.Buffer:
-        content = pa.BufferOutputStream()
-        pq.write_table(
-            rows,
-            content,
-            compression="zstd",
-            compression_level=1,
-            row_group_size=ROWS_PER_GROUP,
-            use_dictionary=[column.name for column in self.schema if column.metadata == _REPETITIVE],
-            write_statistics=[column.name for column in self.schema if pa.types.is_primitive(column.type)],
-            store_schema=False,
-        )
-        return content.getvalue()
 
     def _list(self, delta: DeltaTable) -> list[DataFile]:
         actions = pa.table(delta.get_add_actions(flatten=True))
@@ -245,6 +231,21 @@ def _replace_file(path: Path | S3Path, content: pa.Buffer) -> None:
     save_file(unfinished, content)
     unfinished.replace(path)
     sync_to_disk(path)
+
+
+def parquet_content(rows: pa.Table, schema: pa.Schema) -> pa.Buffer:
+    content = pa.BufferOutputStream()
+    pq.write_table(
+        rows,
+        content,
+        compression="zstd",
+        compression_level=1,
+        row_group_size=ROWS_PER_GROUP,
+        use_dictionary=[column.name for column in schema if column.metadata == _REPETITIVE],
+        write_statistics=[column.name for column in schema if pa.types.is_primitive(column.type)],
+        store_schema=False,
+    )
+    return content.getvalue()
 
 
 def repetitive(name: str) -> pa.Field:

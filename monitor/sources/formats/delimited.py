@@ -15,7 +15,7 @@ from monitor.sources.formats.records import (
     Records,
     StillBeingWrittenError,
 )
-from monitor.traces.jsontext import clean
+from monitor.sources.tables import CONTENT, nothing_recognised
 from monitor.traces.rows import RowReader
 
 HEADER_SEARCH_LINES = 30
@@ -159,14 +159,10 @@ def _find_header(stream: IO[bytes], reader: RowReader) -> _Header | None:
     if not candidates:
         return None
     scored = [(reader.recognise(header.names), header) for header in candidates]
-    usable = [(len(known), header) for known, header in scored if {"request", "response", "trace"} & known.keys()]
+    usable = [(len(known), header) for known, header in scored if CONTENT & known.keys()]
     if not usable:
         widest = max(candidates[: 5 * len(_DELIMITERS)], key=lambda header: len(header.names))
-        found = clean(", ".join(name[:60] for name in widest.names[:40]))
-        raise SourceError(
-            f"no column was recognised as request, response or trace among: {found}; "
-            "name yours in the source's `columns`"
-        )
+        raise nothing_recognised(widest.names)
     header = max(usable, key=lambda pair: pair[0])[1]
     known = reader.recognise(header.names).values()
     if twice := next((name for name in known if header.names.count(name) > 1), None):

@@ -1,0 +1,120 @@
+"""A Delta table as a source, followed by version."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from monitor import secrets
+from monitor.config.source import SourceConfig
+from monitor.errors import BadRowError, SourceError
+from monitor.sources.delta.snapshots import DataFile, Fields, Snapshot, physical_name
+from monitor.sources.folders import opened
+from monitor.sources.formats.parquet import read_parquet
+from monitor.sources.formats.records import Position, Reading, Records
+from monitor.sources.slices import Context, Slice, row_reader
+from monitor.sources.tables import TableIds, recognised
+from monitor.sources.taking import Taker
+from monitor.traces.rows import RowReader
+from monitor.traces.times import read_time
+from monitor.traces.usage import Prices
+
+# The cursor of the last version that was read whole. The others are the files read so far of a later one.
+_VERSION = "version"
+
+
+def check_delta(source: SourceConfig, _home: Path) -> None:
+    _known_columns(Snapshot(source.location()), row_reader(source, {}))
+
+
+def read_delta(source: SourceConfig, context: Context) -> Iterator[Slice]:
+    table = Snapshot(source.location())
+    reached, last = [table.id, table.version], context.cursors.get(_VERSION)
+    if last == reached:
+        return
+    known = _known_columns(table, row_reader(source, context.prices))
+    # With neither ids nor times, repeats can be told apart only by counting them through the whole table.
+    as_one = not {"request_id", "timestamp", "trace"} & known.keys()
+    since = last[1] if last and last[0] == table.id and not as_one else None
+    due = [file for file in table.files_since(since) if as_one or context.cursors.get(file.name) != table.id]
+    is_old = partial(_is_old, context.earliest, table.physical_names.get(known.get("timestamp", ""), ""))
+    read = partial(_read_files, source, context.prices, table.id, table.fields, as_one)
+    recent, whole = [file for file in due if not is_old(file)], True
+    for piece in read(recent) if as_one else context.read(read, recent):
+        whole = whole and not piece.problems
+        yield piece
+    if whole:
+        done = dict.fromkeys([*context.cursors, *(file.name for file in recent)])
+        yield Slice(cursors=done | {_VERSION: reached}, too_old=sum(file.rows for file in due if is_old(file)))
+
+
+def _known_columns(table: Snapshot, reader: RowReader) -> dict[str, str]:
+    known = recognised(reader, list(table.physical_names))
+    for column in table.fields:
+        if column["type"] == "variant" and column["name"] in {path.partition(".")[0] for path in known.values()}:
+            raise SourceError(f"the column {column['name']!r} is a VARIANT; store it as JSON text or as a struct")
+    return known
+
+
+def _is_old(earliest: datetime, time_column: str, file: DataFile) -> bool:
+    latest = file.greatest.get(time_column)
+    try:
+        # Text need not sort by time. A day is allowed for the zone, and for the rounding of statistics.
+        moment = None if isinstance(latest, str) else read_time(latest)
+    except BadRowError:
+        return False
+    return moment is not None and (earliest - moment).days >= 1
+
+
+def _read_files(
+    source: SourceConfig, prices: Prices, table_id: str, fields: Fields, as_one: bool, files: Sequence[DataFile]
+) -> Iterator[Slice]:
+    reader, piece, ids = row_reader(source, prices), Slice(), TableIds()
+    timed = "timestamp" in reader.recognise(column["name"] for column in fields)
+    bytes_done, bytes_in_all = 0, sum(file.size for file in files) or 1
+    for file in files:
+        name = secrets.scrub(file.path, source.url)
+        taker = Taker(reader, name, ids if as_one else TableIds(), timed=timed)
+        try:
+            with closing(_live_records(file, fields, reader)) as records:
+                for record in records:
+                    taker.take(record, piece)
+                    if piece.is_full(len(taker.held)):
+                        taker.hand_over(piece)
+                        piece.share_read = (bytes_done + (record.share or 0) * file.size) / bytes_in_all
+                        yield piece
+                        piece = Slice()
+            piece.cursors[file.name] = table_id
+        except (SourceError, OSError) as error:
+            piece.problems.append(f"Cannot read {name}: {getattr(error, 'strerror', None) or error}.")
+        taker.hand_over(piece)
+        bytes_done += file.size
+    yield piece
+
+
+def _live_records(file: DataFile, fields: Fields, reader: RowReader) -> Records:
+    kept = file.kept.to_pylist() if file.kept is not None else []
+    with opened(file.path) as stream, closing(read_parquet(stream, Reading(Position(), reader, True))) as records:
+        for position, record in enumerate(records):
+            if position >= len(kept) or kept[position]:
+                bad = isinstance(record.row, BadRowError)
+                yield record if bad else record._replace(row=_named(record.row, fields) | file.partition)
+
+
+def _named(cells: dict[str, Any], fields: Fields) -> dict[str, Any]:
+    """Under today's names, with no dropped column. Those added since the file was written are null."""
+    return {field["name"]: _logical(cells.get(physical_name(field)), field["type"]) for field in fields}
+
+
+def _logical(value: Any, kind: Any) -> Any:
+    if value is None:
+        return None
+    if isinstance(kind, str):
+        return value.replace(tzinfo=UTC) if kind == "timestamp" and not value.tzinfo else value  # Spark's INT96
+    if kind["type"] == "struct":
+        return _named(value, kind["fields"])
+    if kind["type"] == "array":
+        return [_logical(item, kind["elementType"]) for item in value]
+    return {key: _logical(item, kind["valueType"]) for key, item in value.items()}

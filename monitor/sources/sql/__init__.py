@@ -1,0 +1,88 @@
+"""A table or query in a database as a source.
+
+A run first lists ids and times, which is cheap, and then fetches the rows that are new, missing or unfinished. So the
+table of requests is itself the record of progress, and neither the order of commits nor a crash can skip a row.
+"""
+
+from collections.abc import Generator, Iterator, Sequence
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from monitor import clock
+from monitor.config.base import parse_duration
+from monitor.config.source import SourceConfig
+from monitor.errors import BadRowError
+from monitor.sources import slices
+from monitor.sources.formats.records import LARGEST_ROW_BYTES, ROW_TOO_LARGE, Record
+from monitor.sources.slices import Context, Slice, row_reader
+from monitor.sources.sql.listing import Listing, Progress
+from monitor.sources.sql.relation import Layout, connected, layout_of, origin, rows_of, select
+from monitor.sources.sql.units import Unit
+from monitor.sources.tables import TableIds
+from monitor.sources.taking import Taker
+from monitor.traces.jsontext import shown, to_json
+from monitor.traces.model import Trace
+from monitor.traces.usage import Prices
+
+_PROGRESS = "progress"
+_SIZED = (str, bytes, dict, list)
+
+
+def check_database(source: SourceConfig, _home: Path) -> None:
+    with connected(source) as db:
+        layout_of(db, source)
+
+
+def read_database(source: SourceConfig, context: Context) -> Iterator[Slice]:
+    now, saved = clock.now(), context.cursors.get(_PROGRESS)
+    with connected(source) as db:
+        layout = layout_of(db, source)
+        listing = Listing(db, source, layout, context, Progress.loaded(saved) if saved else None, now)
+        units = listing.units()
+    patience = now - parse_duration(source.late_window)
+    yield from context.read(partial(_read_units, source, context.prices, layout, patience), units)
+    yield Slice(cursors={_PROGRESS: listing.progress.saved()}, too_old=listing.too_old, notes=listing.notes)
+
+
+def _read_units(
+    source: SourceConfig, prices: Prices, layout: Layout, patience: datetime, units: Sequence[Unit]
+) -> Iterator[Slice]:
+    """As a rule no connection is open while a slice is handed on: it may be minutes until the next one is asked for."""
+    reader, piece = row_reader(source, prices), Slice()
+    must_wait = partial(_must_wait, patience) if layout.has_response else None
+    rows_done, rows_in_all = 0, sum(unit.rows for unit in units)
+    for unit in units:
+        ids = TableIds(None if layout.time else layout.arrival)
+        taker = Taker(reader, origin(source), ids, timed=layout.time is not None, must_wait=must_wait)
+        with connected(source) as db:
+            for row in rows_of(db, select(source).where(*unit.conditions())):
+                taker.take(_record(row), piece)
+                rows_done += 1
+                if piece.size > 2 * slices.SLICE_BYTES:
+                    piece = yield from _handed_on(piece, taker, rows_done / rows_in_all)
+        if piece.is_full(len(taker.held)) or unit is units[-1]:
+            piece = yield from _handed_on(piece, taker, rows_done / rows_in_all)
+        else:
+            taker.hand_over(piece)
+
+
+def _handed_on(piece: Slice, taker: Taker, share_read: float) -> Generator[Slice, None, Slice]:
+    taker.hand_over(piece)
+    piece.share_read = min(1.0, share_read)
+    yield piece
+    return Slice()
+
+
+def _record(row: dict[str, Any]) -> Record:
+    size = sum(len(c if isinstance(c, str | bytes) else to_json(c)) for c in row.values() if isinstance(c, _SIZED))
+    if size > LARGEST_ROW_BYTES:  # with no line to name, its cells must tell which row it is
+        starts = {name: cell[:60] if isinstance(cell, str) else shown(cell) for name, cell in row.items()}
+        return Record(None, BadRowError(ROW_TOO_LARGE), to_json(starts).encode(), size, None)
+    return Record(None, row, b"", size, None)
+
+
+def _must_wait(patience: datetime, trace: Trace) -> bool:
+    """An id that is made now would not be the one made when the response is filled in."""
+    return not (trace.has_reply or trace.error) and trace.timestamp is not None and trace.timestamp > patience

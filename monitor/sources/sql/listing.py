@@ -1,0 +1,183 @@
+"""Which rows of a table a run has to fetch."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+from decimal import Decimal
+from itertools import islice
+from typing import Any, NamedTuple
+from zoneinfo import ZoneInfo
+
+import sqlalchemy as sa
+
+from monitor.config.base import parse_duration
+from monitor.config.source import SourceConfig
+from monitor.errors import BadRowError, SourceError
+from monitor.sources.slices import Context
+from monitor.sources.sql.relation import Layout, bound, select, some_values, streamed
+from monitor.sources.sql.time_columns import Floor, floor_for
+from monitor.sources.sql.units import Listed, Range, Unit, units_for
+from monitor.traces.times import read_time
+from monitor.traces.values import read_id
+
+SWEEP_EVERY = timedelta(days=1)
+_NUMBERS_RECHECKED = 1000  # below a counter's mark, for commits that were open when it was first read
+_MARK_EVERY = timedelta(hours=1)
+_IDS_A_LOOK_UP = 200_000
+
+
+class Mark(NamedTuple):
+    at: float  # in epoch seconds
+    greatest: float  # of the arrival column then: its number, or its time in epoch seconds
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    listed_at: datetime
+    swept_at: datetime
+    marks: list[Mark]  # oldest first, back to one late window ago
+
+    @classmethod
+    def loaded(cls, state: list[Any]) -> "Progress":
+        return cls(datetime.fromisoformat(state[0]), datetime.fromisoformat(state[1]), [Mark(*m) for m in state[2]])
+
+    def saved(self) -> list[Any]:
+        return [self.listed_at.isoformat(), self.swept_at.isoformat(), self.marks]
+
+
+class Listing:
+    def __init__(
+        self,
+        db: sa.Connection,
+        source: SourceConfig,
+        layout: Layout,
+        context: Context,
+        last: Progress | None,
+        now: datetime,
+    ) -> None:
+        self._db, self._source, self._layout, self._context, self._now = db, source, layout, context, now
+        self._zone, self._late = ZoneInfo(source.timezone), parse_duration(source.late_window)
+        self._last = last and replace(last, listed_at=min(last.listed_at, now))  # the clock may have been set back
+        self._sweeping = not (last and timedelta() <= now - last.swept_at < SWEEP_EVERY)
+        self._times = some_values(db, source, layout.time) if layout.time else []
+        self._time_floor = floor_for(self._times, source.timezone)
+        self._arrival_floor: Floor | None = None
+        self.too_old, self.notes = 0, list[str]()
+        marks = self._marks()
+        self.progress = Progress(now, last.swept_at if last and not self._sweeping else now, marks)
+
+    def units(self) -> list[Unit]:
+        """Newest first."""
+        ranges = self._everything() if self._sweeping else self._recent()
+        return [unit for part in ranges for unit in reversed(list(self._units(part)))]
+
+    def _marks(self) -> list[Mark]:
+        """Taken before the listing, so that whatever is written during it lies above."""
+        name, source = self._layout.arrival, self._source
+        if not name or not (values := some_values(self._db, source, name)):
+            return []
+        self._arrival_floor = floor_for(values, source.timezone)
+        if self._arrival_floor:
+            # A row's clock never moves a mark past now.
+            upto = sa.column(name) <= bound(self._arrival_floor(self._now + timedelta(days=2)))
+            moment = self._moment(self._db.scalar(select(source, sa.func.max(sa.column(name))).where(upto)))
+            greatest = min(moment or self._now, self._now).timestamp()
+        elif (greatest := _number(self._db.scalar(select(source, sa.func.max(sa.column(name)))))) is None:
+            if source.cursor:
+                raise SourceError(f"source.cursor must be a column of numbers or of times that sort; {name!r} is not")
+            return []
+        marks, now = (self._last.marks if self._last else []), self._now.timestamp()
+        if len(marks) > 1 and marks[-1].at - marks[-2].at < _MARK_EVERY.total_seconds():
+            marks = marks[:-1]
+        expired = sum(mark.at < now - self._late.total_seconds() for mark in marks)
+        return [*marks[max(0, expired - 1) :], Mark(now, greatest)]
+
+    def _everything(self) -> list[Range]:
+        time = self._layout.time
+        if not time:
+            return self._whole(self._layout.arrival)
+        # Text, and any column of SQLite, may hold spellings that sort elsewhere.
+        if not self._time_floor or isinstance(self._times[0], str) or self._db.dialect.name == "sqlite":
+            return self._whole(time)
+        since = self._context.earliest
+        if self._last:
+            since = max(since, min(self._now - self._context.lookback, self._last.swept_at - self._late))
+        else:
+            older = sa.column(time) < bound(self._time_floor(since))
+            self.too_old = self._db.scalar(select(self._source, sa.func.count()).where(older)) or 0
+        return [Range(time, self._time_floor(since)), Range(time, is_null=True)]
+
+    def _whole(self, key: str | None) -> list[Range]:
+        if not self._last and not (self._time_floor or self.progress.marks) and (self._times or not self._layout.time):
+            self.notes.append(
+                "Every run goes through the whole table, which has no time column that sorts. "
+                "Name a column that grows with each new row in source.cursor."
+            )
+        return [Range(key), Range(key, is_null=True)] if key else [Range(None)]
+
+    def _recent(self) -> list[Range]:
+        assert self._last
+        time, arrival, marks = self._layout.time, self._layout.arrival, self._last.marks
+        since, ranges = self._last.listed_at - self._late, []
+        if time and self._time_floor:
+            ranges.append(Range(time, self._time_floor(max(since, self._context.earliest))))
+        if arrival and self.progress.marks and (self._layout.id or not time):
+            if not marks:
+                arrived = Range(arrival)
+            elif self._arrival_floor:
+                reached = datetime.fromtimestamp(marks[-1].greatest, self._zone) + timedelta(seconds=1)
+                arrived = Range(arrival, self._arrival_floor(min(since, reached)))
+            else:
+                arrived = Range(arrival, min(mark.greatest for mark in marks) - _NUMBERS_RECHECKED)
+            ranges.append(replace(arrived, outside=ranges[0] if ranges else None))
+        return ranges or self._whole(time)
+
+    def _units(self, part: Range) -> Iterator[Unit]:
+        layout = self._layout
+        if part.column is None and layout.id is None:
+            yield Unit(part, self._db.scalar(select(self._source, sa.func.count())) or 1)
+            return
+        if part.column is None:
+            part = Range(layout.id)
+            yield from self._units(replace(part, is_null=True))
+        names = (part.column, layout.id, layout.time, layout.arrival)
+        columns = [(sa.column(name) if name else sa.null()).label(f"listed_{n}") for n, name in enumerate(names)]
+        statement = select(self._source, *columns).where(*part.conditions()).order_by(columns[0])
+        with streamed(self._db, statement) as rows:
+            yield from units_for(part, layout.id, self._judged(iter(rows)))
+
+    def _judged(self, rows: Iterator[Any]) -> Iterable[Listed]:
+        earliest, last = self._context.earliest, self._last
+        while batch := list(islice(rows, _IDS_A_LOOK_UP)):
+            ids = [read_id(row[1]) for row in batch]
+            ended = self._context.ended([request_id for request_id in ids if request_id])
+            for (key, raw_id, time, arrival), request_id in zip(batch, ids, strict=True):
+                moment, state = self._moment(time), ended.get(request_id or "")
+                if moment and moment < earliest:
+                    self.too_old += not last
+                    wanted = False
+                elif state is None or not last:
+                    wanted = True
+                else:
+                    is_new = moment is not None and last.listed_at < moment <= self._now
+                    wanted = (self._layout.has_response and not state) or is_new or self._moved(arrival, last)
+                yield Listed(key, raw_id, wanted)
+
+    def _moved(self, arrival: Any, last: Progress) -> bool:
+        """Whether the row was written since the last run, though its id is stored."""
+        if arrival is None or not last.marks:
+            return False
+        moment = self._moment(arrival) if self._arrival_floor else None
+        return (moment.timestamp() if moment else _number(arrival) or 0) > last.marks[-1].greatest
+
+    def _moment(self, value: Any) -> datetime | None:
+        try:
+            return None if value is None else read_time(value, self._zone, self._source.date_order)
+        except BadRowError:
+            return None
+
+
+def _number(value: Any) -> Any:
+    if isinstance(value, Decimal):
+        return int(value)
+    return value if type(value) in (int, float) else None

@@ -1,0 +1,42 @@
+"""What database tables and Delta tables have in common: fixed columns, and rows that can be rewritten."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from monitor.errors import SourceError
+from monitor.sources.made_ids import MadeIds
+from monitor.traces.jsontext import clean
+from monitor.traces.model import Trace
+from monitor.traces.rows import RowReader
+
+CONTENT = frozenset({"request", "response", "trace"})
+
+
+def recognised(reader: RowReader, names: Sequence[str]) -> dict[str, str]:
+    known = reader.recognise(names)
+    if not CONTENT & known.keys():
+        raise nothing_recognised(names)
+    return known
+
+
+def nothing_recognised(names: Sequence[str]) -> SourceError:
+    return SourceError(
+        f"no column was recognised as request, response or trace among: {listed(names)}; "
+        "name yours in the source's `columns`"
+    )
+
+
+def listed(names: Sequence[str]) -> str:
+    return clean(", ".join(name[:60] for name in names[:40])) + (", …" if len(names) > 40 else "")
+
+
+class TableIds(MadeIds):
+    """From what was read of a row, so that a column added or renamed later does not make every row a new one."""
+
+    def __init__(self, telling_column: str | None = None) -> None:
+        super().__init__(first_row="table")
+        self._telling_column = telling_column
+
+    def want(self, trace: Trace, row: Any) -> None:
+        content = (trace.timestamp, trace.request_raw, trace.response, trace.error, trace.session_id)
+        super().want(trace, (*content, row.get(self._telling_column)))
