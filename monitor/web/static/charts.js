@@ -74,7 +74,7 @@ function overTime(chart, width) {
 function radar(chart) {
   const closed = (list) => [...list, list[0]];
   const turns = chart.axes.map((_, n) => (360 * n) / chart.axes.length);
-  const axis = { gridcolor: colour("line"), linecolor: colour("line") };
+  const axis = { gridcolor: colour("line"), showline: false };
   return {
     data: chart.layers.map((layer) => ({
       type: "scatterpolar", name: plain(layer.name), r: closed(layer.values), theta: closed(turns), hovertext: closed(layer.texts), hoveron: "points",
@@ -83,7 +83,7 @@ function radar(chart) {
     })),
     layout: {
       margin: { l: 84, r: 84, t: 40, b: 40 }, dragmode: false,
-      polar: { bgcolor: colour("card"), radialaxis: { ...axis, range: [0, 1], dtick: 0.25, showticklabels: false, ticks: "", showline: false },
+      polar: { bgcolor: colour("card"), radialaxis: { ...axis, range: [0, 1.08], dtick: 0.25, showticklabels: false, ticks: "" },
         angularaxis: { ...axis, rotation: 90, direction: "clockwise", ticks: "", tickvals: turns, ticktext: chart.axes.map((name) => plain(name).replace(" ", "<br>")) } },
     },
   };
