@@ -38,6 +38,7 @@ def tidy(run: Run) -> None:
         _remove_abandoned_spills(run)
         for table in tables:
             table.vacuum()
+        run.store.ids.update(before=(clock.now() - timedelta(days=1)).date())
         with run.lease.write() as db:
             run.note(db, vacuumed_at=clock.now())
 

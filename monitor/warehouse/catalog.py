@@ -15,7 +15,7 @@ from monitor.registry.database import Registry
 from monitor.registry.monitors import StoredMonitor
 from monitor.registry.schema import core, metadata
 from monitor.registry.schema.columns import UtcTime
-from monitor.warehouse.engine import literal, own_query, scan, shipped_sql
+from monitor.warehouse.engine import literal, own_query, scan, scan_by_age, shipped_sql
 from monitor.warehouse.evaluated import EvaluatedTraces, ViewInputs
 from monitor.warehouse.rows import ASSESSMENTS, REQUESTS, TIME
 from monitor.warehouse.selected import asked_checks
@@ -65,8 +65,8 @@ class Snapshot:
             chosen, failing = selections.load(db, monitor.id), runs.failing_rows(db, monitor.id)
         return ViewInputs(
             monitor.endpoint_name,
-            scan(self.files(store.requests), REQUESTS),
-            scan(self.files(store.assessments), ASSESSMENTS),
+            self._scan(store.requests),
+            self._scan(store.assessments),
             chosen,
             max((selection.last_arrival for selection in chosen if not selection.is_backfill), default=0),
             list(asked_checks(monitor.config, chosen)),
@@ -74,6 +74,11 @@ class Snapshot:
             {id_hash: f"The next run tries again. {reason}" for id_hash, (_, reason) in failing.items()},
             clock.now(),
         )
+
+    def _scan(self, table: Table) -> str:
+        if self._first_day == date.min:
+            return scan_by_age(self.files(table), table.schema, clock.now())
+        return scan(self.files(table), table.schema)
 
     def assessments_sql(self) -> str:
         rows = scan(self.files(self.store.assessments), ASSESSMENTS)

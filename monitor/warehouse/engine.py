@@ -4,18 +4,19 @@ import os
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from datetime import datetime
+from datetime import datetime, timedelta
 from importlib import resources
 from pathlib import Path
 
 import duckdb
 import pyarrow as pa
 
-from monitor import s3
+from monitor import clock, s3
 from monitor.errors import QueryError, StorageError
 from monitor.shared_storage import TABLES_URL
 from monitor.warehouse.table import DataFile
 
+_AGES_IN_DAYS, _FILES_WORTH_SKIPPING = (32, 2), 16
 _SQL_TYPES = {
     pa.string(): "VARCHAR",
     pa.int32(): "INTEGER",
@@ -82,6 +83,31 @@ def scan(files: Sequence[DataFile], schema: pa.Schema) -> str:
         return f"(SELECT {columns}, NULL::DATE AS date, '' AS filename LIMIT 0)"
     paths = ", ".join(literal(file.path) for file in files)
     return f"read_parquet([{paths}], hive_partitioning = true, hive_types = {{'date': 'DATE'}})"
+
+
+def scan_by_age(files: Sequence[DataFile], schema: pa.Schema, now: datetime) -> str:
+    """The same rows, without `filename`, for SQL that may ask only for recent times.
+
+    DuckDB cannot tell a file's times from its date, and would open every file to see. Here old files come under
+    a condition that is true of all their rows, and it drops them unopened if a query contradicts that.
+    """
+    branches, rest = [], list(files)
+    for days in _AGES_IN_DAYS:
+        limit = clock.start_of_day(now - timedelta(days))
+        if len(old := [file for file in rest if file.day < limit.date()]) >= _FILES_WORTH_SKIPPING:
+            branches.append(f"FROM {scan(old, schema)} WHERE timestamp < {literal(limit)}")
+            rest = [file for file in rest if file.day >= limit.date()]
+    if not branches:
+        return scan(files, schema)
+    return f"({' UNION ALL '.join([f'FROM {scan(rest, schema)}'] * bool(rest) + branches)})"
+
+
+def union(selects: Sequence[str]) -> str:
+    """Balanced, because a chain of hundreds of unions passes DuckDB's limit on depth."""
+    if len(selects) == 1:
+        return selects[0]
+    middle = len(selects) // 2
+    return f"({union(selects[:middle])}) UNION ALL BY NAME ({union(selects[middle:])})"
 
 
 def shipped_sql(name: str) -> str:

@@ -53,11 +53,11 @@ def stored_traces(store: Store, request_ids: Sequence[str]) -> dict[str, Trace]:
 
 def have_ended(store: Store, request_ids: Sequence[str]) -> dict[str, bool]:
     """For those that are stored: whether with a reply or an error."""
-    if not (store.requests.files and request_ids):
-        return {}
     by_hash = {id_hash(request_id): request_id for request_id in request_ids}
+    if not (request_ids and (files := store.ids.files_to_search(list(by_hash)))):
+        return {}
     sql = f"""
-        SELECT id_hash, has_reply OR error IS NOT NULL FROM {scan(store.requests.files, REQUESTS)}
+        SELECT id_hash, has_reply OR error IS NOT NULL FROM {scan(files, REQUESTS)}
         WHERE id_hash IN (SELECT id_hash FROM wanted)"""
     hashes, ended = store.select(sql, wanted={"id_hash": list(by_hash)}).to_pydict().values()
     return dict(zip(map(by_hash.__getitem__, hashes), ended, strict=True))
@@ -110,7 +110,7 @@ def _with_more(known: Request, arrival: Request) -> Request | None:
 
 def _look_up(store: Store, hashes: list[int]) -> tuple[dict[str, int], dict[str, DataFile]]:
     """The checksum and the file of those that are stored. Every day is searched: a resend may carry another time."""
-    files = store.requests.files
+    files = store.ids.files_to_search(hashes)
     if not files or not hashes:
         return {}, {}
     wanted = {"id_hash": hashes}

@@ -13,6 +13,7 @@ from monitor import clock
 from monitor.judges.verdicts import Assessment
 from monitor.shared_storage import storage_root
 from monitor.warehouse.engine import open_engine, own_query, scan
+from monitor.warehouse.id_index import IdIndex
 from monitor.warehouse.rows import ASSESSMENTS, REQUESTS, Request, assessments_to_arrow
 from monitor.warehouse.table import Change, Table
 
@@ -22,6 +23,7 @@ class Store:
         tables = storage_root(home) / "tables" / folder
         self.requests = Table(tables / "requests", REQUESTS)
         self.assessments = Table(tables / "assessments", ASSESSMENTS)
+        self.ids = IdIndex(home / "cache" / "ids" / folder, self.requests)
         self._home = home
 
     @cached_property

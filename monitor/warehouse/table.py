@@ -83,9 +83,9 @@ class Table:
                 return outcome
         raise StorageError(f"{self.folder} kept changing under this run; is another program writing to it?")
 
-    def read(self, file: DataFile) -> pa.Table:
+    def read(self, file: DataFile, columns: Sequence[str] | None = None) -> pa.Table:
         with self._explained():
-            return self._opened(file).read()
+            return self._opened(file).read(columns)
 
     def unpacked_size(self, file: DataFile) -> int:
         with self._explained():
@@ -202,7 +202,7 @@ class Table:
             return []
         columns = ("path", "partition.date", "size_bytes", "num_records", "max.written_in")
         rows = zip(*(actions[column].to_pylist() for column in columns), strict=True)
-        return [DataFile(name, f"{self.folder}/{name}", *rest) for name, *rest in rows]
+        return [DataFile(name, f"{self._uri}/{name}", *rest) for name, *rest in rows]
 
     @contextmanager
     def _explained(self) -> Iterator[None]:

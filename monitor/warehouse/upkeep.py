@@ -44,7 +44,8 @@ def missing(store: Store, id_hashes: set[int]) -> set[int]:
     """Those of no stored request."""
     if not id_hashes:
         return set()
-    sql = f"SELECT id_hash FROM {scan(store.requests.files, REQUESTS)} WHERE id_hash IN (FROM wanted)"
+    files = store.ids.files_to_search(list(id_hashes))
+    sql = f"SELECT id_hash FROM {scan(files, REQUESTS)} WHERE id_hash IN (FROM wanted)"
     return id_hashes - set(store.select(sql, wanted={"id_hash": list(id_hashes)})["id_hash"].to_pylist())
 
 

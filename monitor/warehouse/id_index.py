@@ -1,0 +1,92 @@
+"""Which files hold which request ids, so that telling new requests from repeats does not read a year of ids.
+
+It is a cache on this machine. A table's files never change and no name is used twice, so an entry cannot be wrong,
+and a file that has no entry is simply searched.
+"""
+
+import json
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from datetime import date
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from monitor.home import private_folder, sync_to_disk
+from monitor.warehouse.table import DataFile, Table
+
+FILES_WORTH_INDEXING = 4
+ROWS_A_PART = 8_000_000
+_FILE_BITS = 2**16 - 1  # a key is an id's hash, with its file's number in place of these
+
+
+class _Part(NamedTuple):
+    path: Path
+    names: list[str]
+    keys: NDArray[np.int64]  # sorted, and mapped from the disk
+
+
+class IdIndex:
+    def __init__(self, folder: Path, table: Table) -> None:
+        self._folder, self._table = folder, table
+
+    def files_to_search(self, id_hashes: Sequence[int]) -> list[DataFile]:
+        wanted, ruled_out = np.sort(np.array(id_hashes, np.int64)), set[str]()
+        for part in self._parts():
+            starts = np.searchsorted(part.keys, wanted & ~_FILE_BITS)
+            ends = np.searchsorted(part.keys, wanted | _FILE_BITS, "right")
+            found = starts < ends
+            keys = (key for start, end in zip(starts[found], ends[found], strict=True) for key in part.keys[start:end])
+            ruled_out |= set(part.names) - {part.names[key & _FILE_BITS] for key in keys}
+        return [file for file in self._table.files if file.name not in ruled_out]
+
+    def update(self, before: date) -> None:
+        """Take in the files of earlier days, which are no longer being merged."""
+        rows = {file.name: file.rows for file in self._table.files}
+        parts = list(self._parts())
+        indexed = {name for part in parts for name in part.names}
+        settled = [file for file in self._table.files if file.day < before]
+        if sum(file.name not in indexed for file in settled) >= FILES_WORTH_INDEXING:
+            parts = [part for part in parts if sum(rows.get(name, 0) for name in part.names) >= ROWS_A_PART // 2]
+            indexed = {name for part in parts for name in part.names}
+            new = [self._write(files) for files in _in_parts([file for file in settled if file.name not in indexed])]
+        else:
+            new = []
+        needed = {*new, *(part.path for part in parts if not rows.keys().isdisjoint(part.names))}
+        for path in set(self._folder.glob("*")) - needed:
+            path.unlink(missing_ok=True)
+
+    def _parts(self) -> Iterator[_Part]:
+        for path in self._folder.glob("*.arrow"):
+            with suppress(OSError, pa.ArrowException):  # just replaced, or damaged
+                stored = pa.ipc.open_file(pa.memory_map(str(path))).get_batch(0)
+                yield _Part(path, json.loads(stored.schema.metadata[b"names"]), stored["key"].to_numpy())
+
+    def _write(self, files: list[DataFile]) -> Path:
+        hashes = (self._table.read(file, ["id_hash"])["id_hash"].to_numpy() for file in files)
+        keys = np.concatenate([own & ~_FILE_BITS | number for number, own in enumerate(hashes)])
+        keys.sort()
+        stored = pa.record_batch({"key": keys}, metadata={"names": json.dumps([file.name for file in files])})
+        unfinished = private_folder(self._folder) / f"{uuid.uuid4().hex}.tmp"
+        with pa.ipc.new_file(str(unfinished), stored.schema) as writer:
+            writer.write_batch(stored)
+        sync_to_disk(unfinished)
+        return unfinished.replace(unfinished.with_suffix(".arrow"))
+
+
+def _in_parts(files: list[DataFile]) -> Iterator[list[DataFile]]:
+    """By day, so that a part expires as a whole."""
+    part: list[DataFile] = []
+    rows = 0
+    for file in sorted(files, key=lambda file: file.day):
+        part.append(file)
+        rows += file.rows
+        if rows >= ROWS_A_PART or len(part) > _FILE_BITS:
+            yield part
+            part, rows = [], 0
+    if part:
+        yield part
