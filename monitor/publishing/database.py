@@ -95,6 +95,10 @@ class PostgresTable(SqlTable):
             return rf"replace(replace({escapes_only}, '\u0000', '\ufffd'), chr(1), '\\')"
         return f"replace({cell}, chr(0), chr(65533))" if kind == pa.string() else cell
 
+    def _delete(self, keys: Sequence[str]) -> None:
+        listed = sa.any_(sa.literal(keys, postgresql.ARRAY(sa.Text)))
+        self._db.execute(self._table.delete().where(self._own, self._table.c.request_id == listed))
+
     def _insert(self, columns: Sequence[sa.Column[Any]], rows: pa.Table) -> None:
         if self._db.dialect.driver != "psycopg":
             return super()._insert(columns, rows)

@@ -1,5 +1,6 @@
 import pytest
 
+from monitor.publishing import changes
 from tests.publishing.targets import Delta, DuckDb, Postgres, Sqlite
 
 
@@ -28,12 +29,27 @@ def delta_on_s3(s3_bucket):
     return Delta(f"{s3_bucket}/published")
 
 
-@pytest.fixture(
-    params=[
-        "delta",
-        "sqlite",
-        *(pytest.param(name, marks=pytest.mark.slow) for name in ("duck", "postgres", "delta_on_s3")),
-    ]
-)
+SLOW = ("delta", "duck", "postgres", "delta_on_s3")
+
+
+@pytest.fixture(params=["sqlite", *(pytest.param(name, marks=pytest.mark.slow) for name in SLOW)])
 def target(request):
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def sent(monkeypatch):
+    """The ids that were read for the target since the last call."""
+    ids, pages = [], changes.Changes.pages
+
+    def recorded(self, day):
+        for page in pages(self, day):
+            ids.extend(page["request_id"].to_pylist())
+            yield page
+
+    def take():
+        taken, ids[:] = sorted(ids), []
+        return taken
+
+    monkeypatch.setattr(changes.Changes, "pages", recorded)
+    return take

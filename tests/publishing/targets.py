@@ -3,7 +3,7 @@
 import json
 import sqlite3
 from contextlib import closing
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 
 import duckdb
 import polars as pl
@@ -12,8 +12,13 @@ from deltalake import DeltaTable
 
 from monitor import query, refresh_monitor, s3
 from monitor.publishing.names import column_name
+from tests import helpers
 
 LISTS = ("retrieved_context", "/ratings", "/rationales", "/error_messages")
+
+
+def days(count, each):
+    return [helpers.row(n, age=timedelta(days=n // each, minutes=5)) for n in range(count * each)]
 
 
 class Target:

@@ -9,31 +9,10 @@ from monitor import backfill_monitor, refresh_monitor, update_monitor
 from monitor.publishing import changes
 from tests.helpers import append, row, statuses, value, watch
 from tests.model_server import KEY, error
+from tests.publishing.targets import days
 
 EVERYTHING = ["safety", "groundedness", "chunk_relevance", "guideline_adherence"]
 ODD = "a\0b \\u0000 \\\0 \\\\ 'q' \"q\", %s %(x)s :x ? $1 \r\n\\.\n\t\x01 日本 🙂"
-
-
-def days(count, each):
-    return [row(n, age=timedelta(days=n // each, minutes=5)) for n in range(count * each)]
-
-
-@pytest.fixture
-def sent(monkeypatch):
-    """The ids that were read for the target since the last call."""
-    ids, pages = [], changes.Changes.pages
-
-    def recorded(self, day):
-        for page in pages(self, day):
-            ids.extend(page["request_id"].to_pylist())
-            yield page
-
-    def take():
-        taken, ids[:] = sorted(ids), []
-        return taken
-
-    monkeypatch.setattr(changes.Changes, "pages", recorded)
-    return take
 
 
 def test_waiting_rows_are_updated_and_new_metrics_add_columns(model_server, log, target, sent, monkeypatch):
@@ -74,6 +53,7 @@ def test_only_what_changed_is_sent(model_server, log, delta, sent, travel):
     assert sent() == []
 
 
+@pytest.mark.slow
 def test_odd_text_and_odd_names_survive(model_server, log, target):
     long = "the answer names no competitor and no price of a competitor, in "
     names = [long + "English", long + "French", "ü" * 100, 'a "b" `c` %s %(x)s :x ?', "a.b/c", "Tone"]
@@ -102,6 +82,7 @@ def test_a_large_day_goes_in_pages(log, target, sent, monkeypatch):
     assert len(sent()) == 20
 
 
+@pytest.mark.slow
 def test_small_delta_files_are_merged(log, delta, monkeypatch):
     monkeypatch.setattr(changes, "PAGE_ROWS", 1)
     watch(append(log, days(1, 16)), metrics=[], publish=delta.url)

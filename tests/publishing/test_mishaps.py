@@ -12,7 +12,7 @@ from monitor.pipeline import publish
 from monitor.publishing import changes, names
 from monitor.publishing.publisher import Publisher
 from tests.helpers import append, row, watch
-from tests.publishing.test_following import days, sent  # noqa: F401
+from tests.publishing.targets import days
 from tests.servers import free_port
 
 
@@ -36,7 +36,7 @@ def killed_after(pages_written, monkeypatch):
         refresh_monitor("bot")
 
 
-def test_a_crash_loses_nothing_and_doubles_nothing(log, target, sent, monkeypatch):  # noqa: F811
+def test_a_crash_loses_nothing_and_doubles_nothing(log, target, sent, monkeypatch):
     watch(append(log, days(3, 2)), metrics=[], publish=target.url)
     killed_after(2, monkeypatch)
     assert sent() == target.ids() == ["r0", "r1", "r2", "r3"]
@@ -45,6 +45,7 @@ def test_a_crash_loses_nothing_and_doubles_nothing(log, target, sent, monkeypatc
     assert sent() == ["r0", "r2", "r3", "r4", "r5"]
 
 
+@pytest.mark.slow
 def test_a_change_that_was_half_sent_and_then_undone_is_undone(model_server, log, sqlite, monkeypatch):
     monkeypatch.delenv("ANTHROPIC_API_KEY")
     watch(append(log, days(2, 2)), publish=sqlite.url)
@@ -75,6 +76,7 @@ def test_a_dropped_or_emptied_table_is_filled_again(log, target):
     target.refresh()
 
 
+@pytest.mark.slow
 def test_old_rows_that_went_missing_are_back_within_a_day(log, sqlite, travel):
     watch(append(log, days(2, 2)), metrics=[], publish=sqlite.url)
     sqlite.refresh()
@@ -93,6 +95,7 @@ def test_a_changed_target_is_filled_and_so_is_the_first_on_return(log, sqlite, d
     sqlite.refresh()
 
 
+@pytest.mark.slow
 def test_monitors_share_a_table(model_server, log, target):
     append(log, days(2, 2))
     metrics = {"a": "safety", "b": "groundedness", "c": "relevance_to_query"}
@@ -112,6 +115,7 @@ def test_monitors_share_a_table(model_server, log, target):
     target.assert_equal_to_the_view()
 
 
+@pytest.mark.slow
 def test_a_delta_table_may_be_optimized_by_another_program(log, delta):
     append(log, days(1, 3))
     for name in "ab":

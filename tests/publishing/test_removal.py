@@ -12,7 +12,7 @@ from monitor.pipeline.publish import remove_before, remove_rows
 from monitor.registry import leases, monitors
 from monitor.registry.database import Registry
 from tests.helpers import append, row, watch
-from tests.publishing.test_following import days
+from tests.publishing.targets import days
 
 PRIVATE = "my card is 4111-1111"
 
@@ -25,6 +25,7 @@ def under_lease(remove, what):
         remove(lease, monitor, what)
 
 
+@pytest.mark.slow
 def test_only_this_monitors_rows_go(log, target):
     append(log, [*days(3, 2), row("early", age=timedelta(days=1, minutes=6))])
     for name in ("bot", "other"):
@@ -86,6 +87,7 @@ def test_a_removal_that_failed_is_made_later(log, sqlite, monkeypatch):
     assert sqlite.ids() == ["r1"]
 
 
+@pytest.mark.slow
 def test_replaced_delta_files_go_after_a_day(log, delta, tmp_path, travel, monkeypatch):
     with_an_earlier_copy(log, delta)
     for grace_hours, files in ((24, 2), (0, 1)):
