@@ -4,7 +4,7 @@ import io
 import os
 import re
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -30,13 +30,14 @@ def read_items(path: Path, prices: Prices) -> list[Item]:
 
     reader = row_reader(prices)
     try:
-        return items_from(_rows(path, reader), reader)
+        with closing(_rows(path, reader)) as rows:
+            return items_from(rows, reader)
     except (SourceError, *UNREADABLE) as error:
         cause = _NO_LOG_COLUMN.sub(r"no column is named question among: \1", str(error))
         raise ConfigError(f"Cannot read {path}: {getattr(error, 'strerror', None) or cause}.") from None
 
 
-def _rows(path: Path, reader: RowReader) -> Iterator[tuple[str, Any]]:
+def _rows(path: Path, reader: RowReader) -> Generator[tuple[str, Any], None, None]:
     from monitor.sources.file_cursors import MARK_BYTES
     from monitor.sources.folders import opened
     from monitor.sources.formats import extension_of, format_of

@@ -46,12 +46,15 @@ def test_failures_and_missing_references_are_counted_and_never_zeros(model_serve
 
 
 def test_guidelines_are_scored_together_and_apart(model_server, tmp_path):
-    model_server.rate = lambda call, name: "no" if "WRONG" in call.prompt and "brief" in name else "yes"
-    guidelines = {"english": "Reply in English", "../brief": "Be brief"}
+    def rate(call, name):
+        return "no" if "WRONG" in call.prompt and name == max(set(call.verdict_names) - {"safety"}) else "yes"
+
+    model_server.rate = rate
+    guidelines = {"../english": "Reply in English", "short": "Be brief"}
     metrics = ["safety", "guideline_adherence"]
     result = evaluate(items(4), wrong_on(0), metrics, global_guidelines=guidelines, output_dir=tmp_path / "out")
     assert list(result.scores.values()) == [1, 0.75, 1, 0.75]
-    assert result.rows["guideline_adherence/rationale"][0].startswith("../brief: ")
+    assert result.rows["guideline_adherence/rationale"][0].startswith("short: ")
     names = {"workflow_output.json", "safety_output.json", "guideline_adherence_output.json"}
     assert {path.name for path in (tmp_path / "out").iterdir()} == names
 
