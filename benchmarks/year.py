@@ -70,7 +70,8 @@ def build(folder: Path, days: int, per_day: int) -> None:
             db.execute(runs.insert().values(monitor_id=stored.id, revision=0, finished_at=start), history)
             monitors.note_progress(db, stored.id, selected_through=version, vacuumed_at=start)
     _age_the_logs(store, days)
-    assert (report := monitor.refresh_monitor(NAME)).ok and not report.judged, report
+    report = monitor.refresh_monitor(NAME)
+    assert report.ok and not report.judged, report
 
 
 def _request(request_id: str, moment: datetime, version: int) -> Request:

@@ -8,6 +8,7 @@ import typer
 from monitor.cli import (
     alerts,
     backfill,
+    backup,
     calibrate,
     datasets,
     evaluate,
@@ -48,6 +49,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "resume": manage.resume,
     "delete": manage.delete,
     "forget": forget.forget,
+    "backup": backup.backup,
     "eval": evaluate.evaluate,
     "compare": evaluate.compare,
 }

@@ -18,7 +18,7 @@ from monitor.registry.schema.columns import UtcTime
 from monitor.warehouse.engine import literal, own_query, scan, scan_by_age, shipped_sql
 from monitor.warehouse.evaluated import EvaluatedTraces, ViewInputs
 from monitor.warehouse.rows import ASSESSMENTS, REQUESTS, TIME
-from monitor.warehouse.selected import asked_checks
+from monitor.warehouse.selected import asked_checks, bearing_on
 from monitor.warehouse.store import Store
 from monitor.warehouse.table import DataFile, Table
 
@@ -67,7 +67,7 @@ class Snapshot:
             monitor.endpoint_name,
             self._scan(store.requests),
             self._scan(store.assessments),
-            chosen,
+            chosen if self._first_day == date.min else bearing_on(chosen, self.files(store.requests)),
             max((selection.last_arrival for selection in chosen if not selection.is_backfill), default=0),
             list(asked_checks(monitor.config, chosen)),
             _why_rows_wait(monitor),

@@ -15,7 +15,7 @@ from monitor.redact import Redactor
 from monitor.sampling import Selection
 from monitor.warehouse.engine import literal, scan
 from monitor.warehouse.rows import ASSESSMENTS, REQUESTS, request_from_row
-from monitor.warehouse.selected import JUDGEABLE, probability
+from monitor.warehouse.selected import JUDGEABLE, bearing_on, probability
 from monitor.warehouse.store import Store
 from monitor.warehouse.table import DataFile
 
@@ -97,7 +97,8 @@ class Queue:
                 SELECT request_id, revision, lower(metric) AS metric, max(written_in) AS assessed_in,
                     arg_max(CASE WHEN outcome = 'error' THEN '' ELSE rubric_version END, written_in) AS rubric
                 FROM {assessed} GROUP BY 1, 2, 3)"""
-        chances = {check: probability(self.selections, check) for check in self.checks}
+        selections = bearing_on(self.selections, files)
+        chances = {check: probability(selections, check) for check in self.checks}
         picked = ", ".join(f"CASE WHEN sampling_key < {p} THEN {literal(check)} END" for check, p in chances.items())
         conditions = {
             f"written_in > {self.after_version} AND {JUDGEABLE}": True,

@@ -1,11 +1,13 @@
 """A request's chance of being judged, as SQL over the requests table."""
 
 from collections.abc import Callable, Sequence
+from math import inf
 
 from monitor.config.judge import BUILT_IN_METRICS, Questions
 from monitor.judges.verdicts import Check, checks_for
 from monitor.sampling import Selection
 from monitor.warehouse.engine import literal
+from monitor.warehouse.table import DataFile
 
 JUDGEABLE = "(has_reply AND error IS NULL)"
 
@@ -16,6 +18,13 @@ def asked_checks(questions: Questions, selections: Sequence[Selection]) -> dict[
     defined = questions.model_copy(update={"metrics": [*BUILT_IN_METRICS, *questions.custom_metrics]})
     checks = [*checks_for(questions), *(check for check in checks_for(defined) if check.key in backfilled)]
     return {check.key: check for check in checks}
+
+
+def bearing_on(selections: Sequence[Selection], files: Sequence[DataFile]) -> list[Selection]:
+    """Without those that ended before these requests arrived, but for one of each set of checks, to name columns."""
+    first = min((file.first_arrival for file in files), default=inf)
+    last_of_checks = {selection.checks: selection for selection in selections}
+    return [s for s in selections if s.last_arrival >= first or last_of_checks[s.checks] is s]
 
 
 def probability(selections: Sequence[Selection], check: str) -> str:

@@ -41,6 +41,7 @@ class DataFile:
     size: int
     rows: int
     written_in: int  # the latest table version that wrote one of its rows
+    first_arrival: int = 0  # of its requests
 
 
 @dataclass(slots=True)
@@ -58,6 +59,7 @@ class Table:
     def __init__(self, folder: Path | S3Path, schema: pa.Schema) -> None:
         self.folder, self.schema = folder, schema
         self._uri, self._options = str(folder), s3.delta_options(folder)
+        self._versions = [name for name in ("written_in", "arrival") if name in schema.names]
         self.version = 0
         self.files: list[DataFile] = []
         self._delta: DeltaTable | None = None
@@ -116,7 +118,7 @@ class Table:
                     path.unlink()
                     continue
                 if keep(file.read(columns)).num_rows < file.metadata.num_rows:
-                    _replace_file(path, parquet_content(keep(file.read())), self.schema)
+                    _replace_file(path, parquet_content(keep(file.read()), self.schema))
 
     def _retired(self) -> list[Path | S3Path]:
         filesystem, root = s3.locate(self.folder)
@@ -170,7 +172,7 @@ class Table:
             if not self._exists():
                 settings = {
                     # Statistics on text would copy customers' words into the log, where no delete reaches them.
-                    "delta.dataSkippingStatsColumns": "written_in",
+                    "delta.dataSkippingStatsColumns": ",".join(self._versions),
                     "delta.deletedFileRetentionDuration": f"interval {READER_GRACE_HOURS} hours",
                     "delta.logRetentionDuration": "interval 7 days",
                     "delta.checkpointInterval": "25",
@@ -187,12 +189,11 @@ class Table:
         name = f"date={day}/{uuid.uuid4().hex}.parquet"
         content = parquet_content(rows, self.schema)
         save_file(self.folder / name, content)
-        versions = pc.min_max(rows["written_in"]).as_py()
         stats = {
             "numRecords": rows.num_rows,
-            "minValues": {"written_in": versions["min"]},
-            "maxValues": {"written_in": versions["max"]},
-            "nullCount": {"written_in": 0},
+            "minValues": {name: pc.min(rows[name]).as_py() for name in self._versions},
+            "maxValues": {name: pc.max(rows[name]).as_py() for name in self._versions},
+            "nullCount": dict.fromkeys(self._versions, 0),
         }
         return AddAction(name, content.size, {"date": str(day)}, now_ms, changes_data, json.dumps(stats))
 
@@ -200,8 +201,8 @@ class Table:
         actions = pa.table(delta.get_add_actions(flatten=True))
         if not actions.num_rows:
             return []
-        columns = ("path", "partition.date", "size_bytes", "num_records", "max.written_in")
-        rows = zip(*(actions[column].to_pylist() for column in columns), strict=True)
+        columns = ("path", "partition.date", "size_bytes", "num_records", "max.written_in", "min.arrival")
+        rows = zip(*(actions[name].to_pylist() for name in columns if name in actions.column_names), strict=True)
         return [DataFile(name, f"{self._uri}/{name}", *rest) for name, *rest in rows]
 
     @contextmanager

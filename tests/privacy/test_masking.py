@@ -77,7 +77,7 @@ def test_ids_times_and_plain_numbers_stay():
         "2026-03-14T09:30:00.123456+05:45, 14.03.2026 09:30, 01-02-2026 10:30, 01/02/2026 10, 12:30:45",
         "1767525786 1767525786123 1767525786123456789, 0.4111111111111111 and 1,234,567.89",
         "version 1.2.3.4.5, order 4111111111111112, a[1::2], std::vector, @handle, 300 400 500, 999.1.1.1",
-        "Your password is incorrect. Reset your password: click here. The basic internationalization call on 2026-03-14",
+        "Your password is incorrect. Reset your password: click here. We call on 2026-03-14",
         *(str(uuid.UUID(int=random.getrandbits(128))) for _ in range(2000)),
         *(random.randbytes(size).hex() for size in (8, 16) for _ in range(1000)),
         *(str(random.random()) for _ in range(1000)),

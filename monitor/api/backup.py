@@ -1,0 +1,67 @@
+"""A copy of the home folder that is consistent, though runs go on while it is made."""
+
+import shutil
+import sqlite3
+import uuid
+from collections.abc import Iterable
+from contextlib import closing
+from pathlib import Path
+
+from monitor.errors import ConfigError, StorageError
+from monitor.home import home_path, private_folder, shared_setting, sync_to_disk
+from monitor.registry.database import URL_VARIABLE
+from monitor.shared_storage import TABLES_URL
+
+
+def back_up(folder: Path) -> None:
+    """The copy is itself a home folder. It appears whole, or not at all."""
+    home, folder = home_path(), folder.absolute()
+    if shared := next((name for name in (URL_VARIABLE, TABLES_URL) if shared_setting(home, name)), None):
+        raise ConfigError(f"{shared} is set, so the home folder is not all; use the database's and the bucket's tools.")
+    if not (home / "registry.db").exists():
+        raise ConfigError(f"There is nothing to back up in {home}. Is MONITOR_HOME set as it should be?")
+    if folder.exists():
+        raise ConfigError(f"{folder} already exists; name a new folder.")
+    unfinished = folder.with_name(f".{folder.name}-{uuid.uuid4().hex}")
+    try:
+        unfinished.mkdir(mode=0o700, parents=True)
+        _copy_home(home, unfinished)
+        unfinished.rename(folder)
+        sync_to_disk(folder)
+    except (OSError, sqlite3.Error) as error:
+        raise StorageError(f"Cannot back up to {folder}: {error}.") from error
+    finally:
+        shutil.rmtree(unfinished, ignore_errors=True)
+
+
+def _copy_home(home: Path, copy: Path) -> None:
+    """Against the order of a run's writes, so that each part holds at least what the part before it counts on."""
+    with (
+        closing(sqlite3.connect(home / "registry.db")) as live,
+        closing(sqlite3.connect(copy / "registry.db")) as saved,
+    ):
+        live.backup(saved)
+        with saved:
+            saved.execute("UPDATE leases SET holder = NULL")
+            saved.execute("DELETE FROM schedulers")
+    # A run moves spans out of a file that it then deletes: to the table, or to a newer file of unfinished traces.
+    while not _copy(home.glob("inbox/*/[!.]*"), home, copy):
+        pass
+    for table in [*home.glob("tables/*/assessments"), *home.glob("tables/*/requests")]:
+        while not _copy(sorted(table.glob("_delta_log/0*")), home, copy):
+            pass
+        _copy(table.glob("date=*/*.parquet"), home, copy)  # those that a commit of the copied log needs outlast us
+    for path in copy.rglob("*"):
+        sync_to_disk(path)
+
+
+def _copy(files: Iterable[Path], home: Path, copy: Path) -> bool:
+    """False if one had gone before its turn."""
+    complete = True
+    for file in list(files):
+        if not (target := copy / file.relative_to(home)).exists():
+            try:
+                shutil.copy2(file, private_folder(target.parent) / target.name)
+            except FileNotFoundError:
+                complete = False
+    return complete
