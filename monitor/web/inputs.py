@@ -74,6 +74,6 @@ def dataset_names(registry: Registry) -> list[str]:
 
 def page_number(params: QueryParams, name: str = "page") -> int:
     text = params.get(name) or "1"
-    if not re.fullmatch("[1-9][0-9]{0,8}", text):
-        raise HTTPException(400, f"{name} must be a number from 1, not {text!r:.40}.")
+    if not re.fullmatch("[1-9][0-9]{0,6}", text):
+        raise HTTPException(400, f"{name} must be a number from 1 to 9,999,999, not {text!r:.40}.")
     return int(text)
