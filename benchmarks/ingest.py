@@ -72,6 +72,7 @@ def apart(case: Callable[..., Any], *arguments: Any) -> Any:
 
 def copy(source: Path, target: Path) -> Cost:
     with duckdb.connect() as db:
+        db.execute("set enable_progress_bar = false")
         return measured(lambda: db.execute(f"copy (from '{source}') to '{target}' (compression zstd)"))
 
 
@@ -116,7 +117,8 @@ def large_files(folder: Path, rows: int) -> None:
     for name, target in (("log.jsonl", "log.parquet"), ("log.parquet", "copy.parquet")):
         bare, (ours, _) = apart(copy, folder / name, folder / target), apart(first_ingest, folder / name, rows)
         print(f"first ingest of {rows:,} rows of 6 KB, {name}: {ours}; DuckDB {bare}")
-        print(f"  {ours.seconds / bare.seconds:.2f}x (target: 2x at most, under 1,000 MB)")
+        ratios = f"{ours.seconds / bare.seconds:.2f}x, and {ours.cpu_seconds / bare.cpu_seconds:.2f}x the CPU"
+        print(f"  {ratios} (target: 2x at most, under 1,000 MB)")
 
 
 def traces(folder: Path, thousands: int) -> None:

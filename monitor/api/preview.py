@@ -43,7 +43,8 @@ class Estimate:
         usd = self.judge_cost_usd
         cost = "an unknown price; set judge.price" if usd is None else f"${usd:,.{2 if usd >= 1 else 4}f}"
         disk = f"{self.disk_bytes / 1e6:,.{1 if self.disk_bytes >= 1e6 else 3}f} MB"
-        return f"{self.requests:,} requests, {disk} on disk, {self.judged:,} judged for {cost}"
+        requests = f"{self.requests:,} request{'s' * (self.requests != 1)}"
+        return f"{requests}, {disk} on disk, {self.judged:,} judged for {cost}"
 
 
 @dataclass(frozen=True, slots=True)

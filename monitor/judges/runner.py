@@ -4,12 +4,12 @@ import asyncio
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 
+from monitor.collector import collecting_seldom
 from monitor.config.judge import LOCAL_MODEL, JudgeConfig
 from monitor.errors import ConfigError
 from monitor.judges import costs
 from monitor.judges.budget import Budget, SpendCap
 from monitor.judges.cases import FUNCTION_MODEL, Work, rubric_version
-from monitor.judges.collector import collecting_seldom
 from monitor.judges.functions import import_problems
 from monitor.judges.judge import Ending, Judge
 from monitor.judges.model_judge import ModelJudge
@@ -84,12 +84,7 @@ def missing_setup(config: JudgeConfig, checks: Iterable[Check] | None = None) ->
         service.Service.of(config)
     except ConfigError as error:
         return str(error)
-    if not costs.has_price(config):
-        return (
-            f"No price is known for {config.model!r}; check the name, "
-            "or set judge.price to {input: ..., output: ...} in US dollars per million tokens."
-        )
-    return None
+    return costs.missing_price(config)
 
 
 def unusable_functions(checks: Iterable[Check]) -> list[str]:

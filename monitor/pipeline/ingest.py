@@ -9,6 +9,7 @@ from itertools import chain
 from typing import Any
 
 from monitor import clock, secrets
+from monitor.collector import collecting_seldom
 from monitor.pipeline.admission import Admission
 from monitor.pipeline.run import Run
 from monitor.registry import intake, runs
@@ -42,7 +43,7 @@ class Ingest:
         run, deadline = self._run, time.monotonic() + seconds
         if self._slices is None or self._settings != self._source_settings():
             self._slices = self._open()
-        with ThreadPoolExecutor(1, "commit") as committer:
+        with collecting_seldom(), ThreadPoolExecutor(1, "commit") as committer:
             committing: Future[None] | None = None
             finished = True
             for piece in self._slices:

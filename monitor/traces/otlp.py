@@ -19,7 +19,7 @@ _PROJECT = "openinference.project.name"
 _KEPT_RESOURCE = (_PROJECT, "service.name", "service.version", "deployment.environment.name", "session.id")
 _KNOWS_IF_REMOTE, _IS_REMOTE = 0x100, 0x200
 _ENTRY_KINDS = (2, 5, "SPAN_KIND_SERVER", "SPAN_KIND_CONSUMER")
-_ERROR_CODES = (2, "STATUS_CODE_ERROR")
+_ERROR_CODES = (2, "2", "STATUS_CODE_ERROR")
 _HEX = re.compile(r"[0-9a-f]{1,64}")
 _INTEGER = re.compile(r"-?[0-9]{1,19}")
 

@@ -13,6 +13,7 @@ import sqlalchemy as sa
 
 from monitor import ConfigError, clock, create_monitor, databases, update_monitor
 from monitor import refresh as refreshing
+from monitor.sources import sql
 from monitor.sources.sql import units
 from tests.helpers import NAME, value
 from tests.sources.helpers import follow, ids, refresh, set_aside, stored
@@ -29,9 +30,9 @@ class Database:
         with databases.connect(self.url, read_only=False, failure=RuntimeError) as db, db.begin():
             yield db
 
-    def run(self, sql, rows=None):
+    def run(self, statement, rows=None):
         with self.transaction() as db:
-            db.execute(sa.text(sql), rows)
+            db.execute(sa.text(statement), rows)
 
     def time(self, **ago):
         moment = clock.now() - timedelta(**ago)
@@ -40,14 +41,14 @@ class Database:
     def add(self, *numbers, db=None, **cells):
         usual = {"created_at": self.time(minutes=5), "question": "Q", "answer": "A"}
         rows = [{"request_id": f"r{number}"} | usual | cells for number in numbers]
-        sql = f"insert into logs ({', '.join(rows[0])}) values ({', '.join(f':{name}' for name in rows[0])})"
-        db.execute(sa.text(sql), rows) if db else self.run(sql, rows)
+        insert = f"insert into logs ({', '.join(rows[0])}) values ({', '.join(f':{name}' for name in rows[0])})"
+        db.execute(sa.text(insert), rows) if db else self.run(insert, rows)
 
     def follow(self, config=None, **source):
         return follow({"url": self.url} | ({} if "query" in source else {"table": "logs"}) | source, **config or {})
 
 
-@pytest.fixture(params=["sqlite", "duckdb", pytest.param("postgresql", marks=pytest.mark.slow)])
+@pytest.fixture(params=["sqlite", *(pytest.param(kind, marks=pytest.mark.slow) for kind in ("duckdb", "postgresql"))])
 def db(request, tmp_path):
     on_server = request.param == "postgresql"
     return Database(request.getfixturevalue("postgres_url") if on_server else f"{request.param}:///{tmp_path}/app.db")
@@ -262,6 +263,16 @@ def test_a_row_without_an_id_waits_for_its_response(sqlite, travel):
     travel(hours=25)
     refresh()
     assert stored("request, response") == [("Never answered", None), ("Q", "A")]
+
+
+def test_a_broken_byte_and_a_huge_row_stop_no_other(sqlite, monkeypatch):
+    monkeypatch.setattr(sql, "LARGEST_ROW_BYTES", 1000)
+    sqlite.run(f"create table logs ({COLUMNS})")
+    sqlite.add(1)
+    sqlite.add(2, 3, answer="x" * 1000)
+    sqlite.run("update logs set question = cast(x'636166e9' as text)")
+    assert sqlite.follow().set_aside == 2
+    assert stored("request_id, request") == [("r1", "caf\ufffd")]
 
 
 def test_mistakes_are_named(db, capsys):

@@ -76,6 +76,13 @@ def test_an_http_root_read_before_its_gen_ai_span_is_kept(log, monkeypatch):
     assert set_aside() == [(2, "span 'nameless' has no valid trace id and span id")]
 
 
+def test_an_error_code_written_as_text_is_still_a_failure(log):
+    call = span(1, **{"openinference.span.kind": "CHAIN", "input.value": "Q"})
+    log.write_text(spans(call | {"status": {"code": "2", "message": "Boom"}}))
+    follow(log)
+    assert stored("error") == ["Boom"]
+
+
 def test_traces_with_no_gen_ai_span_are_no_success(log):
     log.write_text(spans(span(1)))
     assert "no gen-AI span" in follow(log).problems[0]

@@ -17,7 +17,7 @@ from monitor.sources.formats.records import (
     StillBeingWrittenError,
 )
 
-_BATCH_ROWS = 512
+_BATCH_ROWS, _BATCH_BYTES = 512, 8 * 2**20
 _MAGIC = b"PAR1"  # the first bytes of a file, and the last
 
 
@@ -25,7 +25,7 @@ def read_parquet(stream: IO[bytes], reading: Reading) -> Records:
     try:
         file = pq.ParquetFile(stream, buffer_size=2**20, pre_buffer=False, coerce_int96_timestamp_unit="us")
         count, total = 0, file.metadata.num_rows
-        for batch in file.iter_batches(_BATCH_ROWS, use_threads=False):
+        for batch in file.iter_batches(_batch_rows(file.metadata), use_threads=False):
             done = min(max(0, reading.start.offset - count), batch.num_rows)
             count += done
             size = batch.nbytes // max(1, batch.num_rows)
@@ -36,6 +36,12 @@ def read_parquet(stream: IO[bytes], reading: Reading) -> Records:
         if _is_cut_short(stream) and not reading.settled:
             raise StillBeingWrittenError from None
         raise SourceError(f"not a whole Parquet file ({str(error).rstrip('.')})") from None
+
+
+def _batch_rows(footer: pq.FileMetaData) -> int:
+    groups = map(footer.row_group, range(footer.num_row_groups))
+    widest = max((group.total_byte_size // max(1, group.num_rows) for group in groups), default=0)
+    return max(1, min(_BATCH_ROWS, _BATCH_BYTES // max(1, widest)))
 
 
 def _is_cut_short(stream: IO[bytes]) -> bool:

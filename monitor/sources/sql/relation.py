@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import sqlalchemy as sa
@@ -28,7 +29,7 @@ ARRIVAL_COLUMNS = (
     "received_at",
     "arrived_at",
 )
-_ROWS_A_FETCH = 500
+_ROWS_A_FETCH, _KEYS_A_FETCH = 100, 10_000
 _SAMPLED_VALUES = 20
 
 
@@ -43,10 +44,13 @@ class Layout:
 @contextmanager
 def connected(source: SourceConfig) -> Iterator[sa.Connection]:
     with databases.connect(source.url, read_only=True, failure=SourceError) as db:
-        if db.dialect.driver == "psycopg":
+        driver: Any = db.connection.driver_connection
+        if db.dialect.driver == "pysqlite":  # which would fail a whole query for one broken byte
+            driver.text_factory = partial(str, encoding="utf-8", errors="replace")
+        elif db.dialect.driver == "psycopg":
             from monitor.sources.sql.postgres import read_odd_times_as_text
 
-            read_odd_times_as_text(db.connection.driver_connection)
+            read_odd_times_as_text(driver)
         yield db
 
 
@@ -63,12 +67,12 @@ def bound(value: Any) -> sa.BindParameter[Any]:
     return sa.bindparam(None, value, type_=sa.types.NullType(), expanding=isinstance(value, list))
 
 
-def streamed(db: sa.Connection, statement: sa.Select[Any]) -> sa.CursorResult[Any]:
-    return db.execute(statement, execution_options={"yield_per": _ROWS_A_FETCH})
+def streamed(db: sa.Connection, statement: sa.Select[Any], rows: int = _KEYS_A_FETCH) -> sa.CursorResult[Any]:
+    return db.execute(statement, execution_options={"yield_per": rows})
 
 
 def rows_of(db: sa.Connection, statement: sa.Select[Any]) -> Iterator[dict[str, Any]]:
-    with streamed(db, statement) as rows:
+    with streamed(db, statement, _ROWS_A_FETCH) as rows:
         names = list(rows.keys())
         for row in rows:
             yield dict(zip(names, row, strict=True))

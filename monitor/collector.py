@@ -1,4 +1,4 @@
-"""Calls in flight outlive many rounds of the garbage collector, which then spends a third of a run's CPU on them."""
+"""Calls in flight, and a slice's rows, outlive many rounds of the garbage collector, which wastes much CPU on them."""
 
 import gc
 import threading
