@@ -18,6 +18,7 @@ from monitor.pipeline.judge import Judging
 from monitor.pipeline.publish import publish
 from monitor.pipeline.run import Run
 from monitor.pipeline.select import HeldBack, select_new_rows
+from monitor.pipeline.staggering import staggered
 from monitor.pipeline.tidy import expire, tidy
 from monitor.registry import leases, monitors, runs
 from monitor.registry.database import Registry
@@ -44,7 +45,7 @@ def refresh(
         monitor = monitors.get(db, name)
     if monitor.config.paused:
         return RefreshReport(name, status="paused")
-    with leases.hold(registry, monitor.id) as lease:
+    with staggered(), leases.hold(registry, monitor.id) as lease:
         if lease is None or not still_due():
             return RefreshReport(name, status="busy")
         report, started = RefreshReport(name), time.monotonic()

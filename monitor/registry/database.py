@@ -53,7 +53,7 @@ class Registry:
 
     @contextmanager
     def write(self) -> Iterator[sa.Connection]:
-        with self.read() as db:
+        with _in_turn(_writers_lock(self._engine, os.getpid())), self.read() as db:
             # In SQLite, a deferred transaction fails at once when it meets another writer; this one waits its turn.
             db.exec_driver_sql("BEGIN IMMEDIATE" if _is_sqlite(db) else _POSTGRES_BEGIN)
             yield db
@@ -80,6 +80,22 @@ class Registry:
                 config = Config(attributes={"connection": db, "version_table": VERSION_TABLE})
                 config.set_main_option("script_location", "monitor.registry:migrations")
                 command.upgrade(config, "head")
+
+
+@functools.lru_cache(maxsize=8)
+def _writers_lock(_engine: sa.Engine, _process_id: int) -> threading.Lock:
+    return threading.Lock()
+
+
+@contextmanager
+def _in_turn(lock: threading.Lock) -> Iterator[None]:
+    """Threads queue here, because SQLite's waiters poll, and among a hundred some never get a turn."""
+    held = lock.acquire(timeout=LOCK_WAIT_SECONDS)
+    try:
+        yield
+    finally:
+        if held:
+            lock.release()
 
 
 @functools.lru_cache(maxsize=8)

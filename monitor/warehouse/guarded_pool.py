@@ -21,12 +21,13 @@ from monitor.warehouse.guarded_worker import FRAME, MEMORY_LIMIT_MB
 MOST_WORKERS = 8
 LONGEST_SQL = 100_000
 _START_SECONDS = 60.0
+_IDLE_SECONDS = 30.0
 # These libraries would set address space aside, which counts against the memory limit.
 _NO_RESERVATIONS = {"OPENBLAS_NUM_THREADS": "1", "ARROW_DEFAULT_MEMORY_POOL": "system"}
 _PROGRAM = f"import sys; sys.path[:] = sys.argv[1:]; from {guarded_worker.__name__} import main; main()"
 
 _places = threading.Semaphore(MOST_WORKERS)
-_spare: list["Worker"] = []  # at most one, kept warm
+_spare: list["Worker"] = []  # kept warm: one for good, and the others while many monitors run together
 
 
 class Worker:
@@ -117,16 +118,25 @@ def borrowed_worker() -> Iterator[Worker]:
             yield worker
         finally:
             worker.close_views()
-            if worker.alive and not _spare:
-                _spare.append(worker)
+            if worker.alive:
+                _keep(worker)
             else:
                 worker.end()
 
 
+def _keep(worker: Worker) -> None:
+    _spare.append(worker)
+    if len(_spare) > 1:
+        timer = threading.Timer(_IDLE_SECONDS, _end_spares, [1])
+        timer.daemon = True
+        timer.start()
+
+
 @atexit.register
-def _end_the_spare() -> None:
-    while _spare:
-        _spare.pop().end()
+def _end_spares(keep: int = 0) -> None:
+    with suppress(IndexError):  # borrowed meanwhile
+        while len(_spare) > keep:
+            _spare.pop(0).end()
 
 
 if sys.platform != "win32":

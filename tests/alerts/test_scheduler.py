@@ -147,8 +147,9 @@ def test_replicas_share_the_schedule_and_take_over_from_a_dead_one(
         monkeypatch.setenv("MONITOR_REGISTRY_URL", request.getfixturevalue("postgres_url"))
     with ExitStack() as stack:
         first = stack.enter_context(serving(tmp_path))
-        judge.latency = 60
-        watch(log, alerts=[ALWAYS], notify=receiver.channel, schedule="1h")
+        judge.latency = 1
+        append(log, [row(f"own{i}") for i in range(299)])
+        watch(log, alerts=[ALWAYS], notify=receiver.channel, schedule="1h", judge={"concurrency": 1})
         eventually(lambda: judge.calls)
         for _ in range(2):
             stack.enter_context(serving(tmp_path))
@@ -160,4 +161,4 @@ def test_replicas_share_the_schedule_and_take_over_from_a_dead_one(
     done = history()
     assert all(earlier.finished_at <= later.started_at for earlier, later in pairwise(done))
     assert all(later.started_at - earlier.started_at >= timedelta(seconds=3) for earlier, later in pairwise(done[1:]))
-    assert receiver.heard() == [("always", "TRIGGERED")] and value("select count(*) from assessments") == 1
+    assert receiver.heard() == [("always", "TRIGGERED")] and value("select count(*) from assessments") == 300
