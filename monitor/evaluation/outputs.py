@@ -12,6 +12,7 @@ from monitor.registry.evaluations import MetricSummary
 from monitor.registry.items import Item
 from monitor.traces.spans import describe, spans_of
 
+ANSWERS = "workflow_output.json"
 _EVENTS = {"llm": "LLM_END", "tool": "TOOL_END", "retriever": "TOOL_END", "reranker": "TOOL_END"}
 
 
@@ -23,14 +24,15 @@ def require_writable(folder: Path) -> None:
         raise StorageError(f"Cannot write in {folder}: {error.strerror}.") from None
 
 
-def write_answers(folder: Path, items: Sequence[Item], metrics: Iterable[str], source: Path | None) -> None:
-    """Earlier scores go first, as they are not those of these answers. The file that was read is never replaced."""
-    path = folder / "workflow_output.json"
-    if source and path.exists() and path.samefile(source):
-        return
+def would_replace(folder: Path, source: Path | None) -> bool:
+    return source is not None and (folder / ANSWERS).exists() and source.samefile(folder / ANSWERS)
+
+
+def write_answers(folder: Path, items: Sequence[Item], metrics: Iterable[str]) -> None:
+    """Earlier scores go first, as they are not those of these answers."""
     for name in metrics:
         (folder / f"{name}_output.json").unlink(missing_ok=True)
-    write_file(path, json_bytes([_workflow_entry(item) for item in items]))
+    write_file(folder / ANSWERS, json_bytes([_workflow_entry(item) for item in items]))
 
 
 def write_scores(folder: Path, items: Sequence[Item], metrics: Iterable[MetricSummary]) -> None:

@@ -27,9 +27,12 @@ def run_evaluation(
     require_judge(config)
     if output_dir := config.output_dir and config.output_dir.expanduser().absolute():
         outputs.require_writable(output_dir)
+    in_place = output_dir and outputs.would_replace(output_dir, data.path)
+    if in_place and config.app:
+        raise ConfigError(f"The new answers would replace {data.path}, which is the data; choose another output_dir.")
     items, notes = _answered(data, config, folders, show)
-    if output_dir:
-        outputs.write_answers(output_dir, items, config.metrics, data.path)
+    if output_dir and not in_place:
+        outputs.write_answers(output_dir, items, config.metrics)
     judged = score_all(items, config, show)
     run = StoredEvaluation(
         id=0,

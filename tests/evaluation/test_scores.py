@@ -101,6 +101,8 @@ def test_what_cannot_work_is_refused_before_the_app_runs(tmp_path):
 def test_a_toolkit_file_is_judged_as_it_stands_and_never_replaced(model_server, tmp_path):
     source = shutil.copy(TOOLKIT_FILE, tmp_path / "workflow_output.json")
     result = evaluate(source, output_dir=tmp_path)
+    with pytest.raises(ConfigError, match="would replace"):
+        evaluate(source, echo, output_dir=tmp_path)
     stored = read(TOOLKIT_FILE)
     assert source.read_bytes() == TOOLKIT_FILE.read_bytes()
     assert result.rows["answer"].to_list() == [entry["answer"] for entry in stored]
