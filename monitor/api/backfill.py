@@ -10,7 +10,8 @@ from monitor.config.monitoring import checked_name
 from monitor.discovery import open_registry
 from monitor.errors import ConfigError
 from monitor.judges.batches import DISCOUNT, supports_batches
-from monitor.judges.runner import destination, rubric_version
+from monitor.judges.costs import missing_price
+from monitor.judges.runner import destination, is_free, rubric_version
 from monitor.judges.verdicts import checks_for
 from monitor.pipeline.batching import DIRECT_ROWS
 from monitor.pipeline.select import usual_row_cost
@@ -80,6 +81,8 @@ class BackfillPlan:
             raise ConfigError(f"{name!r} has no metrics; name the ones to judge.")
         if start >= (end or clock.now()):
             raise ConfigError(f"since must be before {'until' if end else 'now'}.")
+        if not is_free(config.judge, checks) and (problem := missing_price(config.judge)):
+            raise ConfigError(problem)
         self._registry, self._monitor = registry, monitor
         self._selection = Selection(
             tuple(check.key for check in checks),
@@ -94,9 +97,10 @@ class BackfillPlan:
         )
         queue = Queue(store, [self._selection], {check.key: check for check in checks}, after_version=0)
         count = queue.count()
-        usd = usual_row_cost(config.judge, queue) * (count - _batched(monitor, count) * (1 - DISCOUNT))
+        batched = 0 if is_free(config.judge, checks) else _batched(monitor, count)
+        usd = usual_row_cost(config.judge, queue) * (count - batched * (1 - DISCOUNT))
         where = destination(config.judge, checks)
-        self.estimate = Backfill(name, count, usd, _described(monitor, count, usd, start, where))
+        self.estimate = Backfill(name, count, usd, _described(monitor, count, batched, usd, start, where))
 
     def record(self) -> None:
         with self._registry.write() as db:
@@ -111,12 +115,12 @@ def _batched(monitor: StoredMonitor, count: int) -> int:
     return max(0, count - DIRECT_ROWS) if judge.batch == "auto" else count
 
 
-def _described(monitor: StoredMonitor, count: int, usd: float, since: datetime, where: str) -> str:
+def _described(monitor: StoredMonitor, count: int, batched: int, usd: float, since: datetime, where: str) -> str:
     config, name = monitor.config, monitor.endpoint_name
     lines = [f"{name}: {count:,} requests to judge, for about ${usd:,.{2 if usd >= 1 else 4}f}. {where}"]
     if not count:
         lines = [f"{name}: no stored request of this period and sample lacks a verdict."]
-    if batched := _batched(monitor, count):
+    if batched:
         lines.append(f"{batched:,} go by batch, at half price; a later run collects their verdicts.")
     if (budget := config.judge.daily_budget_usd) is not None and usd > budget:
         lines.append(f"That is more than the daily budget of ${budget:g}, so later days' runs will finish it.")

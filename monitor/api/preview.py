@@ -131,7 +131,7 @@ class _Estimator:
         checks = checks_for(config)
         judgeable = [trace for trace in examples if checks and trace.has_reply and not trace.error]
         self._share = config.sample * len(judgeable) / max(1, len(examples))
-        self._priced = costs.has_price(config.judge)
+        self._priced = not costs.missing_price(config.judge)
         self._usd = fmean([expected_cost(config.judge, Task(trace, checks)) for trace in judgeable] or [0])
 
     def __call__(self, requests: float) -> Estimate:

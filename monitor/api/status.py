@@ -6,7 +6,9 @@ from typing import Any
 
 from monitor import clock
 from monitor.api.readiness import gaps
+from monitor.config.alerts import OWN
 from monitor.config.schedule import trigger_for
+from monitor.errors import StorageError
 from monitor.pipeline.run import queue_of
 from monitor.registry import alerts, intake, leases, runs, spend
 from monitor.registry.database import Registry
@@ -23,8 +25,8 @@ class Status:
     state: str  # paused, running, problems, new or ok
     last_run_at: datetime | None
     last_run: dict[str, Any] | None
-    requests: int
-    backlog: int
+    requests: int | None  # None where the tables cannot be read
+    backlog: int | None
     set_aside: int
     spend_today_usd: float
     daily_budget_usd: float | None
@@ -33,29 +35,38 @@ class Status:
 
 
 def status_of(registry: Registry, monitor: StoredMonitor) -> Status:
-    store, now = Store(registry.home, monitor.folder), clock.now()
+    now = clock.now()
     with registry.read() as db:
         running = leases.is_held(registry, db, monitor.id)
         history = runs.latest(db, monitor.id, 2)
         today = spend.spend_on(db, monitor.id, now.date())
-        states = {name: rule.state for name, rule in alerts.states(db, monitor.id).items()}
+        rules = alerts.states(db, monitor.id)
         set_aside = intake.count_set_aside(db, monitor.id)
     last = next((run for run in history if run.report), None)
     problems = list(last.report["problems"]) if last and last.report else gaps(registry, monitor)
     if history and not running and not monitor.config.paused:
         problems += _lapses(monitor, history[0], now)
+    # Judged over several runs, so it is in no one run's report.
+    if (verdicts := rules.get(f"{OWN}verdicts")) and verdicts.state == "ERROR" and verdicts.detail:
+        problems.append(verdicts.detail)
+    try:
+        store = Store(registry.home, monitor.folder)
+        requests, backlog = sum(file.rows for file in store.requests.files), queue_of(registry, monitor, store).count()
+    except StorageError as error:
+        requests = backlog = None
+        problems += [] if str(error) in problems else [str(error)]
     holds = {"paused": monitor.config.paused, "running": running, "problems": problems, "new": not history, "ok": True}
     return Status(
         monitor.endpoint_name,
         next(state for state, true in holds.items() if true),
         history[0].started_at if history else None,
         last.report if last else None,
-        sum(file.rows for file in store.requests.files),
-        queue_of(registry, monitor, store).count(),
+        requests,
+        backlog,
         set_aside,
         today.committed_usd,
         monitor.config.judge.daily_budget_usd,
-        states,
+        {name: rule.state for name, rule in rules.items()},
         problems,
     )
 

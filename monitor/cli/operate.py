@@ -113,7 +113,7 @@ def status(name: OptionalName = None, as_json: JsonFlag = False) -> None:
         headings = ["monitor", "state", "last run (UTC)", "requests", "backlog", "set aside", "spend today"]
         rows = [
             (s.endpoint_name, s.state, s.last_run_at or "never",
-             *(f"{count:,}" for count in (s.requests, s.backlog, s.set_aside)),
+             *("unknown" if count is None else f"{count:,}" for count in (s.requests, s.backlog, s.set_aside)),
              f"${s.spend_today_usd:.4f}" + ("" if s.daily_budget_usd is None else f" of ${s.daily_budget_usd:g}"))
             for s in statuses
         ]  # fmt: skip

@@ -11,7 +11,8 @@ class Budget(Protocol):
     def reserve(self, usd: float) -> bool:
         """Set aside the most that a call can cost, if there is that much left."""
 
-    def settle(self, reserved: float, spent: float) -> None: ...
+    def settle(self, reserved: float, spent: float) -> None:
+        """`spent` is the greater where a gateway added to the prompt, or ignored the limit on output."""
 
 
 class SpendCap:
@@ -66,9 +67,7 @@ class Purse:
         self._unsettled -= 1
         self._settled.set()
         try:
-            if spent > reserved and self._budget.reserve(spent - reserved):  # a gateway may add to the prompt
-                reserved = spent
-            self._budget.settle(reserved, min(spent, reserved))
+            self._budget.settle(reserved, spent)
         except Exception as error:
             self._ending.end(error)
 

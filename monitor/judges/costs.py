@@ -17,13 +17,22 @@ def is_free(config: JudgeConfig) -> bool:
     return config.model == LOCAL_MODEL or (config.price is None and listed_as(config) is None)
 
 
-def has_price(config: JudgeConfig) -> bool:
-    return is_free(config) or token_cost(listed_as(config), 1, 1, price=config.price) is not None
+def missing_price(config: JudgeConfig) -> str | None:
+    if is_free(config) or token_cost(listed_as(config), 1, 1, price=config.price) is not None:
+        return None
+    return (
+        f"No price is known for {config.model!r}; check the name, "
+        "or set judge.price to {input: ..., output: ...} in US dollars per million tokens."
+    )
 
 
 def context_tokens(config: JudgeConfig) -> int | None:
+    return config.context_tokens or _listed_window(config)
+
+
+def _listed_window(config: JudgeConfig) -> int | None:
     name = listed_as(config)
-    return config.context_tokens or (context_window(name) if name else None)
+    return context_window(name) if name else None
 
 
 def cost_of(config: JudgeConfig, usage: Usage) -> float:
@@ -41,7 +50,7 @@ def cost_of(config: JudgeConfig, usage: Usage) -> float:
 def most_it_can_cost(config: JudgeConfig, request: Request) -> float:
     # No token is shorter than a byte.
     tokens = len(request.text.encode()) + (request.form.size if request.form else 0) + _HIDDEN_PROMPT_TOKENS
-    tokens = min(tokens, context_tokens(config) or tokens)
+    tokens = min(tokens, _listed_window(config) or tokens)  # judge.context_tokens is an aim, which dense text passes
     return cost_of(config, Usage(tokens, request.max_tokens, cache_write_tokens=tokens * request.cache))
 
 

@@ -23,6 +23,15 @@ class _LostError(Exception):
     """The message completes "The function ..."."""
 
 
+def _import_failure(metric: CustomMetric) -> str:
+    return f"The function {metric.function} cannot be imported"
+
+
+def was_not_imported(check: Check, verdict: Verdict) -> bool:
+    """A fault of the set-up, which every later row will meet too."""
+    return check.custom is not None and (verdict.error_message or "").startswith(_import_failure(check.custom))
+
+
 class _Worker:
     """One process, started when first needed, that makes one call at a time."""
 
@@ -47,7 +56,7 @@ class _Worker:
             problem = (await self._exchange((metric.function, folders, self._seconds), IMPORT_SECONDS)).get("error")
         except _LostError as error:
             problem = f"it {error}"
-        return problem and f"The function {metric.function} cannot be imported ({problem})."
+        return problem and f"{_import_failure(metric)} ({problem})."
 
     async def call(self, task: Task) -> dict[str, Any]:
         return await self._exchange((task.trace, task.reference), self._seconds)

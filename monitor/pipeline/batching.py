@@ -7,7 +7,7 @@ from datetime import timedelta
 from monitor import clock
 from monitor.judges import batches as service
 from monitor.judges.batches import BatchError, Intent
-from monitor.judges.runner import Halt
+from monitor.judges.runner import Halt, is_free
 from monitor.pipeline.results import Results
 from monitor.pipeline.run import Run
 from monitor.registry import batches, runs, spend
@@ -34,10 +34,11 @@ class Batching:
     def id_hashes(self) -> set[int]:
         return {id_hash for batch in self.open for id_hash in batch.id_hashes}
 
-    def split(self, waiting: Sequence[Waiting]) -> tuple[Sequence[Waiting], Sequence[Waiting]]:
+    def split(self, queue: Queue, waiting: Sequence[Waiting]) -> tuple[Sequence[Waiting], Sequence[Waiting]]:
         """The rows to ask directly, and those to send by batch."""
         judge = self._run.monitor.config.judge
-        if not judge.batch or self.unavailable or not service.supports_batches(judge):
+        costs_nothing = is_free(judge, queue.checks.values())
+        if not judge.batch or self.unavailable or costs_nothing or not service.supports_batches(judge):
             return waiting, []
         direct: list[Waiting] = []
         batched: list[Waiting] = []

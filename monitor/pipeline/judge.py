@@ -35,7 +35,7 @@ class Judging:
         if not self._collected:
             self._batching.collect()
             self._collected = True
-        queue, version = run.queue(), run.store.requests.version
+        queue = run.queue()
         halt, more = None, False
         run.report.waiting = queue.count()
         if run.report.waiting and self._halted_at_revision != run.monitor.revision:
@@ -48,10 +48,10 @@ class Judging:
                 if halt or more:
                     break
             run.report.waiting = queue.count()
-        self._conclude(halt, version)
+        self._conclude(halt)
         return halt is not None or not more
 
-    def _conclude(self, halt: Halt | None, version: int) -> None:
+    def _conclude(self, halt: Halt | None) -> None:
         run, judge = self._run, self._run.monitor.config.judge
         problem = halt.reason if halt else None
         if halt and halt.kind == "budget":
@@ -67,13 +67,13 @@ class Judging:
         with run.lease.write() as db:
             if problem or self._halted_at_revision != run.monitor.revision:
                 run.note(db, waiting_reason=storable_text(problem) if problem else batched)
-            if not run.report.waiting:
-                run.note(db, judged_through=version, judged_revision=run.monitor.revision)
+            if not run.report.waiting:  # of rows whose sample is yet to be drawn, that says nothing
+                run.note(db, judged_through=run.monitor.selected_through, judged_revision=run.monitor.revision)
 
     def _judge(self, queue: Queue, waiting: Sequence[Waiting], held_back_usd: float) -> Halt | None:
         daily_usd = self._run.monitor.config.judge.daily_budget_usd
         limit_usd = None if daily_usd is None else daily_usd - held_back_usd
-        direct, batched = self._batching.split(waiting)
+        direct, batched = self._batching.split(queue, waiting)
         halt = self._ask_directly(queue, direct, limit_usd) or self._batching.send(queue, batched, limit_usd)
         return halt or (self._ask_directly(queue, batched, limit_usd) if self._batching.unavailable else None)
 

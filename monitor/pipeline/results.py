@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from monitor.judges.functions import was_not_imported
 from monitor.judges.runner import Result, rubric_version
 from monitor.judges.verdicts import Assessment, Outcome, Verdict
 from monitor.pipeline.run import Run
@@ -39,6 +40,8 @@ class Results:
                 run.report.judge_errors += bool(outcomes & {Outcome.ERROR, Outcome.REFUSED})
             elif result.failure:
                 self.put_off.add(id_hash)
+        for problem in {each.verdict.error_message for _, each in judged if was_not_imported(each.check, each.verdict)}:
+            run.report.add_problem(f"{problem} Once it can be, `monitor backfill` rates the rows that it missed.")
         run.store.add_assessments(judged, run.lease.renew)
         if failing or settled:
             with run.lease.write() as db:

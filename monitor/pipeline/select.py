@@ -54,7 +54,8 @@ def select_new_rows(run: Run) -> HeldBack:
     queue, new = run.queue(), []
     if first <= last:
         bands = _risk_bands(run, [] if starting_over else queue.selections) if config.sampling == "risk" else ()
-        new = [Selection(tuple(run.checks), config.sample, config.sample, first, last, risk_bands=bands)]
+        since = _look_back(queue.selections, now - timedelta(days=config.lookback_days)) if starting_over else None
+        new = [Selection(tuple(run.checks), config.sample, config.sample, first, last, since, risk_bands=bands)]
     queue = replace(queue, selections=new, after_version=0) if starting_over else queue.with_selections(new)
     held_back, restore = HeldBack(), True
     if outlook := _outlook(run, queue, now):
@@ -71,6 +72,13 @@ def select_new_rows(run: Run) -> HeldBack:
         selections.record(db, monitor.id, new)
         run.note(db, selected_through=last, **({"judged_through": 0} if reopened or starting_over else {}))
     return held_back
+
+
+def _look_back(earlier: Sequence[Selection], start: datetime) -> datetime | None:
+    """A monitor may count requests for a year before it judges any. Rows that wait already keep their place."""
+    own = [selection for selection in earlier if not selection.is_backfill]
+    reached = [selection.since for selection in own if selection.checks and selection.wanted_rate]
+    return None if not own or None in reached else min([clock.start_of_day(start), *filter(None, reached)])
 
 
 def _outlook(run: Run, queue: Queue, now: datetime) -> _Outlook | None:

@@ -61,7 +61,7 @@ class DailyBudget:
     def reserve(self, usd: float) -> bool:
         with self._lock:
             if usd > self._free:
-                self._draw(usd * self._ahead)
+                self._draw(usd * self._ahead, self._limit)
             if usd > self._free:
                 return False
             self._free -= usd
@@ -72,6 +72,8 @@ class DailyBudget:
             self._free += reserved - spent
             self._spent += spent
             self.total_spent += spent
+            if spent > reserved and self._free < 0:  # it is billed already, whatever the limit
+                self._draw(-self._free, None)
 
     def record(self, traces: int = 0, *, release: bool = False) -> None:
         """Write down what was spent; with `release`, hand back what was not."""
@@ -84,10 +86,10 @@ class DailyBudget:
             if release:
                 self._free = 0.0
 
-    def _draw(self, usd: float) -> None:
+    def _draw(self, usd: float, limit: float | None) -> None:
         with self._lease.write() as db:
-            if self._limit is not None:
-                usd = max(0.0, min(usd, self._limit - spend_on(db, self._lease.monitor_id, self._day).committed_usd))
+            if limit is not None:
+                usd = max(0.0, min(usd, limit - spend_on(db, self._lease.monitor_id, self._day).committed_usd))
             add(db, self._lease.monitor_id, self._day, DaySpend(reserved_usd=usd))
         self._held += usd
         self._free += usd

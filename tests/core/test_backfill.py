@@ -89,3 +89,10 @@ def test_a_mistake_is_explained(arguments, cause):
     watch(None)
     with pytest.raises(ConfigError, match=cause):
         backfill_monitor("bot", **arguments)
+
+
+def test_a_backfill_whose_price_is_unknown_is_not_shown_as_free(model_server, log):
+    watch(append(log, [row(1)]), sample=0, judge={"model": "claude-of-tomorrow"})
+    refresh_monitor("bot")
+    with pytest.raises(ConfigError, match="No price is known"):
+        backfill_monitor("bot", "7d", sample=1, dry_run=True)

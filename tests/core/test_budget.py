@@ -75,3 +75,18 @@ def test_a_budget_too_small_for_the_day_lowers_the_rate_and_says_so(model_server
 def test_a_budget_that_is_enough_lowers_nothing(model_server, log):
     watch(append(log, map(row, range(100))))
     assert (refresh_monitor("bot").ok, statuses()) == (True, {"processed": 100})
+
+
+def test_calls_that_are_billed_above_their_reservation_are_counted_in_full(model_server, log, monkeypatch):
+    message = model_server.message
+
+    def padded(call, *rest):
+        reply = message(call, *rest)
+        reply["usage"]["output_tokens"] = 3000  # $3, as from a gateway whose model thinks past max_tokens
+        return reply
+
+    monkeypatch.setattr(model_server, "message", padded)
+    watch(append(log, map(row, range(3))), judge=judge(4) | {"concurrency": 1})
+    assert refresh_monitor("bot").cost_usd == pytest.approx(6)
+    assert rows("select spent_usd, reserved_usd from judge_spend") == [(pytest.approx(6), 0)]
+    assert (refresh_monitor("bot").judged, len(model_server.calls)) == (0, 2)

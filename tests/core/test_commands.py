@@ -153,3 +153,14 @@ def test_the_demo_finds_the_version_that_makes_things_up(cli, tmp_path, home):
     assert (result.code, rates["1.0"] > 90, rates["1.1"] < 70, "TRIGGERED" in result.out) == (0, True, True, True)
     assert not home.exists()
     assert "not empty" in cli("demo", "--home", tmp_path / "demo").err
+
+
+def test_status_shows_the_other_monitors_when_one_table_is_damaged(cli, log, home):
+    for name in ("bad", "good"):
+        watch(append(log, [row(1)]), name, metrics=[])
+        refresh_monitor(name)
+    for commit in home.glob("tables/bad*/requests/_delta_log/*.json"):
+        commit.write_text("damaged")
+    bad, good = json.loads(cli("status", "--json").out)
+    assert (bad["state"], bad["requests"], good["state"], good["requests"]) == ("problems", None, "ok", 1)
+    assert "unknown" in cli("status").out

@@ -4,10 +4,12 @@ import json
 import threading
 from datetime import timedelta
 from hashlib import md5
+from unittest.mock import Mock
 
 import pytest
 
-from monitor import connect, pause_monitor, query, refresh_monitor, resume_monitor, update_monitor
+from monitor import StorageError, connect, pause_monitor, query, refresh_monitor, resume_monitor, update_monitor
+from monitor.registry import selections
 from tests.helpers import append, row, rows, statuses, value, watch
 from tests.model_server import KEY, cut_off, error, refusal, says
 
@@ -268,3 +270,54 @@ def test_text_comes_back_as_it_was_logged(model_server, log):
         text,
         "no",
     )
+
+
+def test_rows_are_judged_although_drawing_their_sample_failed_once(model_server, log, monkeypatch):
+    watch(append(log, [row(1)]))
+    refresh_monitor("bot")
+    append(log, [row(2)])
+    with monkeypatch.context() as broken:
+        broken.setattr(selections, "record", Mock(side_effect=StorageError("The registry is busy.")))
+        assert not refresh_monitor("bot").ok
+    assert (refresh_monitor("bot").judged, statuses()) == (1, {"processed": 2})
+
+
+@pytest.mark.parametrize("idle", [{"metrics": []}, {"sample": 0}])
+def test_a_first_metric_reaches_back_no_further_than_the_look_back(model_server, log, travel, monkeypatch, idle):
+    watch(append(log, [row(1)]), **idle)
+    refresh_monitor("bot")
+    travel(days=100)
+    append(log, [row(2, age=timedelta(days=29))])
+    refresh_monitor("bot")
+    update_monitor("bot", {"metrics": ["safety"], "sample": 1})
+    monkeypatch.delenv("ANTHROPIC_API_KEY")
+    assert refresh_monitor("bot").waiting == 1
+    travel(days=10)  # a row that waits is not dropped for its age
+    monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
+    refresh_monitor("bot")
+    assert rows("select request_id from evaluated_traces where evaluation_status = 'processed'") == [("r2",)]
+
+
+def own_function(name):
+    return {"metrics": ["own"], "custom_metrics": {"own": {"function": name, "processes": 1}}}
+
+
+def test_functions_need_no_key_even_where_batches_are_asked_for(log):
+    watch(append(log, [row(1)]), **own_function("builtins:callable"), judge={"batch": True})
+    report = refresh_monitor("bot")
+    assert (report.problems, report.judged, report.judge_errors) == ([], 1, 0)
+
+
+def test_a_function_that_cannot_be_imported_is_a_problem_of_the_run(log):
+    watch(append(log, [row(1), row(2)]), metrics=[])
+    update_monitor("bot", own_function("no_such_module:check"))
+    [problem] = refresh_monitor("bot").problems
+    assert "no_such_module:check cannot be imported" in problem
+
+
+def test_status_is_not_ok_while_the_judge_fails_on_most_rows(model_server, log, cli):
+    model_server.fail(says("Hello."))
+    watch(append(log, map(row, range(6))))
+    refresh_monitor("bot")
+    [status] = json.loads(cli("status", "--json").out)
+    assert (status["state"], "100% of the latest requests" in status["problems"][0]) == ("problems", True)

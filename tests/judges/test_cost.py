@@ -126,3 +126,9 @@ def test_the_judge_leaves_no_spans_to_be_judged(model_server, monkeypatch):
     monkeypatch.setattr(aiohttp.ClientSession, "_request", as_an_instrumentor_would)
     assert judge(task()).ratings == ["yes"] * 4
     assert spans.get_finished_spans() == ()
+
+
+def test_the_reservation_covers_dense_text_that_runs_past_context_tokens(model_server):
+    ledger = Ledger(None)
+    judge(task("语" * 6000, [SAFE]), budget=ledger, context_tokens=4096, price={"input": 1e6, "output": 0})
+    assert ledger.granted[0] > model_server.calls[0].prompt.count("语") == 6000  # a token or more each
