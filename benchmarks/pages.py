@@ -96,6 +96,7 @@ def addresses(client: TestClient) -> dict[str, str]:
         "logs, not judged": f"{base}/logs?status=skipped",
         "a request": re.findall(f'{base}/requests/[^"]+', client.get(deep).text)[0],
         "what is failing": f"{base}/failing",
+        "versions compared": f"{base}/versions",
         "alerts": f"{base}/alerts",
         "runs": f"{base}/runs",
         "SQL box": links.with_query("/sql", sql=by_version),

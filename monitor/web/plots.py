@@ -99,8 +99,7 @@ class Plots:
             "unit": unit,
             "layers": layers,
             "marks": self._marks,
-            "middles": [_on_axis(start + window.step / 2) for start in starts],
-            "periods": [bar.title for bar in window.bars.values()],
+            "starts": list(map(_on_axis, starts)),
             "range": [_on_axis(starts[0]), _on_axis(starts[-1] + window.step)],
             "step_ms": window.step // timedelta(milliseconds=1),
         }

@@ -66,7 +66,9 @@ def test_a_click_on_a_bar_opens_its_rows_and_they_can_be_added_to_evals(filled, 
             chart.scroll_into_view_if_needed()
             bar = chart.locator(".barlayer .trace").nth(layer).locator(".point").nth(-3)
             bar.hover(force=True)
-            expect(chart.locator(".hoverlayer")).to_contain_text(re.compile(r"\d\d:00 to .*Failed: 3"))
+            expect(chart.locator(".hoverlayer")).to_contain_text(
+                re.compile(r"From \w+ \d+, (00|06|12|18):00.*Failed: 3")
+            )
             bar.click(force=True)
             page.wait_for_url(f"**/logs?*verdict={verdict}")
             expect(page.locator("tbody tr")).to_have_count(3)

@@ -105,6 +105,7 @@ def test_monitors_are_paged_and_grouped_by_experiment(client, monkeypatch):
     for name, experiment in (("a", "7"), ("b", None), ("c", None)):
         create_monitor(name, experiment_id=experiment)
     assert {"b", "c"} <= set(visit(client, "/").values("aria-label"))
+    assert "All 3 monitors b c a " in visit(client, "/").text
     assert "Experiment 7 Its evaluations a " in visit(client, "/", page=2).text
 
 

@@ -23,7 +23,9 @@ def overview(request: Request, registry: TheRegistry) -> Response:
     if page > 1 and not shown:
         raise HTTPException(404)
     summaries, more = summaries_of(registry, shown, request.query_params), len(every) > page * PAGE_MONITORS
-    return render(request, "overview", summaries=summaries, alarms=alarms(registry, every), page=page, more=more)
+    return render(
+        request, "overview", summaries=summaries, alarms=alarms(registry, every), every=every, page=page, more=more
+    )
 
 
 @router.post("/monitors/{name}/run")

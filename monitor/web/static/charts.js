@@ -1,54 +1,49 @@
 // Draws each element that has a data-chart, which monitor/web/plots.py describes, when it scrolls into view.
 const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
 const faded = (hex) => `rgba(${[1, 3, 5].map((at) => parseInt(hex.slice(at, at + 2), 16))},0.16)`;
+const msOf = (time) => Date.parse(`${time}Z`);
 // Plotly reads tags in any text it is given.
 const plain = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;");
 
 function tracesOf(chart, layer) {
   const tone = colour(`plot-${layer.tone}`);
-  const shared = { x: chart.middles, yaxis: layer.band ? "y2" : "y", name: plain(layer.name) };
-  const shown = { ...shared, y: layer.values, hovertext: layer.texts, customdata: chart.periods, meta: { links: layer.links },
+  const shared = { yaxis: layer.band ? "y2" : "y", name: plain(layer.name) };
+  const shown = { ...shared, x: chart.starts, xperiod: chart.step_ms, xperiod0: chart.starts[0], xperiodalignment: "middle",
+    y: layer.values, hovertext: layer.texts, meta: { links: layer.links },
     hovertemplate: "%{fullData.name}: <b>%{hovertext}</b><extra></extra>" };
   if (layer.kind === "bar") {
     const hatched = { shape: "/", fgcolor: colour("card"), bgcolor: tone, size: 5, solidity: 0.2 };
     return [{ ...shown, type: "bar", width: chart.step_ms * 0.8, marker: { color: tone, line: { width: 0 }, pattern: layer.tone === "fail" ? hatched : {} } }];
   }
-  // A point with no neighbour has no line, so it gets a dot, and a whisker for its interval.
+  // A point with no neighbour has no line, so it gets a dot.
   const alone = layer.values.map((_, at) => layer.values[at - 1] == null && layer.values[at + 1] == null);
   const line = { ...shown, mode: "lines+markers", cliponaxis: false, line: { color: tone, width: 1.8, dash: layer.dash },
     marker: { size: alone.map((is) => (is ? 5 : 0)), opacity: 1, line: { width: 0 } } };
   if (!layer.band) return [line];
-  const [lower, upper] = layer.band;
-  const outline = { x: [], y: [] };
-  let run = [];
-  for (let at = 0; at <= lower.length; at++) {
-    if (lower[at] != null) run.push(at);
-    else if (run.length) {
-      const half = run.length === 1 ? chart.step_ms * 0.3 : 0;
-      const edge = half ? [[run[0], -half], [run[0], half]] : run.map((n) => [n, 0]);
-      for (const [side, points] of [[upper, edge], [lower, edge.toReversed()]]) {
-        outline.x.push(...points.map(([n, shift]) => utc(Date.parse(`${chart.middles[n]}Z`) + shift)));
-        outline.y.push(...points.map(([n]) => side[n]));
-      }
-      outline.x.push(null);
-      outline.y.push(null);
-      run = [];
-    }
-  }
-  return [{ ...shared, ...outline, mode: "none", fill: "toself", fillcolor: faded(tone), hoverinfo: "skip" }, line];
+  return [{ ...shared, ...outlineOf(chart, layer.band), mode: "none", fill: "toself", fillcolor: faded(tone), hoverinfo: "skip" }, line];
 }
 
-const utc = (ms) => new Date(ms).toISOString().slice(0, -1);
+// One closed shape for each unbroken run of intervals, so that none is drawn where nothing was rated.
+function outlineOf(chart, [lower, upper]) {
+  const runs = [[]];
+  lower.forEach((bound, at) => (bound == null ? runs.push([]) : runs.at(-1).push(at)));
+  const corners = runs.filter((run) => run.length).flatMap((run) => {
+    const places = run.length === 1 ? [[run[0], 0.2], [run[0], 0.8]] : run.map((at) => [at, 0.5]);
+    const side = (bounds) => places.map(([at, part]) => [msOf(chart.starts[at]) + part * chart.step_ms, bounds[at]]);
+    return [...side(upper), ...side(lower).reverse(), [null, null]];
+  });
+  return { x: corners.map(([ms]) => ms && new Date(ms).toISOString().slice(0, -1)), y: corners.map(([, bound]) => bound) };
+}
 
 function overTime(chart, width) {
   const axis = { fixedrange: true, gridcolor: colour("line"), zerolinecolor: colour("strong-line"), automargin: true, ticklabelstandoff: 6 };
   const rate = chart.layers.find((layer) => layer.band);
   const tallest = Math.max(...chart.layers.flatMap((layer) => (layer.band ? [] : layer.values)));
   const units = { count: { tickformat: "~s", dtick: tallest < 4 ? 1 : undefined }, ms: { ticksuffix: " ms", tickformat: ",~f" }, usd: { tickformat: "$,~r" } };
-  const span = Date.parse(`${chart.range[1]}Z`) - Date.parse(`${chart.range[0]}Z`);
+  const span = msOf(chart.range[1]) - msOf(chart.range[0]);
   let labelled = Infinity;
   const annotations = chart.marks.toReversed().map((mark) => {
-    const left = ((Date.parse(`${mark.time}Z`) - Date.parse(`${chart.range[0]}Z`)) / span) * width;
+    const left = ((msOf(mark.time) - msOf(chart.range[0])) / span) * width;
     const shared = { x: mark.time, y: 1, yref: "paper", yanchor: "bottom", showarrow: false, hovertext: plain(mark.text) };
     if (mark.kind === "alert") return { ...shared, text: "▼", yshift: -4, font: { color: colour("plot-fail") } };
     const label = mark.label.length > 14 ? `${mark.label.slice(0, 13)}…` : mark.label;
@@ -61,7 +56,7 @@ function overTime(chart, width) {
     layout: {
       margin: { l: 40, r: 8, t: 20, b: 24 }, barmode: "stack", hovermode: "x unified", hoversubplots: "axis", annotations,
       xaxis: { type: "date", range: chart.range, fixedrange: true, showgrid: false, nticks: Math.max(3, Math.floor(width / (span > 4 * 86400000 ? 60 : 100))), tickangle: 0, ticklabelstandoff: 4,
-        automargin: true, unifiedhovertitle: { text: "%{customdata}" }, spikecolor: colour("strong-line"), spikethickness: -2, spikedash: "solid",
+        automargin: true, hoverformat: "From %b %-d, %H:%M", spikecolor: colour("strong-line"), spikethickness: -2, spikedash: "solid",
         tickformatstops: [{ dtickrange: [null, 86399999], value: span > 86400000 ? "%b %-d, %H:%M" : "%H:%M" }, { dtickrange: [86400000, "M1"], value: "%b %-d" }] },
       yaxis: { ...axis, ...units[chart.unit], rangemode: "tozero", nticks: rate ? 3 : 5, domain: [0, rate ? 0.42 : 1] },
       yaxis2: { ...axis, tickformat: ".1~%", nticks: 4, domain: [0.53, 1], autorangeoptions: { clipmin: 0, clipmax: 1.004, include: 1 } },
