@@ -9,9 +9,15 @@ import time
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pytest
 
 from monitor import create_monitor, refresh_monitor
 from tests.helpers import NAME, rows
+
+
+def slow_but(quick, cases):
+    """Parameters of which only some are in the quick run."""
+    return [pytest.param(case, marks=() if case in quick else pytest.mark.slow) for case in cases]
 
 
 def follow(source, **config):

@@ -16,7 +16,7 @@ from monitor import refresh as refreshing
 from monitor.sources import sql
 from monitor.sources.sql import units
 from tests.helpers import NAME, value
-from tests.sources.helpers import follow, ids, refresh, set_aside, stored
+from tests.sources.helpers import follow, ids, refresh, set_aside, slow_but, stored
 
 COLUMNS = "request_id text, created_at timestamptz, question text, answer text"
 
@@ -48,7 +48,7 @@ class Database:
         return follow({"url": self.url} | ({} if "query" in source else {"table": "logs"}) | source, **config or {})
 
 
-@pytest.fixture(params=["sqlite", *(pytest.param(kind, marks=pytest.mark.slow) for kind in ("duckdb", "postgresql"))])
+@pytest.fixture(params=slow_but(["sqlite"], ["sqlite", "duckdb", "postgresql"]))
 def db(request, tmp_path):
     on_server = request.param == "postgresql"
     return Database(request.getfixturevalue("postgres_url") if on_server else f"{request.param}:///{tmp_path}/app.db")
@@ -205,7 +205,7 @@ SPELLINGS = {
 }
 
 
-@pytest.mark.parametrize("spelling", SPELLINGS)
+@pytest.mark.parametrize("spelling", slow_but(["offset"], SPELLINGS))
 def test_times_in_any_spelling_are_followed(sqlite, spelling):
     def at(**ago):
         return {"created_at": SPELLINGS[spelling](clock.now() - timedelta(**ago))}
@@ -219,6 +219,7 @@ def test_times_in_any_spelling_are_followed(sqlite, spelling):
     assert counts(refresh()) == (1 + (spelling == "words"), 0, 0)
 
 
+@pytest.mark.slow
 def test_nanoseconds_and_local_times_lose_no_row(tmp_path, monkeypatch):
     monkeypatch.setattr(units, "ROWS_A_UNIT", 2)
     db, local = Database(f"duckdb:///{tmp_path}/app.db"), clock.now().astimezone(ZoneInfo("America/Anchorage"))

@@ -111,6 +111,7 @@ def test_files_from_before_the_look_back_are_not_opened(folder):
     assert (counts(report), report.too_old) == ((1, 0, 0), 2)
 
 
+@pytest.mark.slow
 def test_a_lost_log_a_new_table_and_an_unreadable_file_lose_no_row(folder):
     write(folder, [row(1)])
     follow(folder)
@@ -131,6 +132,7 @@ def test_a_lost_log_a_new_table_and_an_unreadable_file_lose_no_row(folder):
     assert stored() == ids(*range(1, 7))
 
 
+@pytest.mark.slow
 def test_repeats_with_no_id_and_no_time_are_counted_through_the_table(folder):
     write(folder, [{"question": "Q", "answer": "A"}])
     follow(folder)

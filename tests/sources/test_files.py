@@ -14,7 +14,7 @@ from monitor import update_monitor
 from monitor.sources.formats import json_document
 from monitor.sources.formats.records import LARGEST_ROW_BYTES
 from tests.helpers import NAME, append, row
-from tests.sources.helpers import add_bytes, encoded, follow, ids, refresh, save, set_aside, settle, stored
+from tests.sources.helpers import add_bytes, encoded, follow, ids, refresh, save, set_aside, settle, slow_but, stored
 
 NAMES = [f"a.{kind}{packed}" for kind in ("jsonl", "json", "csv", "parquet") for packed in ("", ".gz")]
 
@@ -144,6 +144,7 @@ def test_a_parquet_value_that_python_cannot_hold_costs_only_its_row(log):
     assert (stored(), set_aside("line")) == (["1", "3"], [(2,)])
 
 
+@pytest.mark.slow
 def test_a_row_past_the_size_limit_is_refused_by_itself(log):
     for name in ("a.jsonl", "b.csv", "c.json", "d.parquet"):
         save(log.with_name(name), [row(name), row("big", response="x" * LARGEST_ROW_BYTES), row(f"{name} too")])
@@ -190,7 +191,7 @@ def test_one_unreadable_file_stops_no_other(log):
     assert [cause in " ".join(report.problems) for cause in ("UTF-16", "Parquet file", "workbook")] == [True] * 3
 
 
-@pytest.mark.parametrize("name", ["a.jsonl", "a.csv", "a.parquet", "a.json.gz"])
+@pytest.mark.parametrize("name", slow_but(["a.jsonl"], ["a.jsonl", "a.csv", "a.parquet", "a.json.gz"]))
 def test_a_crash_between_rows_and_cursor_stores_nothing_twice(log, name, small_slices, crash):
     file = save(log.with_name(name), [row(n) for n in range(10)])
     crash(after=2)

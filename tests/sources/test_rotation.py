@@ -8,7 +8,7 @@ import shutil
 import pytest
 
 from tests.helpers import append, row
-from tests.sources.helpers import add_bytes, encoded, follow, ids, refresh, save, stored, without
+from tests.sources.helpers import add_bytes, encoded, follow, ids, refresh, save, slow_but, stored, without
 
 
 def rename(log, target):
@@ -29,7 +29,7 @@ ROTATIONS = [rename, copy_and_truncate, compress]
 
 
 @pytest.mark.parametrize("suffix", [".1", ".old"], ids=["in the pattern", "out of it"])
-@pytest.mark.parametrize("rotate", ROTATIONS)
+@pytest.mark.parametrize("rotate", slow_but([rename], ROTATIONS))
 def test_rotation_loses_no_row_and_reads_none_again(log, rotate, suffix):
     follow(append(log, [row(1), row(2)]))
     append(log, [row(3)])
@@ -57,7 +57,7 @@ def test_a_log_truncated_under_its_writer_starts_with_nuls(log):
     assert stored() == ids(1, 2)
 
 
-@pytest.mark.parametrize("name", ["a.jsonl", "a.csv", "a.json", "a.parquet"])
+@pytest.mark.parametrize("name", slow_but(["a.jsonl"], ["a.jsonl", "a.csv", "a.json", "a.parquet"]))
 def test_a_rewritten_file_adds_only_its_new_rows(log, name):
     content = [row(n) for n in range(10, 40)]
     file = save(log.with_name(name), content)
@@ -120,10 +120,7 @@ class Logger:
         self.log.touch()
 
 
-SLOW_SEEDS = [pytest.param(seed, marks=pytest.mark.slow) for seed in range(4, 32)]
-
-
-@pytest.mark.parametrize("seed", [*range(4), *SLOW_SEEDS])
+@pytest.mark.parametrize("seed", slow_but([1], range(32)))
 def test_each_request_is_stored_once_whatever_happens_to_the_log(log, seed, small_slices, crash):
     chance = random.Random(seed)
     logger = Logger(log.with_suffix(".csv" if seed % 2 else ".jsonl"), chance, with_ids=seed % 4 < 2)

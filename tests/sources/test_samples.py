@@ -9,7 +9,7 @@ import pytest
 from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
 from monitor.sources import slices
-from tests.sources.helpers import follow, refresh, set_aside, settle, stored
+from tests.sources.helpers import follow, refresh, set_aside, settle, slow_but, stored
 
 SAMPLES = Path(__file__).parent.parent / "samples"
 NAMES = sorted(path.name for path in SAMPLES.iterdir() if "expected" not in path.name and path.suffix != ".md")
@@ -33,14 +33,14 @@ def found():
     return stored("request_id, request, response, error is not null, [c.content for c in retrieved_context]")
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", slow_but(["otlp_genai_openai_v2.json", "otlp_nat13_phoenix"], NAMES))
 def test_a_sample_gives_what_the_app_did(name):
     report = follow(SAMPLES / name)
     assert (report.problems, report.set_aside) == ([], 0)
     assert found() == expected(name)
 
 
-@pytest.mark.parametrize("form", ["gzip", "framed", "a slice a file", "a run a file"])
+@pytest.mark.parametrize("form", slow_but(["framed"], ["gzip", "framed", "a slice a file", "a run a file"]))
 def test_saved_bodies_make_whole_traces(form, log, monkeypatch):
     if form == "a slice a file":
         monkeypatch.setattr(slices, "SLICE_BYTES", 8000)
