@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 from typing import Any
 from urllib.parse import quote
 
@@ -10,7 +11,9 @@ from monitor.errors import ConfigError
 REFERENCE = re.compile(r"\$\{([A-Za-z_][A-Za-z0-9_]*)\}")
 _URL_PASSWORD = re.compile(r"(://[^/\s:]*:)(?!\$\{)[^\s]+(?=@)")
 _PASSWORD_REFERENCE = re.compile(r"(://[^/\s:]*:)(\$\{\w+\})(?=@)")
-_URL_OPTION = re.compile(r"([?&]\w*(?:pass|pwd|secret|token|key|credential|odbc_connect)\w*=)(?!\$\{)[^&\s]+", re.I)
+_URL_OPTION = re.compile(
+    r"([?&][\w-]*(?:pass|pwd|secret|token|key|credential|sig|odbc_connect)[\w-]*=)(?!\$\{)[^&\s]+", re.I
+)
 _SECRET_KEYS = ("webhook", "secret", "slack", "pagerduty", "apprise", "heartbeat")
 MASK = "***"
 
@@ -32,10 +35,27 @@ def unset_names(text: str) -> list[str]:
 
 def scrub(message: str, *settings: str) -> str:
     """Make `message` safe to show, given the unexpanded settings whose secrets it may quote."""
-    for name in {name for setting in settings for name in REFERENCE.findall(setting)}:
-        if value := os.environ.get(name):
-            message = message.replace(value, f"${{{name}}}")
+    message = hidden(message, *settings)
     return _URL_OPTION.sub(rf"\1{MASK}", _URL_PASSWORD.sub(rf"\1{MASK}", message))
+
+
+def hidden(text: str, *settings: str) -> str:
+    """With ${NAME} in place of each value that the settings refer to. `revealed` undoes it."""
+    return _swapped(text, {value: reference for reference, value in _values(settings).items()})
+
+
+def revealed(text: str, *settings: str) -> str:
+    return _swapped(text, _values(settings))
+
+
+def _values(settings: Sequence[str]) -> dict[str, str]:
+    references = (found for setting in settings for found in REFERENCE.finditer(setting))
+    return {found[0]: value for found in references if (value := os.environ.get(found[1]))}
+
+
+def _swapped(text: str, swaps: dict[str, str]) -> str:
+    longest_first = "|".join(map(re.escape, sorted(swaps, key=len, reverse=True)))
+    return re.sub(longest_first, lambda found: swaps[found[0]], text) if swaps else text
 
 
 def masked(setting: Any, key: str = "") -> Any:

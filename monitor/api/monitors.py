@@ -126,7 +126,7 @@ def _keys(monitoring_config: object) -> Mapping[str, Any]:
 
 
 def _experiment(experiment_id: str | int | None) -> str | None:
-    return None if experiment_id is None else str(experiment_id)
+    return None if experiment_id in (None, "") else checked_name(str(experiment_id), "experiment_id")
 
 
 def _try_rules(registry: Registry, name: str, config: MonitorConfig) -> None:

@@ -1,7 +1,7 @@
 """SQL over the results."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +13,7 @@ from monitor.errors import QueryError
 from monitor.registry import monitors
 from monitor.registry.database import Registry
 from monitor.warehouse.catalog import SHARED_VIEWS, install_views
-from monitor.warehouse.engine import explained, open_engine
+from monitor.warehouse.engine import explained, open_engine, quoted
 
 if TYPE_CHECKING:
     import polars as pl
@@ -29,14 +29,32 @@ def connect() -> duckdb.DuckDBPyConnection:
 def query(sql: str, parameters: Parameters = None) -> "pl.DataFrame":
     """Run DuckDB SQL. `parameters` fill its ? or $name placeholders."""
     with executed(open_registry(), sql, parameters) as result:
+        return _frame(result)
+
+
+def _frame(result: duckdb.DuckDBPyRelation) -> "pl.DataFrame":
+    import polars as pl
+
+    # Polars cannot import DuckDB's intervals, which is what one timestamp minus another gives.
+    if intervals := [place for place, kind in enumerate(result.types) if kind.id == "interval"]:
+        columns = (
+            f"{'epoch_us' if place in intervals else ''}(#{place + 1}) AS {quoted(name)}"
+            for place, name in enumerate(result.columns)
+        )
+        result = result.project(", ".join(columns))
+    try:
         frame: pl.DataFrame = result.pl()
-        return frame
+    except pl.exceptions.PolarsError:
+        raise QueryError("A column has a type that polars cannot hold; cast it to VARCHAR, or use connect().") from None
+    return frame.cast({frame.columns[place]: pl.Duration("us") for place in intervals})
 
 
 @contextmanager
 def executed(registry: Registry, sql: str, parameters: Parameters = None) -> Iterator[duckdb.DuckDBPyRelation]:
     if not isinstance(sql, str) or not sql.strip():
         raise QueryError("The query is empty.")
+    if isinstance(parameters, str | bytes) or not isinstance(parameters, Iterable | None):
+        raise QueryError("parameters must be a list, or a dict by name.")
     with _open(registry, sql) as db:
         try:
             result = db.sql(sql, params=parameters)

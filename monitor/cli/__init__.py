@@ -1,5 +1,6 @@
 """The `monitor` command. Each command imports what it needs when it runs, so that --help is quick."""
 
+import io
 import sys
 from collections.abc import Callable
 
@@ -54,13 +55,16 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "compare": evaluate.compare,
 }
 for name, command in _COMMANDS.items():
-    app.command(name)(command)
+    # A statement may begin with a -- comment.
+    app.command(name, context_settings={"ignore_unknown_options": name == "sql"})(command)
 app.add_typer(alerts.app, name="alerts")
 app.add_typer(datasets.app, name="datasets")
 app.add_typer(evaluations.app, name="evaluations")
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # logs hold characters that a terminal's encoding may lack
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="monitor")
     except MonitorError as error:

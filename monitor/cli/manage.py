@@ -1,5 +1,6 @@
 """Commands that create, show, change and delete monitors."""
 
+import re
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,12 +10,14 @@ import typer
 import monitor as api
 from monitor.cli.output import JsonFlag, Name, print_json, print_table, say
 from monitor.errors import ConfigError
+from monitor.secrets import masked, scrub
 
 Settings = Annotated[
     list[str] | None,
     typer.Argument(metavar="[KEY=VALUE]...", help="Such as source=logs/ sample=0.05 judge.model=local metrics=safety."),
 ]
 Experiment = Annotated[str | None, typer.Option(help="Groups monitors and evaluation runs.")]
+_TEXT_KEYS = ("source", "source.url", "schedule", "judge.project")
 
 
 def apply(file: Annotated[Path, typer.Argument(help="A YAML file of monitors.")], as_json: JsonFlag = False) -> None:
@@ -44,25 +47,24 @@ def update(name: Name, settings: Settings = None, experiment_id: Experiment = No
     """Change some of a monitor's settings, and keep the others."""
     if not settings and experiment_id is None:
         raise ConfigError("Name what to change, as in: monitor update NAME sample=0.05")
-    api.update_monitor(name, parsed_settings(settings or []), experiment_id)
+    api.update_monitor(name, parsed_settings(settings or [], api.get_monitor(name).monitoring_config), experiment_id)
     say(f"{name}: updated")
 
 
-def parsed_settings(settings: list[str]) -> dict[str, Any]:
-    import yaml
-
+def parsed_settings(settings: list[str], current: dict[str, Any] | None = None) -> dict[str, Any]:
+    """A dotted key changes one entry of its section, and keeps the others that `current` has."""
     keys: dict[str, Any] = {}
     for setting in settings:
         key, equals, text = setting.partition("=")
         if not equals:
-            raise ConfigError(f"Expected KEY=VALUE, not {setting!r}. Put a glob in quotes, or the shell expands it.")
-        try:
-            value = text if key in ("source", "source.url", "schedule") and text[:1] != "{" else yaml.safe_load(text)
-        except yaml.YAMLError:
-            raise ConfigError(f"The value of {key} is not valid YAML.") from None
-        if key == "metrics" and isinstance(value, str):
-            value = value.split(",")
+            raise ConfigError(
+                f"Expected KEY=VALUE, not {scrub(setting)!r}. Put a glob in quotes, or the shell expands it."
+            )
+        value = _value(key, text)
         *parents, last = key.split(".")
+        # An update merges these two itself.
+        if parents and parents[0] not in ("judge", "source") and current and isinstance(current.get(parents[0]), dict):
+            keys.setdefault(parents[0], current[parents[0]])
         section = keys
         for parent in parents:
             if parent == "source" and isinstance(section.get(parent), str):
@@ -74,6 +76,19 @@ def parsed_settings(settings: list[str]) -> dict[str, Any]:
             section, last = section[last], "url"
         section[last] = value
     return keys
+
+
+def _value(key: str, text: str) -> Any:
+    """YAML if it is one word, or begins with a bracket or a quote. A sentence keeps its colons and # signs."""
+    from monitor.config.files import yaml_documents
+
+    if not text.strip():  # as an unset shell variable leaves it
+        raise ConfigError(f"{key} has no value; to unset it, write {key}=null.")
+    if key in _TEXT_KEYS and text[0] != "{":
+        return None if text == "null" else text
+    is_yaml = text[0] in "[{\"'" or re.fullmatch(r"\w[\w.]*|[-+.][\d.]+", text)
+    value = yaml_documents(text, f"The value of {key}")[0] if is_yaml else text
+    return value.split(",") if key == "metrics" and isinstance(value, str) else value
 
 
 def list_all(as_json: JsonFlag = False) -> None:
@@ -107,8 +122,6 @@ def get(name: Name, as_json: JsonFlag = False) -> None:
 
 
 def _shown(monitor: "api.Monitor") -> dict[str, Any]:
-    from monitor.secrets import masked
-
     return asdict(monitor) | {"monitoring_config": masked(monitor.monitoring_config)}
 
 

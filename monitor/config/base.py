@@ -54,6 +54,12 @@ def _not_a_bool(value: Any) -> Any:
     return value
 
 
+def _without_nul(text: str) -> str:
+    if "\0" in text:
+        raise ValueError("it holds a NUL character")
+    return text
+
+
 def one_or_many(value: Any) -> Any:
     """Let one item stand for a list of one, and nothing for an empty list."""
     if value is None:
@@ -63,7 +69,7 @@ def one_or_many(value: Any) -> Any:
 
 Duration = Annotated[str, AfterValidator(_checked_duration)]
 Number = Annotated[float, BeforeValidator(_not_a_bool), Field(allow_inf_nan=False)]
-Text = Annotated[str, Field(min_length=1)]
+Text = Annotated[str, Field(min_length=1), AfterValidator(_without_nul)]
 
 
 class Section(BaseModel):
@@ -96,6 +102,8 @@ def _describe(error: ValidationError) -> str:
         what = problem["msg"].removeprefix("Value error, ")
         if problem["type"] == "model_type":
             what = "expected a mapping of keys to values"
+        elif problem["type"] == "string_type" and isinstance(problem["input"], dict | int | float):
+            what = "expected text; in YAML, put it in quotes if it holds a colon or looks like a number, yes or no"
         problems.append(f"{where}: {what[0].lower()}{what[1:]}" if where else what)
     sentence = f"Invalid configuration: {'; '.join(problems)}"
     return sentence if sentence.endswith((".", "?")) else f"{sentence}."

@@ -1,7 +1,8 @@
 """The YAML file that `monitor apply` reads."""
 
+import re
 from collections import Counter
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,10 +14,13 @@ from monitor.config.monitoring import MonitorConfig, checked_name
 from monitor.errors import ConfigError
 
 LARGEST_FILE_BYTES = 4 * 2**20
+_TAG = "tag:yaml.org,2002:"
+_DECIMAL = re.compile(r"[-+]?(0|[1-9][\d_]*|[\d_]*\.[^:]*)")
+_NAMING_KEYS = ("endpoint_name", "experiment_id", "name", "table", "project")
 
 
 class MonitorSpec(Section):
-    model_config = ConfigDict(coerce_numbers_to_str=True, str_strip_whitespace=False)
+    model_config = ConfigDict(str_strip_whitespace=False)
 
     endpoint_name: str
     monitoring_config: Annotated[MonitorConfig, BeforeValidator(lambda keys: {} if keys is None else keys)] = Field(
@@ -29,22 +33,62 @@ class MonitorSpec(Section):
     def _name_is_usable(cls, name: str) -> str:
         return checked_name(name)
 
+    @field_validator("experiment_id")
+    @classmethod
+    def _experiment_is_usable(cls, name: str | None) -> str | None:
+        return checked_name(name, "experiment_id") if name else None
+
 
 class _MonitorsFile(Section):
     monitors: Annotated[list[MonitorSpec], Field(min_length=1)]
 
 
 class _Loader(yaml.SafeLoader):
-    """Refuses a repeated key, which YAML would let hide the first one."""
+    """Reads what people mean, where YAML 1.1 would read 007 as 7, 1:30 as 90, or let a key hide an earlier one."""
 
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
-        seen = set()
-        for key, _ in node.value:
-            if isinstance(key, yaml.ScalarNode):
-                if key.value in seen:
-                    raise yaml.MarkedYAMLError(problem=f"{key.value!r} is given twice", problem_mark=key.start_mark)
-                seen.add(key.value)
-        return super().construct_mapping(node, deep)
+    def compose_scalar_node(self, anchor: Any) -> yaml.ScalarNode:
+        node = super().compose_scalar_node(anchor)
+        kind = node.tag.removeprefix(_TAG)
+        if kind == "timestamp" or (kind in ("int", "float") and not _DECIMAL.fullmatch(node.value)):
+            return _as_text(node)
+        return node
+
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node, seen = super().compose_mapping_node(anchor), set()
+        for place, (key, value) in enumerate(node.value):
+            if not isinstance(key, yaml.ScalarNode):
+                continue
+            if key.value in seen:
+                raise yaml.MarkedYAMLError(problem=f"{key.value!r} is given twice", problem_mark=key.start_mark)
+            seen.add(key.value)
+            if key.value.endswith("budget_usd") and value.value == "":  # as a template with no variable leaves it
+                raise yaml.MarkedYAMLError(problem=f"{key.value} is empty; null lifts it", problem_mark=key.start_mark)
+            is_name = key.value in _NAMING_KEYS and isinstance(value, yaml.ScalarNode) and value.tag != f"{_TAG}null"
+            if key.tag != f"{_TAG}merge":
+                node.value[place] = _as_text(key), _as_text(value) if is_name else value
+        return node
+
+
+def _as_text(node: yaml.ScalarNode) -> yaml.ScalarNode:
+    return yaml.ScalarNode(f"{_TAG}str", node.value, node.start_mark, node.end_mark)
+
+
+def yaml_documents(text: str | bytes, where: object) -> list[Any]:
+    try:
+        return list(yaml.load_all(text, _Loader))
+    except yaml.MarkedYAMLError as error:
+        mark, problem = error.problem_mark, error.problem
+        if mark and (mark.buffer or "")[mark.pointer - 1 : mark.pointer + 1] == "${":
+            problem = "inside {...} or [...], ${NAME} needs quotes"
+        raise ConfigError(f"{where}{f', line {mark.line + 1}' if mark else ''}: not valid YAML: {problem}.") from None
+    except yaml.reader.ReaderError as error:
+        if error.encoding == "unicode":
+            raise ConfigError(f"{where} holds the character U+{error.character:04X}, which YAML forbids.") from None
+        raise ConfigError(f"{where} is not UTF-8 text; save it as UTF-8.") from None
+    except (ValueError, LookupError):
+        raise ConfigError(f"{where}: not valid YAML: a value is too long for a number, or unlike its tag.") from None
+    except RecursionError:
+        raise ConfigError(f"{where} is nested too deeply.") from None
 
 
 def read_yaml(path: Path) -> list[Any]:
@@ -52,16 +96,10 @@ def read_yaml(path: Path) -> list[Any]:
     try:
         if path.stat().st_size > LARGEST_FILE_BYTES:
             raise ConfigError(f"{path} is larger than {LARGEST_FILE_BYTES // 2**20} MB.")
-        return [document for document in yaml.load_all(path.read_bytes(), _Loader) if document is not None]
+        content = path.read_bytes()
     except OSError as error:
         raise ConfigError(f"Cannot read {path}: {error.strerror}.") from error
-    except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise ConfigError(f"{path}{line}: not valid YAML: {error.problem}.") from None
-    except yaml.YAMLError:
-        raise ConfigError(f"{path} is not UTF-8 text; save it as UTF-8.") from None
-    except RecursionError:
-        raise ConfigError(f"{path} is nested too deeply.") from None
+    return [document for document in yaml_documents(content, path) if document is not None]
 
 
 def read_monitors(path: Path) -> list[MonitorSpec]:

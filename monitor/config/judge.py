@@ -1,7 +1,7 @@
 """Which model judges, and what it is asked."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -9,6 +9,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, field_validator, mo
 
 from monitor import secrets
 from monitor.config.base import Duration, Number, Section, Text, one_or_many, unknown
+from monitor.config.locations import with_home
+from monitor.errors import ConfigError
 
 GUIDELINES = "guideline_adherence"
 ACCURACY = "answer_accuracy"
@@ -62,6 +64,17 @@ class JudgeConfig(Section):
         """The provider's own name for the model."""
         return self.model.removeprefix(f"{self.provider}/")
 
+    def refuse_leftovers(self, earlier: Self, named: Collection[str]) -> None:
+        """An update must not send one provider's key to another's address, or budget a model at another's price."""
+        if self.model in (earlier.model, LOCAL_MODEL):
+            return
+        tied = ("price",) if self.provider == earlier.provider else ("base_url", "api_key", "price")
+        if left := [f"judge.{key}" for key in tied if getattr(self, key) and key not in named]:
+            raise ConfigError(
+                f"The monitor has {' and '.join(left)} from before, which may not fit {self.model}. "
+                "With the new model, give each again, or set it to null."
+            )
+
     @field_validator("model")
     @classmethod
     def _known_family(cls, model: str) -> str:
@@ -89,8 +102,8 @@ class JudgeConfig(Section):
 class CustomMetric(Section):
     """A question for the judge, or a Python function. The other keys concern a function."""
 
-    question: Annotated[Text, Field(max_length=10_000)] | None = None
-    function: Text | None = None
+    question: Annotated[str, Field(min_length=1, max_length=10_000)] | None = None
+    function: Annotated[str, Field(max_length=250)] | None = None
     folder: Text | None = None  # searched first for the function's module
     threshold: Annotated[Number, Field(ge=0, le=1)] = 0.5  # the lowest score that passes
     timeout: Duration = "10s"
@@ -118,7 +131,7 @@ class CustomMetric(Section):
 
     def anchored(self, folder: Path) -> Self:
         if self.folder:
-            return self.model_copy(update={"folder": str(folder / Path(self.folder).expanduser())})
+            return self.model_copy(update={"folder": str(folder / with_home(self.folder))})
         module = re.split("[.:]", self.function or "")[0]
         beside = module and ((folder / f"{module}.py").is_file() or (folder / module).is_dir())
         return self.model_copy(update={"folder": str(folder)}) if beside else self

@@ -21,4 +21,8 @@ def anchored_location(url: str, folder: Path) -> str:
 
 
 def _absolute(path: str, folder: Path) -> str:
-    return os.path.normpath(folder / Path(path).expanduser())
+    return os.path.normpath(folder / with_home(path))
+
+
+def with_home(path: str) -> Path:
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (Path's own raises on "~old" where no user has that name)

@@ -38,6 +38,11 @@ class MonitorConfig(Alerting, Questions):
     def _a_location_is_enough(cls, place: Any) -> Any:
         return place if place is None or isinstance(place, Mapping | Section) else {"url": place}
 
+    @field_validator("prices", mode="before")
+    @classmethod
+    def _none_is_empty(cls, prices: Any) -> Any:
+        return {} if prices is None else prices
+
     @field_validator("paused", mode="before")
     @classmethod
     def _paused_as_a_word(cls, paused: Any) -> Any:
@@ -56,13 +61,16 @@ class MonitorConfig(Alerting, Questions):
         return keys
 
     def updated(self, changes: Mapping[str, Any]) -> Self:
-        keys = self.as_dict()
-        if isinstance(changes.get("judge"), Mapping):
-            changes = {**changes, "judge": keys["judge"] | dict(changes["judge"])}
+        keys, judge = self.as_dict(), changes.get("judge")
+        if isinstance(judge, Mapping):
+            changes = {**changes, "judge": keys["judge"] | dict(judge)}
         source = changes.get("source")
         if self.source and isinstance(source, Mapping) and "url" not in source:
             changes = {**changes, "source": self.source.model_dump() | dict(source)}
-        return self.parse(keys | dict(changes))
+        config = self.parse(keys | dict(changes))
+        if isinstance(judge, Mapping):
+            config.judge.refuse_leftovers(self.judge, judge)
+        return config
 
     def anchored(self, folder: Path) -> Self:
         """With relative paths resolved against `folder`, since runs start in other folders."""
@@ -74,9 +82,9 @@ class MonitorConfig(Alerting, Questions):
         )
 
 
-def checked_name(name: object) -> str:
+def checked_name(name: object, key: str = "endpoint_name") -> str:
     if not isinstance(name, str) or not name.strip() or len(name) > LONGEST_NAME:
-        raise ConfigError(f"endpoint_name must be text of 1 to {LONGEST_NAME} characters, not {name!r:.60}.")
+        raise ConfigError(f"{key} must be text of 1 to {LONGEST_NAME} characters, not {name!r:.60}.")
     if any(character == "\0" or "\ud800" <= character <= "\udfff" for character in name):
-        raise ConfigError(f"endpoint_name {name!r} holds a NUL or a broken character.")
+        raise ConfigError(f"{key} {name!r} holds a NUL or a broken character.")
     return name

@@ -4,6 +4,7 @@ import re
 from datetime import UTC
 from typing import Any
 
+from monitor import clock
 from monitor.config.base import parse_duration
 
 _WEEKDAYS = ("sun", "mon", "tue", "wed", "thu", "fri", "sat")
@@ -47,7 +48,8 @@ def _weekday_names(field: str) -> str:
 def checked_schedule(schedule: str) -> str:
     try:
         if len(schedule.split()) == 5:
-            trigger_for(schedule)
+            if not trigger_for(schedule).get_next_fire_time(None, clock.now()):
+                raise ValueError("there is no such day, so it would never run")
         else:
             parse_duration(schedule)
     except ValueError as error:

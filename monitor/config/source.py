@@ -10,7 +10,7 @@ from pydantic import field_validator, model_validator
 
 from monitor import secrets
 from monitor.config.base import Duration, Section, Text, unknown
-from monitor.config.locations import anchored_location, is_database
+from monitor.config.locations import anchored_location, is_database, with_home
 
 SOURCE_COLUMNS = (
     "request_id",
@@ -79,6 +79,6 @@ class SourceConfig(Section):
         return secrets.expand(self.url).removeprefix("file://")
 
     def anchored(self, folder: Path) -> Self:
-        if "://" not in self.url and glob.has_magic(self.url) and not (folder / Path(self.url).expanduser()).exists():
+        if "://" not in self.url and glob.has_magic(self.url) and not (folder / with_home(self.url)).exists():
             folder = Path(glob.escape(str(folder)))
         return self.model_copy(update={"url": anchored_location(self.url, folder)})

@@ -1,6 +1,7 @@
 import json
 import os
 import re
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
@@ -52,6 +53,11 @@ def test_apply_is_idempotent_and_never_undoes_a_pause(cli, tmp_path):
         ("monitors: [", "not valid YAML"),
         ("- endpoint_name: a\n- endpoint_name: a", "2 times"),
         ("", "monitors"),
+        ("endpoint_name: a\nmonitoring_config:\n  judge:\n    daily_budget_usd:\n", "line 4"),
+        ("endpoint_name: a\nmonitoring_config: {notify: [{webhook: ${HOOK}}]}", "${NAME} needs quotes"),
+        ("endpoint_name: a\nmonitoring_config:\n  global_guidelines:\n    tone:\n    - Tone: warm", "in quotes"),
+        ("endpoint_name: a\nmonitoring_config: {sample: !!bool x}", "not valid YAML"),
+        ("endpoint_name: a\f", "U+000C"),
     ],
 )
 def test_a_bad_file_is_explained_and_nothing_of_it_is_applied(cli, tmp_path, text, cause):
@@ -164,3 +170,51 @@ def test_status_shows_the_other_monitors_when_one_table_is_damaged(cli, log, hom
     bad, good = json.loads(cli("status", "--json").out)
     assert (bad["state"], bad["requests"], good["state"], good["requests"]) == ("problems", None, "ok", 1)
     assert "unknown" in cli("status").out
+
+
+@pytest.mark.parametrize("name", ["007", "1.10", "no", "2024-13-45", "12:30"])
+def test_names_in_yaml_stay_as_they_are_written(tmp_path, name):
+    (file := tmp_path / "m.yaml").write_text(f"""
+endpoint_name: {name}
+experiment_id: {name}
+monitoring_config:
+  <<: {{lookback_days: 030, sample: .5}}
+  prices:
+  global_guidelines:
+    {name}: Be brief
+""")
+    [spec] = read_monitors(file)
+    config = spec.monitoring_config
+    assert (spec.endpoint_name, spec.experiment_id, *config.global_guidelines) == (name, name, name)
+    assert (config.lookback_days, config.sample) == (30, 0.5)
+
+
+def test_settings_on_the_command_line_keep_their_text_and_their_neighbours(cli):
+    rules = {"rank": ["Never say we are #1"], "tone": ["Tone: warm"]}
+    cli("create", "bot", "source=logs/", "sample=1e-3", f"global_guidelines.rank={rules['rank'][0]}")
+    cli("update", "bot", "source=null", "judge.project=123", f"global_guidelines.tone={rules['tone'][0]}")
+    assert "no value" in cli("update", "bot", "judge.daily_budget_usd=").err
+    config = get_monitor("bot").monitoring_config
+    assert (config["global_guidelines"], config["source"], config["sample"]) == (rules, None, 0.001)
+    assert (config["judge"]["daily_budget_usd"], config["judge"]["project"]) == (25, "123")
+
+
+def test_a_secret_written_into_an_address_is_not_shown(cli):
+    created = cli("create", "bot", "judge.base_url=http://127.0.0.1:0/v1?api-key=hunter2&sig=hunter2")
+    mistyped = cli("update", "bot", "postgresql://app:hunter2@127.0.0.1:0/logs")
+    assert (created.code, mistyped.code) == (0, 1)
+    assert "hunter2" not in created.err + mistyped.err + cli("get", "bot").out
+
+
+def test_a_difference_of_times_comes_back_as_a_duration():
+    found = query("select n, now() + to_hours(n) - now() as n from range(?) as t(n) order by 1 desc", [2])
+    assert found.rows() == [(1, timedelta(hours=1)), (0, timedelta())]
+    with pytest.raises(QueryError, match="cast it"):
+        query("select [interval 1 day]")
+    with pytest.raises(QueryError, match="must be a list"):
+        query("select ?", 5)
+
+
+def test_sql_may_begin_with_a_comment_and_print_what_the_terminal_cannot():
+    result = command("sql", "-- a note\nselect chr(35486) as word", env=os.environ | {"PYTHONIOENCODING": "cp1252"})
+    assert (result.returncode, r"\u8a9e" in result.stdout) == (0, True)

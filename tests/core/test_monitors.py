@@ -83,6 +83,8 @@ def test_a_monitors_own_config_can_be_given_back(log):
         ({"sample": True}, "sample"),
         ({"sample": float("nan")}, "sample"),
         ({"schedule": "often"}, "15m"),
+        ({"schedule": "0 0 31 2 *"}, "never run"),
+        ({"source": "a\0.csv"}, "NUL"),
         ({"schedule": "61 * * * *"}, "cron"),
         ({"source": {"url": "a.csv", "timezone": "Mars/Base"}}, "time zone"),
         (["sample"], "must be a dict"),
@@ -221,3 +223,30 @@ def test_a_lost_table_stops_the_monitor_until_it_is_created_again(home, log, mod
     watch(log)
     assert refresh_monitor(NAME).ok
     assert statuses() == {"processed": 3}
+
+
+@pytest.mark.parametrize(
+    ("kept", "model"),
+    [
+        ({"base_url": "http://127.0.0.1:0/v1"}, "claude-opus-5-5"),
+        ({"api_key": "${GATEWAY_KEY}"}, "claude-opus-5-5"),
+        ({"price": {"input": 0.01, "output": 0.01}}, "openai/large"),
+    ],
+)
+def test_a_new_model_does_not_inherit_the_address_key_or_price_of_another(kept, model):
+    [key] = kept
+    create_monitor("bot", {"judge": {"model": "openai/small", **kept}})
+    for _directly_and_by_way_of_local in range(2):
+        with pytest.raises(ConfigError, match=f"judge.{key}"):
+            update_monitor("bot", {"judge": {"model": model}})
+        update_monitor("bot", {"judge": {"model": "local"}})
+    assert update_monitor("bot", {"judge": {"model": model, key: None}}).monitoring_config["judge"][key] is None
+
+
+def test_odd_paths_and_experiments_raise_nothing_unforeseen(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    functions = {"a": {"function": "a:b", "folder": "~old"}}
+    config = create_monitor("bot", {"source": "~old/*.csv", "custom_metrics": functions}).monitoring_config
+    assert config["source"] == str(tmp_path / "~old/*.csv")
+    with pytest.raises(ConfigError, match="experiment_id"):
+        update_monitor("bot", experiment_id="\udcff")
