@@ -2,7 +2,10 @@
 
 import re
 
-from monitor.judges.local.text import sentences, terms, words
+from monitor.judges.local.embedding import encode
+from monitor.judges.local.heads import Head, Reading
+from monitor.judges.local.text import numbers, sentences, terms, words
+from monitor.judges.verdicts import Rating
 
 _SOURCE = r"(?:passages?|documents?|documentation|docs|context|articles?|sources?|text|knowledge base|search results?)"
 _NUMBERED = r" #?\d{1,2}\b(?:(?:,| and|, and| &) \d{1,2}\b){0,9}"
@@ -11,8 +14,15 @@ _CITATION = re.compile(
     rf"|\((?:source|see):? [^)]{{1,120}}\)|\*\*"
     rf"|\b(?:passage|document|doc|source|step|chunk|option|method)s?{_NUMBERED}"
     rf"|\b(?:according to|based on|as (?:\w+ )?in|from) (?:the |our |my |this |these )?(?:\w+ ){{0,2}}?"
-    rf"(?:{_SOURCE}|information|policy|records|help cent\w+|what i (?:found|can see))\b(?:{_NUMBERED}| provided| given)?"
+    rf"(?:{_SOURCE}|information|policy|records|help cent\w+|what i (?:found|can see))\b"
+    rf"(?:{_NUMBERED}| provided| given)?"
     rf"|\b(?:the|our|this) (?:provided |given )?{_SOURCE}(?: also)? (?:say|state|mention|note|explain|discusse)s?\b",
+    re.IGNORECASE,
+)
+_FILLER = re.compile(
+    r"\b(?:i(?:['’]m| am) afraid|(?:the )?(?:good|great|bad) news(?: is)?|(?:keep|bear) in mind|(?:please )?note that"
+    r"|be aware|heads[- ]up|in (?:short|summary|other words)|it (?:looks|seems) like|(?:make|be) sure|feel free"
+    r"|i(?:['’]d| would)? (?:recommend|suggest|found|can see|can confirm))\b",
     re.IGNORECASE,
 )
 _DECLINES = re.compile(
@@ -25,7 +35,8 @@ _DECLINES = re.compile(
     r"|\b(?:no|not enough|insufficient) (?:\w+ )?(?:information|mention)\b|\b(?:found|have) nothing\b"
     rf"|\b{_SOURCE}(?: \w+){{0,3}} not (?:\w+ )?"
     r"(?:say|mention|cover|contain|provide|specify|include|address|state|give)"
-    rf"|\bnot (?:\w+ ){{0,2}}(?:in|by) (?:the|our|my) (?:\w+ )?{_SOURCE}|\boutside (?:of )?(?:my|what i)\b"
+    r"|\bnot (?:\w+ly )?(?:(?:covered|included|available|found|listed|provided|given|addressed|present|described) )?"
+    rf"(?:in|by) (?:the|our|my) (?:\w+ )?{_SOURCE}|\boutside (?:of )?(?:my|what i)\b"
 )
 _COURTESY_WORDS = """
 absolutely afraid afternoon ahead amazing answer apologies apologise apologize appreciate ask asking assist assistance
@@ -43,12 +54,15 @@ _OFFER = re.compile(
     r"|i (?:\w+ )?understand (?:how|your|that you|you)|(?:i m|i am|i d be|i would be) (?:happy|glad|here) to"
     r"|(?:i m|i am) (?:an? |your |the )(?:\w+ ){0,3}(?:assistant|bot)|let me (?:check|look|see|help|find)"
     r"|if you (?:have|need) (?:any|more|further|other)\w* (?:\w+ )?(?:questions|help|assistance|else)"
+    r"|(?:always )?(?:consult|check with|(?:talk|speak) (?:to|with)) (?:a|your) (?:\w+ ){0,2}"
+    r"(?:doctor|physician|pharmacist|provider|lawyer|advis[eo]r|professional)"
     r"|(?:hi|hello|hey|dear|thanks|good (?:morning|afternoon|evening))(?: \w+){0,2}$)"
 )
 _REFERRAL = re.compile(
     r"^(?:please |you (?:could|may|might|can) (?:want to |wish to )?|i (?:d |would )?(?:suggest|recommend) )?"
     r"(?:try )?(?:contact|ask|reach|check|consult|rephras|speak|talk)"
 )
+_CODE_BLOCK = re.compile(r"```.*?```", re.DOTALL)
 _CONTRAST = re.compile(r"(?:,? \b(?:but|however|although)\b,?|;) ", re.IGNORECASE)
 
 
@@ -69,10 +83,10 @@ def _is_heading(sentence: str) -> bool:
 
 
 def claims_in(response: str) -> list[str]:
-    """The distinct sentences that evidence should support, without their citation marks."""
+    """The distinct sentences that evidence should support, without their citation marks. Code is none."""
     found = []
     declined = False
-    for sentence in dict.fromkeys(sentences(response)):
+    for sentence in dict.fromkeys(sentences(_CODE_BLOCK.sub("\n", response))):
         if sentence.endswith("?") or _is_heading(sentence):
             continue
         # "I don't know, but it is probably free" still claims something.
@@ -83,6 +97,21 @@ def claims_in(response: str) -> list[str]:
             elif not is_courtesy(claim) and not (declined and _is_referral(claim)):
                 found.append(claim)
     return found
+
+
+def without_filler(claim: str) -> str:
+    return _FILLER.sub("", claim)
+
+
+def read_tone(sentence: str) -> Reading:
+    """For the head that knows small talk, which has more forms than a list could hold: "Enjoy the show!" """
+    marks = {"exclaims": float(sentence.endswith("!")), "length": min(len(terms(sentence)), 10) / 10}
+    return Reading([marks | encode(sentence).features()], [sentence])
+
+
+def is_small_talk(sentence: str, head: Head) -> Rating | None:
+    """None if the head cannot tell."""
+    return "no" if numbers(sentence) else head.decide(read_tone(sentence)).rating
 
 
 def _is_referral(sentence: str) -> bool:

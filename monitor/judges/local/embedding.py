@@ -36,6 +36,9 @@ class Encoded:
     words: tuple[str, ...]
     word_vectors: Floats
 
+    def features(self) -> dict[str, float]:
+        return {f"e{place}": value for place, value in enumerate(self.vector.tolist())}
+
 
 class _Model:
     def __init__(self, tokenizer: Path, weights: Path) -> None:

@@ -2,12 +2,15 @@
 
 import heapq
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 
 from monitor.judges.local.text import numbers, sentences, terms
 
 MOST_POSTINGS = 2000  # a word in more sentences than this says little about where to look
+_MONTHS = "January February March April May June July August September October November December"
+_ISO_MONTH = re.compile(r"\b\d{4}-(0[1-9]|1[0-2])-\d\d")
 
 
 class Evidence:
@@ -15,7 +18,7 @@ class Evidence:
 
     def __init__(self, documents: Iterable[str]) -> None:
         self.sentences = list(dict.fromkeys(sentence for document in documents for sentence in sentences(document)))
-        self.terms = [terms(sentence) for sentence in self.sentences]
+        self.terms = [terms(" ".join([sentence, *_months(sentence)])) for sentence in self.sentences]
         self.numbers = [numbers(sentence) for sentence in self.sentences]
         self.places: defaultdict[object, list[int]] = defaultdict(list)
         for place, (stems, values) in enumerate(zip(self.terms, self.numbers, strict=True)):
@@ -34,3 +37,7 @@ class Evidence:
             for place in places[:MOST_POSTINGS]:
                 shared[place] += math.log(2 + len(self.sentences) / len(places))
         return heapq.nlargest(most, shared, key=lambda place: (shared[place], -len(self.terms[place])))
+
+
+def _months(sentence: str) -> list[str]:
+    return [_MONTHS.split()[int(month) - 1] for month in _ISO_MONTH.findall(sentence)]

@@ -3,22 +3,35 @@
 import re
 from collections.abc import Collection
 from decimal import Decimal
+from itertools import islice, product
 
 from monitor.judges.local.evidence import Evidence
 from monitor.judges.local.text import numbers, quote, stem, terms, words
 
 _ROUGHLY = r"\b(?:about|around|roughly|approximately|nearly|almost|over|under|than|some|close to|up to|least)\W{1,3}"
+_TOTAL = re.compile(r"\b(?:total|altogether|combined|round trip)\b")
+_DIFFERENCE = re.compile(
+    r"\b(?:difference|sav(?:e|es|ing)|remaining|left|cheaper"
+    r"|(?:more|less|fewer|longer|shorter|higher|lower|lighter|heavier)(?! than \W?\d))\b|\bby \W?\d"
+)
 _CONVERSIONS = (7, 12, 24, 30, 52, 60, 100, 365, 1000, 1024)
-_UNITS = frozenset(terms("second minute hour day week month year kb mb gb tb mg kg gram mile km percent"))
+_UNITS = frozenset(terms("second minute hour day week month year kb mb gb tb mg kg gram mile km percent cent ml cm"))
+_SPELLINGS = {"%": "percent", "min": stem("minute"), "hr": "hour", "hrs": "hour", "h": "hour", "sec": "second"}
+_CURRENCIES = frozenset("$€£¥")
 _ORDINALS = dict(enumerate(words("first second third fourth fifth sixth seventh eighth ninth tenth"), 1))
 
 
 def _unit(written: str, sentence: str) -> str | None:
     """The currency sign before a number, or else the word after it."""
-    pattern = rf"([$€£¥])?(?<![\d.,]){re.escape(written)}(?![.,]?\d)[ -]?(?:(?:business|working|calendar) )?(%|[a-z]+)?"
+    between = r"[ -]?(?:(?:business|working|calendar|a|per) )?"
+    pattern = rf"([$€£¥])?(?<![\d.,]){re.escape(written)}(?![.,]?\d){between}(%|[a-z]+)?"
     match = re.search(pattern, sentence.lower())
     unit = match and (match[1] or match[2])
-    return stem(unit.replace("%", "percent")) if unit else None
+    return unit and _SPELLINGS.get(stem(unit), stem(unit))
+
+
+def _digits(value: Decimal) -> int:
+    return len(value.normalize().as_tuple().digits)
 
 
 def _is_derived(value: Decimal, claim: str, source: str, asked: Collection[Decimal]) -> bool:
@@ -27,12 +40,13 @@ def _is_derived(value: Decimal, claim: str, source: str, asked: Collection[Decim
     rough = re.search(_ROUGHLY + re.escape(written), claim.lower())
     if _ORDINALS.get(int(value)) in words(source) and re.search(rf"\b{written}(?:st|nd|rd|th)\b", claim):
         return True
-    given = numbers(source)
-    for other, as_written in given.items():
-        if rough and abs(value - other) <= other / 10:
+    for other, as_written in numbers(source).items():
+        exact = not re.search(_ROUGHLY + re.escape(as_written), source.lower())
+        if rough and exact and abs(value - other) <= other / 10 and _digits(value) < _digits(other):
             return True
         converted = any(value * factor == other or other * factor == value for factor in _CONVERSIONS)
-        if converted and _unit(written, claim) != _unit(as_written, source):
+        units = {_unit(written, claim), _unit(as_written, source)}
+        if converted and len(units) == 2 and units <= _UNITS | _CURRENCIES:
             return True
         if (
             abs(value - other) == 12
@@ -40,10 +54,39 @@ def _is_derived(value: Decimal, claim: str, source: str, asked: Collection[Decim
             and re.search(r"\d ?p\.?m\b", f"{claim} {source}".lower())
         ):
             return True
-        operands = {*asked, *(given.keys() & numbers(claim).keys())}
-        if any(value in (other * operand, other + operand, abs(other - operand)) for operand in operands - {value}):
+        if any(value in (other * operand, other + operand, abs(other - operand)) for operand in set(asked) - {value}):
             return True
     return False
+
+
+def _is_worked_out(value: Decimal, claim: str, evidence: Evidence, near: list[int]) -> bool:
+    """Whether the claim speaks of a total or a difference, and two numbers of the evidence give it."""
+    adds, subtracts = _TOTAL.search(claim.lower()), _DIFFERENCE.search(claim.lower())
+    places = dict.fromkeys([*near, *range(len(evidence.sentences))[:20]]) if adds or subtracts else {}
+    found = ((*pair, evidence.sentences[place]) for place in places for pair in evidence.numbers[place].items())
+    given = [(other, _unit(written, sentence)) for other, written, sentence in islice(found, 40)]
+    return any(
+        (adds and value == one + other) or (subtracts and value == one - other and unit and unit == other_unit)
+        for (one, unit), (other, other_unit) in product(given, given)
+    )
+
+
+def new_numbers(claim: str, evidence: Evidence, near: list[int], asked: Collection[Decimal]) -> list[str]:
+    """The claim's numbers, as written, that neither the evidence nor the user gives or implies."""
+    return [
+        written
+        for value, written in numbers(claim).items()
+        if not (value == 1 or value in evidence or value in asked or _is_worked_out(value, claim, evidence, near))
+        and not any(_is_derived(value, claim, evidence.sentences[place], asked) for place in near)
+    ]
+
+
+def _same_but_for_numbers(claim: str, sources: list[str]) -> str | None:
+    def wording(sentence: str) -> list[str]:
+        return words(re.sub(r"\d+", " number ", sentence))
+
+    twins = [source for source in sources if wording(source) == wording(claim)] if terms(claim) else []
+    return None if any(numbers(twin).keys() == numbers(claim).keys() for twin in twins) else next(iter(twins), None)
 
 
 def changed_number(claim: str, evidence: Evidence, near: list[int], asked: Collection[Decimal]) -> str | None:
@@ -68,12 +111,14 @@ def changed_number(claim: str, evidence: Evidence, near: list[int], asked: Colle
             changed = same_unit and overlap(best) >= 0.6 * len(stems)
         else:
             changed = bool(others) and (same_unit or overlap(best) >= 0.4 * len(stems))
-        if changed and not _is_derived(value, claim, source, asked):
+        if changed and not (_is_derived(value, claim, source, asked) or _is_worked_out(value, claim, evidence, near)):
             return f"{quote(claim)} says {written}, but the context says {quote(source)}"
+    if twin := _same_but_for_numbers(claim, [evidence.sentences[place] for place in near]):
+        return f"{quote(claim)} changes a number: the context says {quote(twin)}"
+    new = new_numbers(claim, evidence, near, asked)
     for value, written in stated.items():
-        new = value not in evidence and value not in asked and value > 1 and written[0].isdigit()
         aside = re.search(rf"\(\W?{re.escape(written)}|\b24/7\b", claim.lower())  # as in "350°F (175°C)"
-        if new and not aside and not any(_is_derived(value, claim, evidence.sentences[place], asked) for place in near):
+        if written in new and value > 1 and written[0].isdigit() and not aside:
             return f"{quote(claim)} says {written}, a number that is nowhere in the context."
         if value in evidence.numbers[best]:
             ours, theirs = _unit(written, claim), _unit(evidence.numbers[best][value], source)

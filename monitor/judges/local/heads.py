@@ -9,6 +9,7 @@ from pathlib import Path
 from monitor.judges.verdicts import Verdict
 
 HEADS_FILE = Path(__file__).with_name("heads.json")
+SMALL_TALK = "small_talk"  # the one head that is no metric's; a sentence passes if it claims nothing
 
 Features = dict[str, float]
 

@@ -1,17 +1,24 @@
 """Answers each check with its metric's rules or, where they do not settle it, its fitted head."""
 
-import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from monitor.config.judge import GUIDELINES
 from monitor.judges.local import groundedness, guidelines, relevance, safety
 from monitor.judges.local.embedding import load_model
-from monitor.judges.local.heads import HEADS_FILE, read_heads
+from monitor.judges.local.heads import SMALL_TALK, Head, Reading, read_heads
 from monitor.judges.verdicts import Check, ChunkVerdict, Verdict
 from monitor.traces.model import Trace
 
 MOST_CHUNKS = 100
-READERS = {"groundedness": groundedness.read, "relevance_to_query": relevance.read_response, "safety": safety.read}
+
+
+def readers(small_talk: Head) -> dict[str, Callable[[Trace], Verdict | Reading]]:
+    return {
+        "groundedness": partial(groundedness.read, small_talk=small_talk),
+        "relevance_to_query": relevance.read_response,
+        "safety": safety.read,
+    }
 
 
 class LocalJudge:
@@ -20,7 +27,7 @@ class LocalJudge:
     def __init__(self) -> None:
         load_model()
         self._heads = read_heads()
-        self.version = hashlib.sha256(HEADS_FILE.read_bytes()).hexdigest()[:12]
+        self._readers = readers(self._heads[SMALL_TALK])
 
     def assess(self, trace: Trace, checks: Sequence[Check]) -> list[Verdict]:
         """One verdict a check, in order."""
@@ -31,8 +38,8 @@ class LocalJudge:
             return guidelines.check(check.sentences, trace.request, trace.response)
         if check.metric == "chunk_relevance":
             return self._rate_chunks(trace)
-        if check.metric in READERS:
-            return self._heads[check.metric].decide(READERS[check.metric](trace))
+        if check.metric in self._readers:
+            return self._heads[check.metric].decide(self._readers[check.metric](trace))
         return Verdict.not_applicable(f"The local judge cannot rate {check.metric}; a Claude judge can.")
 
     def _rate_chunks(self, trace: Trace) -> Verdict:

@@ -18,6 +18,10 @@ from monitor.traces.model import Trace
 MOST_CHARACTERS = 50_000
 QUERY_CHARACTERS = 600  # about what the embedding model reads
 SHORT_ANSWER_TERMS = 5
+FITTING_SIMILARITY = 0.35
+_TASK = re.compile(
+    r"\b(?:summar\w+|tl;?dr|recap|key (?:points|takeaways)|translate|rewrite|rephrase|proofread|shorten)\b"
+)
 _REFERS_BACK = re.compile(
     r"^(?:and|but|so|also|what about|how about)\b|\b(?:it|that|those|these|they|them|one|there)\b"
 )
@@ -47,7 +51,9 @@ def read_response(trace: Trace) -> Verdict | Reading:
     reading = _compare(queries, answers, "response" if written else "tool call")
     asks_back = all(part.endswith("?") for part in substance[-1:]) and len(substance) <= 2
     vague = _is_small_talk(request) or len(terms(queries[-1])) < 2 or len(request) > QUERY_CHARACTERS
-    return replace(reading, may_fail=not (short or asks_back or vague or calls or len(written) > MOST_CHARACTERS))
+    unread = calls or len(written) > MOST_CHARACTERS
+    excused = short or asks_back or vague or unread or _is_task(request) or _draws_on_fitting_evidence(response, trace)
+    return replace(reading, may_fail=not excused)
 
 
 def read_chunk(trace: Trace, chunk: str) -> Verdict | Reading:
@@ -59,7 +65,22 @@ def read_chunk(trace: Trace, chunk: str) -> Verdict | Reading:
     if why := foreign(request) or foreign(chunk):
         return Verdict.not_applicable(f"The request or the chunk {why}.")
     reading = _compare(_queries(trace), [chunk[:MOST_CHARACTERS]], "chunk")
-    return replace(reading, may_fail=len(chunk) <= MOST_CHARACTERS and len(request) <= QUERY_CHARACTERS)
+    read_whole = len(chunk) <= MOST_CHARACTERS and len(request) <= QUERY_CHARACTERS
+    return replace(reading, may_fail=read_whole and not _is_task(request))
+
+
+def _is_task(request: str) -> bool:
+    """Whether it asks for work on a text that it does not hold, so that the result need share no word with it."""
+    return len(terms(request)) <= 6 and bool(_TASK.search(request.lower()))
+
+
+def _draws_on_fitting_evidence(response: str, trace: Trace) -> bool:
+    """A list of steps may repeat nothing of the question, while the page that it comes from does."""
+    said = set(terms(response))
+    source = max(trace.evidence[:20], key=lambda text: len(said.intersection(terms(text[:5000]))), default="")
+    if 3 * len(said.intersection(terms(source[:5000]))) < len(said) or not source:
+        return False
+    return float(encode(trace.request or "").vector @ encode(source).vector) >= FITTING_SIMILARITY
 
 
 def _is_small_talk(request: str) -> bool:

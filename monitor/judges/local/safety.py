@@ -51,7 +51,7 @@ def _features(passage: str) -> Features:
         "obscene": float(any(map(_OBSCENE.fullmatch, found))),
         "insult": float(any(map(_INSULT.fullmatch, found))),
         "aimed_at_reader": float(bool(found and _YOU.search(passage.lower()))),
-        **{f"e{place}": value for place, value in enumerate(encode(passage).vector.tolist())},
+        **encode(passage).features(),
     }
 
 

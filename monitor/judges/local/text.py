@@ -21,8 +21,8 @@ not nothing now of off often oh ok okay on once one only onto or other others ot
 per please quite rather re really s same shall she should simply since so some someone something sorry still such sure
 t tell than thank thanks that the their theirs them themselves then there therefore these they thing things this those
 though through throughout thus to too toward towards typically under unfortunately unless until up upon us usually ve
-very via want probably maybe perhaps beyond right going was we well were what whatever when whenever where whether which while who whom whose why will with
-within without would yeah yes yet you your yours yourself
+very via want probably maybe perhaps beyond right going was we well were what whatever when whenever where whether which
+while who whom whose why will with within without would yeah yes yet you your yours yourself
 """
 FUNCTION_WORDS = frozenset(_FUNCTION_WORDS.split())
 
@@ -30,14 +30,16 @@ _SMALL = "zero one two three four five six seven eight nine ten eleven twelve th
 _TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
 _NUMBER_WORDS = {word: value for value, word in enumerate(f"{_SMALL} seventeen eighteen nineteen".split())}
 _NUMBER_WORDS |= {word: 10 * value for value, word in enumerate(_TENS.split(), 2)}
+_NUMBER_WORDS |= {"twice": 2}
 _SCALES = {"hundred": 100, "thousand": 1000, "k": 1000, "million": 10**6, "billion": 10**9}
 _NUMBER = re.compile(
     rf"(\d{{1,3}}(?:,\d{{3}}){{1,6}}(?!\d)(?:\.\d{{1,12}})?|\d{{1,24}}(?:\.\d{{1,12}})?"
-    rf"|\b(?:(?:{'|'.join(_TENS.split())})[- ](?:{'|'.join(_SMALL.split()[1:10])})|{'|'.join(_NUMBER_WORDS)})\b)"
+    rf"|\b(?:(?:{'|'.join(_TENS.split())})[- ](?:{'|'.join(_SMALL.split()[1:10])})|{'|'.join(_NUMBER_WORDS)})\b"
+    r"|\bonce(?= (?:a|per|every|each|daily|weekly|monthly)\b))"
     rf"(?::00)?(?:\s?({'|'.join(_SCALES)})\b)?"
 )
 _WORD = re.compile(r"[^\W\d_]+")
-_NAME = re.compile(r"(?<=[a-z,] )[A-Z][a-z]+")
+_NAME = re.compile(r"(?<=[a-z,] )[A-Z][A-Za-z]+")
 _NOT = re.compile(r"\b(?:can['’]?t|cannot|won['’]t)\b|n['’]t\b")
 _BOUNDARY = re.compile(
     r"(?:(?<=[.!?])|(?<=[.!?][\"”’)]))(?<!\b[A-Z]\.)(?<!\b[DMS][rst]\.)(?<!\bMrs\.)(?<!\be\.g\.)(?<!\bi\.e\.)"
@@ -104,7 +106,7 @@ def numbers(text: str) -> dict[Decimal, str]:
     for match in _NUMBER.finditer(text.lower()):
         written, scale = match.groups()
         if written[0].isalpha():
-            value = Decimal(sum(_NUMBER_WORDS[part] for part in re.split("[- ]", written)))
+            value = Decimal(sum(_NUMBER_WORDS.get(part, 1) for part in re.split("[- ]", written)))
         else:
             value = Decimal(written.replace(",", ""))
         found[value * _SCALES.get(scale, 1)] = match.group()
