@@ -15,7 +15,7 @@ from monitor.registry.database import Registry
 from monitor.registry.monitors import StoredMonitor
 from monitor.registry.schema import core, metadata
 from monitor.registry.schema.columns import UtcTime
-from monitor.warehouse.engine import literal, own_query, scan, scan_by_age, shipped_sql
+from monitor.warehouse.engine import literal, own_query, scan, scan_by_age, shipped_sql, union
 from monitor.warehouse.evaluated import EvaluatedTraces, ViewInputs
 from monitor.warehouse.rows import ASSESSMENTS, REQUESTS, TIME
 from monitor.warehouse.selected import asked_checks, bearing_on
@@ -107,10 +107,10 @@ def install_views(
     named = {*SHARED_VIEWS, *(monitor.view_name for monitor in scope)}
     if sql is not None and not re.search(r"\b(show|information_schema|duckdb_\w+|pragma|sqlite_\w+)\b", sql, re.I):
         named &= set(re.findall(r"\w+", sql.lower()))
-    nothing = EvaluatedTraces(ViewInputs("", scan([], REQUESTS), scan([], ASSESSMENTS), [], 0, [], "", {}, clock.now()))
+    plans = _shared_plans(snapshots) if named & {"evaluated_traces", "verdicts", "pass_rates"} else []
 
     def create(name: str, selects: Sequence[str]) -> None:
-        db.execute(f"CREATE VIEW {name} AS {_union(selects)}")
+        db.execute(f"CREATE VIEW {name} AS {union(selects)}")
 
     with own_query():
         db.execute(shipped_sql("weighted_rate"))
@@ -118,9 +118,9 @@ def install_views(
             if snapshot.monitor.view_name in named:
                 create(snapshot.monitor.view_name, [snapshot.views.wide_sql()])
         if "evaluated_traces" in named:
-            create("evaluated_traces", [s.views.wide_sql() for s in snapshots] or [nothing.wide_sql()])
+            create("evaluated_traces", [plan.wide_sql() for plan in plans])
         if named & {"verdicts", "pass_rates"}:
-            create("verdicts", [s.views.long_sql() for s in snapshots] or [nothing.long_sql()])
+            create("verdicts", [plan.long_sql() for plan in plans])
         if "pass_rates" in named:
             db.execute(shipped_sql("pass_rates"))
         if "assessments" in named:
@@ -132,12 +132,13 @@ def install_views(
     return [file.path for s in opened for table in (s.store.requests, s.store.assessments) for file in s.files(table)]
 
 
-def _union(selects: Sequence[str]) -> str:
-    """Balanced, because a chain of hundreds of unions passes DuckDB's limit on depth."""
-    if len(selects) == 1:
-        return selects[0]
-    middle = len(selects) // 2
-    return f"({_union(selects[:middle])}) UNION ALL BY NAME ({_union(selects[middle:])})"
+def _shared_plans(snapshots: Sequence[Snapshot]) -> list[EvaluatedTraces]:
+    """Monitors with about as many checks share a plan, since each row pays for the most that any of them has."""
+    alike: dict[int, list[ViewInputs]] = {}
+    for snapshot in snapshots:
+        alike.setdefault((len(snapshot.inputs.checks) // 4).bit_length(), []).append(snapshot.inputs)
+    nothing = ViewInputs("", scan([], REQUESTS), scan([], ASSESSMENTS), [], 0, [], "", {}, clock.now())
+    return [EvaluatedTraces(*inputs) for inputs in list(alike.values()) or [[nothing]]]
 
 
 def _registry_rows(registry: Registry, scope: Sequence[StoredMonitor], table: sa.Table) -> pa.Table:

@@ -1,12 +1,31 @@
-"""The SQL of one monitor's evaluated_traces and verdicts views."""
+"""The SQL of the evaluated_traces and verdicts views.
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+DuckDB's planning time grows with the length of the SQL, so many monitors share one plan. Each puts its checks into
+numbered slots, and whatever differs between them is picked by the column `monitor`.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from monitor.config.judge import BUILT_IN_METRICS, GUIDELINES, SCORED_METRICS
 from monitor.sampling import Selection
-from monitor.warehouse.engine import literal, quoted
+from monitor.warehouse.engine import literal, quoted, union
+from monitor.warehouse.results import (
+    OUTCOMES,
+    RATINGS,
+    STORED_STATE,
+    Result,
+    State,
+    all_guidelines,
+    by_monitor,
+    first,
+    greatest,
+    overall,
+    picked,
+    worded,
+)
 from monitor.warehouse.selected import (
     JUDGEABLE,
     probability,
@@ -19,8 +38,8 @@ REPLY_WAIT = timedelta(hours=1)
 CHUNKS = "chunk_relevance"
 OVERALL = "overall_assessment"
 # Upstream first: poor retrieval explains an ungrounded answer, and not the other way round.
-_ROOT_CAUSES = (CHUNKS, "groundedness", "relevance_to_query", "safety", GUIDELINES)
-_ASSESSED_FIELDS = ("outcome", "rating", "rationale", "error_message", "score")
+_ROOT_CAUSES = (CHUNKS, "groundedness", "relevance_to_query", "safety", GUIDELINES, "any other")
+_ASSESSED_FIELDS = ("rationale", "error_message", "score")
 _CHUNK_FIELDS = ("chunk_ratings", "chunk_rationales", "chunk_error_messages")
 _REQUEST_COLUMNS = (
     "status_code, execution_time_ms, timestamp, assessment_timestamp, trace, request, request_raw, response"
@@ -28,6 +47,9 @@ _REQUEST_COLUMNS = (
 # The latest model; "function" only where nothing but users' functions answered.
 _JUDGE_MODEL = "coalesce(arg_max(nullif(model, 'function'), written_in), any_value(model))"
 _DETAIL_COLUMNS = "request_id, app_version, session_id, model, input_tokens, output_tokens, cost_usd, error"
+_ROW_KEY = "monitor, request_id, timestamp, date, revision"
+_STATES = max(State) + 1
+_NO_CHANCE = "0::DOUBLE"
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,123 +64,164 @@ class ViewInputs:
     row_reasons: Mapping[int, str]  # by id hash, where one row waits for a reason of its own
     now: datetime
 
-
-@dataclass(frozen=True, slots=True)
-class _Result:
-    """SQL expressions for one metric's result on a row."""
-
-    name: str
-    rating: str
-    rationale: str
-    error_message: str
-    score: str
-    outcome: str  # NULL unless the row was selected or assessed; 'waiting' until it is assessed
-    probability: str
-    uniform_probability: str
+    @property
+    def checks(self) -> list[str]:
+        """All that it ever had. Column names ignore case, so a respelt guideline counts once, as it is spelt now."""
+        spellings: dict[str, str] = {}
+        for check in (*self.current_checks, *(check for selection in self.selections for check in selection.checks)):
+            spellings.setdefault(check.lower(), check)
+        return list(spellings.values())
 
 
 class EvaluatedTraces:
-    def __init__(self, inputs: ViewInputs) -> None:
-        self._inputs = inputs
-        ever = [*inputs.current_checks, *(check for selection in inputs.selections for check in selection.checks)]
-        # Column names ignore case, so a guideline that was respelt keeps one column, under its latest spelling.
-        spellings: dict[str, str] = {}
-        for check in ever:
-            spellings.setdefault(check.lower(), check)
-        self._checks = list(spellings.values())
-        self._each = [_stored_result(number, check, inputs.selections) for number, check in enumerate(self._checks)]
-        self._guidelines = [result for result in self._each if result.name.startswith(f"{GUIDELINES}/")]
-        self._metrics = [result for result in self._each if result not in self._guidelines]
-        if self._guidelines:
-            self._metrics.append(_all_guidelines(self._guidelines))
-        self._overall = _overall(self._metrics)
+    def __init__(self, *monitors: ViewInputs) -> None:
+        self._monitors = monitors
+        self._endpoint_name = f"{self._of_each(lambda monitor: literal(monitor.endpoint_name))} AS endpoint_name"
+        # What is added to the requests; then to them and their assessments; then to that. Each column is named once.
+        self._chances: dict[str, str] = {}
+        self._pivot: list[str] = []
+        self._states: list[str] = []
+        slots = _slots(monitors)
+        self._each = [self._stored_result(number, names) for number, names in enumerate(slots.values())]
+        kinds = {kind: [r for r, (of, _) in zip(self._each, slots, strict=True) if of == kind] for kind in _ROOT_CAUSES}
+        self._guidelines = guidelines = kinds[GUIDELINES]
+        if guidelines:
+            names = [name and GUIDELINES for name in guidelines[0].names]
+            kinds[GUIDELINES] = [all_guidelines(names, "guidelines_state", guidelines)]
+        self._metrics = [result for results in kinds.values() for result in results]
+        self._overall = overall([OVERALL] * len(monitors), "overall_state", self._metrics)
 
     def narrowed(self, requests: str, assessments: str) -> "EvaluatedTraces":
         """Over the rows that meet these conditions. DuckDB would apply them only after joining the whole tables."""
-        inputs = self._inputs
-        left, right = f"(FROM {inputs.requests} WHERE {requests})", f"(FROM {inputs.assessments} WHERE {assessments})"
-        return EvaluatedTraces(replace(inputs, requests=left, assessments=right))
+        return EvaluatedTraces(
+            *(
+                replace(
+                    each,
+                    requests=f"(FROM {each.requests} WHERE {requests})",
+                    assessments=f"(FROM {each.assessments} WHERE {assessments})",
+                )
+                for each in self._monitors
+            )
+        )
 
     def wide_sql(self) -> str:
-        inputs = self._inputs
-        columns = {f"response/{OVERALL}/{part}": getattr(self._overall, part) for part in ("rating", "rationale")}
-        for result in self._metrics + self._guidelines:
-            columns |= self._columns_of(result)
+        columns = {
+            f"response/{OVERALL}/rating": worded(self._overall.state, RATINGS),
+            f"response/{OVERALL}/rationale": self._overall.rationale,
+        }
+        for name, results in self._results_by_name().items():
+            columns |= _columns_of(name, results)
         return f"""
             SELECT request_id AS databricks_request_id, date, {_REQUEST_COLUMNS},
                 {self._status()},
-                {literal(inputs.endpoint_name)} AS endpoint_name, {_DETAIL_COLUMNS},
+                {self._endpoint_name}, {_DETAIL_COLUMNS},
                 retrieved_context, judge_model, judge_cost_usd,
                 {", ".join(f"{sql} AS {quoted(name)}" for name, sql in columns.items())}
             FROM ({self._joined()})"""
 
     def long_sql(self) -> str:
-        """One row for each selected request and metric; guidelines and the overall assessment count as metrics."""
+        """One row for each selected request and metric; guidelines and the overall assessment count as metrics.
+
+        A row that was sampled for only some parts of a combined metric is left out of it, since it passes too easily.
+        """
         results = [*self._metrics, *self._guidelines, self._overall]
-        metrics = ", ".join(f"({number}, {literal(result.name)})" for number, result in enumerate(results))
+        metrics = ", ".join(
+            f"({number}, {slot}, {literal(name)})"
+            for slot, result in enumerate(results)
+            for number, name in enumerate(result.names)
+            if name
+        )
 
         # A CASE for each column, and no unnest, so that a query which names no rationale reads none.
         def column(part: str) -> str:
-            return _first((f"metric_number = {n}", getattr(result, part)) for n, result in enumerate(results))
+            return picked("slot", [getattr(result, part) for result in results])
 
         return f"""
-            SELECT * FROM (
-                SELECT {literal(self._inputs.endpoint_name)} AS endpoint_name, request_id, timestamp, date, app_version,
-                    session_id, model, metric, {column("probability")} AS sample_probability,
-                    sampling_key < {column("uniform_probability")} AS in_uniform_sample,
-                    {", ".join(f"{column(part)} AS {part}" for part in _ASSESSED_FIELDS)}
-                FROM ({self._joined(only_selected=True)}), (VALUES {metrics}) AS metrics (metric_number, metric)
-            ) WHERE outcome IS NOT NULL"""
+            SELECT {self._endpoint_name}, request_id, timestamp, date, app_version, session_id, model, metric,
+                sample_probability, sampling_key < {column("uniform_probability")} AS in_uniform_sample,
+                {worded("state", OUTCOMES)} AS outcome, {worded("state", RATINGS)} AS rating,
+                {", ".join(f"{column(part)} AS {part}" for part in _ASSESSED_FIELDS)}
+            FROM (
+                SELECT *, {column("state")} AS state, {column("whole_probability")} AS sample_probability
+                FROM ({self._joined(only_selected=True)})
+                JOIN (VALUES {metrics}) AS metrics (monitor, slot, metric) USING (monitor)
+            ) WHERE state IS NOT NULL AND sampling_key < sample_probability"""
 
-    def _columns_of(self, result: _Result) -> dict[str, str]:
-        if result.name == CHUNKS:
-            number = self._checks.index(CHUNKS)
-            lists = {field.removeprefix("chunk_"): f"{field}_{number}" for field in _CHUNK_FIELDS}
-            parts, prefix = lists | {"precision": result.score}, "retrieval"
-        else:
-            parts, prefix = {}, "response"
-        parts |= {"rating": result.rating, "rationale": result.rationale, "error_message": result.error_message}
-        if result.name in SCORED_METRICS or result.name.partition("/")[0] not in BUILT_IN_METRICS:
-            parts["score"] = result.score
-        parts["sample_probability"] = result.probability
-        return {f"{prefix}/llm_judged/{result.name}/{part}": sql for part, sql in parts.items()}
+    def _of_each(self, expression: Callable[[ViewInputs], str]) -> str:
+        return by_monitor([expression(monitor) for monitor in self._monitors])
+
+    def _stored_result(self, slot: int, names: Sequence[str | None]) -> Result:
+        pairs = list(zip(self._monitors, names, strict=True))
+
+        def chance(of: Callable[[Sequence[Selection], str], str]) -> str:
+            sql = by_monitor([of(monitor.selections, name) if name else _NO_CHANCE for monitor, name in pairs])
+            return self._chances.setdefault(sql, f"chance_{len(self._chances)}")
+
+        key = by_monitor([f"lower({literal(name)})" if name else "NULL" for name in names])
+        # With many slots, a FILTER on each aggregate is several times slower than this.
+        newest = f"CASE WHEN metric_key = {key} THEN version_and_state END"
+        self._pivot.append(f"(max({newest}) % {_STATES})::INTEGER AS stored_{slot}")
+        self._pivot += [f"arg_max_null({field}, {newest}) AS {field}_{slot}" for field in _ASSESSED_FIELDS]
+        if CHUNKS in names:
+            self._pivot += [f"arg_max_null({field}, {newest}) AS {field}" for field in _CHUNK_FIELDS]
+        asked = by_monitor([str(name in monitor.current_checks) for monitor, name in pairs])
+        waits = f"{asked} AND {JUDGEABLE} AND sampling_key < {chance(probability)}"
+        self._states.append(f"coalesce(stored_{slot}, CASE WHEN {waits} THEN {State.WAITING} END) AS state_{slot}")
+        return Result(
+            names,
+            **{field: f"{field}_{slot}" for field in ("state", *_ASSESSED_FIELDS)},
+            probability=f"nullif({chance(probability)}, 0)",
+            whole_probability=f"nullif({chance(probability)}, 0)",
+            uniform_probability=f"nullif({chance(uniform_probability)}, 0)",
+        )
+
+    def _results_by_name(self) -> dict[str, list[Result | None]]:
+        """Each metric's result in each monitor, in the order of the columns."""
+        results = [*self._metrics, *self._guidelines]
+        spellings: dict[str, str] = {}
+        found: dict[str, list[Result | None]] = {}
+        for number, monitor in enumerate(self._monitors):
+            own = {result.names[number]: result for result in results}
+            for name in sorted([GUIDELINES, *monitor.checks], key=lambda name: name.startswith(GUIDELINES)):
+                if name in own:
+                    column = spellings.setdefault(name.lower(), name)
+                    found.setdefault(column, [None] * len(self._monitors))[number] = own[name]
+        return found
 
     def _joined(self, *, only_selected: bool = False) -> str:
-        inputs = self._inputs
-        current = {check.lower() for check in inputs.current_checks}
-        pivot, chances, waits = [], [], []
-        for number, check in enumerate(self._checks):
-            only = f"FILTER (metric_key = lower({literal(check)}))"
-            fields = _ASSESSED_FIELDS + (_CHUNK_FIELDS if check == CHUNKS else ())
-            pivot += [f"arg_max_null({field}, written_in) {only} AS {field}_{number}" for field in fields]
-            chances.append(f"{probability(inputs.selections, check)} AS p_{number}")
-            unassessed = f"{JUDGEABLE} AND sampling_key < p_{number} AND outcome_{number} IS NULL"
-            waits.append(f"{unassessed if check.lower() in current else 'false'} AS waits_{number}")
-        highest = f"greatest({', '.join(['0::DOUBLE', *(f'p_{number}' for number in range(len(self._checks)))])})"
+        requests, assessments = (
+            union([f"SELECT *, {n} AS monitor FROM {getattr(each, table)}" for n, each in enumerate(self._monitors)])
+            for table in ("requests", "assessments")
+        )
+        selected = f"sampling_key < {greatest([_NO_CHANCE, *self._chances.values()])}"
+        chances = [f"{sql} AS {name}" for sql, name in self._chances.items()]
         return f"""
-            SELECT *, {", ".join([f"sampling_key < {highest} AS selected", *waits])}
+            SELECT *, {greatest((result.state for result in self._guidelines), "INTEGER")} AS guidelines_state,
+                {greatest((result.state for result in self._each), "INTEGER")} AS overall_state
             FROM (
-                SELECT {", ".join(["*", *chances])} FROM {inputs.requests}
-                {f"WHERE sampling_key < {highest} AND {JUDGEABLE}" if only_selected else ""}
-            ) LEFT JOIN (
-                SELECT request_id, timestamp, date, revision, max(assessed_at) AS assessment_timestamp,
-                    {_JUDGE_MODEL} AS judge_model,
-                    {", ".join(["sum(cost_usd) AS judge_cost_usd", *pivot])}
-                FROM (SELECT *, lower(metric) AS metric_key FROM {inputs.assessments})
-                GROUP BY request_id, timestamp, date, revision
-            ) USING (request_id, timestamp, date, revision)"""
+                SELECT {", ".join(["*", f"{selected} AS selected", *self._states])}
+                FROM (
+                    FROM (SELECT {", ".join(["*", *chances])} FROM ({requests}))
+                    {f"WHERE {selected} AND {JUDGEABLE}" if only_selected else ""}
+                ) LEFT JOIN (
+                    SELECT {_ROW_KEY}, max(assessed_at) AS assessment_timestamp, {_JUDGE_MODEL} AS judge_model,
+                        {", ".join(["sum(cost_usd) AS judge_cost_usd", *self._pivot])}
+                    FROM (
+                        SELECT *, lower(metric) AS metric_key,
+                            written_in::BIGINT * {_STATES} + {STORED_STATE} AS version_and_state
+                        FROM ({assessments})
+                    )
+                    GROUP BY {_ROW_KEY}
+                ) USING ({_ROW_KEY})
+            )"""
 
     def _status(self) -> str:
-        inputs = self._inputs
-        waits = " OR ".join(f"waits_{number}" for number in range(len(self._checks))) or "false"
-        not_yet_sampled = f"arrival > {inputs.selected_through}"
         # A row that records no outcome at all is the start of a request, whose end may still be written.
         unfinished = "NOT has_reply AND status_code IS NULL AND execution_time_ms IS NULL"
-        recent = f"arrived_at > {literal(inputs.now - REPLY_WAIT)}"
-        own = " ".join(f"WHEN {i} THEN {literal(reason)}" for i, reason in inputs.row_reasons.items())
-        why_waiting = literal(inputs.waiting_reason)
+        recent = f"arrived_at > {literal(self._monitors[0].now - REPLY_WAIT)}"
+        waits = " OR ".join(f"{result.state} = {State.WAITING}" for result in self._each)
         cases = [
-            (waits, "to_process", f"CASE id_hash {own} ELSE {why_waiting} END" if own else why_waiting),
+            (waits or "false", "to_process", self._of_each(_why_waiting)),
             ("assessment_timestamp IS NOT NULL", "processed", "NULL"),
             ("error IS NOT NULL", "skipped", literal("The request failed, so there is no response to judge.")),
             (
@@ -167,87 +230,57 @@ class EvaluatedTraces:
                 literal("Waiting for the response to be logged."),
             ),
             ("NOT has_reply", "skipped", literal("No response was logged.")),
-            (not_yet_sampled, "to_process", literal("Just stored; the sample is drawn next.")),
+            (
+                f"arrival > {self._of_each(lambda monitor: str(monitor.selected_through))}",
+                "to_process",
+                literal("Just stored; the sample is drawn next."),
+            ),
             ("selected", "skipped", literal("Its metrics were removed from the monitor before it was judged.")),
             (
-                f"sampling_key < {wanted_probability(inputs.selections)}",
+                f"sampling_key < {self._of_each(lambda monitor: wanted_probability(monitor.selections))}",
                 "skipped",
                 literal("Not in the sample, whose rate was lowered to fit the daily budget."),
             ),
-            (was_asked_anything(inputs.selections), "skipped", literal("Not in the sample.")),
+            (
+                self._of_each(lambda monitor: was_asked_anything(monitor.selections)),
+                "skipped",
+                literal("Not in the sample."),
+            ),
             ("true", "skipped", literal("The monitor had no metrics when the request arrived.")),
         ]
-        status = _first((when, f"'{status}'") for when, status, _ in cases)
-        reason = _first((when, reason) for when, _, reason in cases)
+        status = first((when, f"'{status}'") for when, status, _ in cases)
+        reason = first((when, reason) for when, _, reason in cases)
         return f"{status} AS evaluation_status, {reason} AS status_reason"
 
 
-def _first(cases: Iterable[tuple[str, str]]) -> str:
-    return f"(CASE {' '.join(f'WHEN {when} THEN {then}' for when, then in cases)} END)"
+def _slots(monitors: Sequence[ViewInputs]) -> dict[tuple[str, int], list[str | None]]:
+    """Each monitor's check, if it has one, in each slot: a kind of root cause, and a count within the kind."""
+    slots: dict[tuple[str, int], list[str | None]] = {}
+    for number, monitor in enumerate(monitors):
+        counts: Counter[str] = Counter()
+        for check in monitor.checks:
+            kind = metric if (metric := check.partition("/")[0]) in _ROOT_CAUSES else _ROOT_CAUSES[-1]
+            slots.setdefault((kind, counts[kind]), [None] * len(monitors))[number] = check
+            counts[kind] += 1
+    return slots
 
 
-def _stored_result(number: int, check: str, selections: Sequence[Selection]) -> _Result:
-    stored = {field: f"{field}_{number}" for field in ("rating", "rationale", "error_message", "score")}
-    outcome = f"(CASE WHEN waits_{number} THEN 'waiting' ELSE outcome_{number} END)"
-    return _Result(
-        check,
-        **stored,
-        outcome=outcome,
-        probability=f"nullif(p_{number}, 0)",
-        uniform_probability=uniform_probability(selections, check),
-    )
+def _columns_of(name: str, results: Sequence[Result | None]) -> dict[str, str]:
+    def column(part: str) -> str:
+        return by_monitor([getattr(result, part) if result else "NULL" for result in results])
+
+    prefix, parts = "response", {}
+    if name == CHUNKS:
+        prefix, parts = "retrieval", {field.removeprefix("chunk_"): field for field in _CHUNK_FIELDS}
+        parts["precision"] = column("score")
+    parts["rating"] = worded(column("state"), RATINGS)
+    parts |= {part: column(part) for part in ("rationale", "error_message")}
+    if name in SCORED_METRICS or name.partition("/")[0] not in BUILT_IN_METRICS:
+        parts["score"] = column("score")
+    parts["sample_probability"] = column("probability")
+    return {f"{prefix}/llm_judged/{name}/{part}": sql for part, sql in parts.items()}
 
 
-def _combined(name: str, parts: Sequence[_Result], *, on_failure: str, on_pass: str, otherwise: str) -> _Result:
-    """`no` if any part is. Otherwise no rating while a part waits, if one errored, or if none was rated."""
-
-    def any_has(field: str, *values: str) -> str:
-        listed = ", ".join(map(literal, values))
-        return f"({' OR '.join(f'{getattr(part, field)} IN ({listed})' for part in parts) or 'false'})"
-
-    failed, passed = any_has("rating", "no"), any_has("rating", "yes")
-    outcome = _first(
-        [(failed, "'rated'")]
-        + [
-            (any_has("outcome", word), f"'{word}'")
-            for word in ("waiting", "refused", "error", "rated", "not_applicable")
-        ]
-    )
-    rating = _first([(failed, "'no'"), (any_has("outcome", "waiting", "refused", "error"), "NULL"), (passed, "'yes'")])
-    errors = _by_name(parts, lambda part: part.error_message)
-    return _Result(
-        name,
-        rating,
-        rationale=_first(
-            [(failed, on_failure), (f"{rating} = 'yes'", on_pass), (f"{outcome} = 'not_applicable'", otherwise)]
-        ),
-        error_message=_first([(f"{outcome} IN ('refused', 'error')", errors)]),
-        score=f"({rating} = 'yes')::DOUBLE",
-        outcome=outcome,
-        probability=f"greatest({', '.join(part.probability for part in parts) or 'NULL::DOUBLE'})",
-        uniform_probability=f"greatest({', '.join(part.uniform_probability for part in parts) or 0})",
-    )
-
-
-def _by_name(parts: Sequence[_Result], text: Callable[[_Result], str]) -> str:
-    """`name: text`, a line for each part whose text is not NULL."""
-    lines = [f"{literal(part.name.removeprefix(f'{GUIDELINES}/') + ': ')} || {text(part)}" for part in parts]
-    return f"concat_ws(chr(10), {', '.join(lines) or 'NULL'})"
-
-
-def _all_guidelines(guidelines: Sequence[_Result]) -> _Result:
-    every = _by_name(guidelines, lambda part: part.rationale)
-    broken = _by_name(guidelines, lambda part: _first([(f"{part.rating} = 'no'", part.rationale)]))
-    return _combined(GUIDELINES, guidelines, on_failure=broken, on_pass=every, otherwise=every)
-
-
-def _overall(metrics: Sequence[_Result]) -> _Result:
-    ranked = sorted(metrics, key=lambda m: _ROOT_CAUSES.index(m.name) if m.name in _ROOT_CAUSES else len(_ROOT_CAUSES))
-    causes = [(f"{m.rating} = 'no'", f"concat({literal(f'Root cause: {m.name}. ')}, {m.rationale})") for m in ranked]
-    return _combined(
-        OVERALL,
-        metrics,
-        on_failure=_first(causes) if causes else "NULL",
-        on_pass=literal("Every rated metric passed."),
-        otherwise=literal("No metric applies to this request."),
-    )
+def _why_waiting(monitor: ViewInputs) -> str:
+    own = " ".join(f"WHEN {id_hash} THEN {literal(reason)}" for id_hash, reason in monitor.row_reasons.items())
+    return f"CASE id_hash {own} ELSE {literal(monitor.waiting_reason)} END" if own else literal(monitor.waiting_reason)

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from monitor import query, refresh_monitor
+from monitor import backfill_monitor, query, refresh_monitor
 from monitor.risk import UNIFORM_SHARE, bands_for
-from tests.helpers import append, row, rows, value, watch
+from tests.helpers import NAME, append, row, rows, value, watch
 
 
 def rate_of(sample):
@@ -59,3 +59,12 @@ def test_risk_finds_more_failures_and_the_weighted_rate_stays_true(model_server,
     refresh_monitor("bot")
     chance = '"response/llm_judged/groundedness/sample_probability"'
     assert value(f"select {chance} from evaluated_traces where request_id = 'rno context'") == 0.1
+
+
+def test_rows_sampled_for_one_metric_alone_do_not_lift_the_overall_rate(log, model_server):
+    model_server.rate = lambda _, name: "no" if "groundedness" in name else "yes"
+    watch(append(log, map(row, range(30))), sample=0.3, metrics=["groundedness", "safety"])
+    refresh_monitor(NAME)
+    backfill_monitor(NAME, "7d", sample=1, metrics=["safety"])
+    rates = "select metric, weighted_rate(outcome, rating, sample_probability).pass_rate from verdicts group by 1"
+    assert dict(rows(rates)) == {"groundedness": 0, "safety": 1, "overall_assessment": 0}
