@@ -1,6 +1,8 @@
 """The demo from start to end. Every figure that it prints comes from a query over the run's own tables."""
 
 import shlex
+import shutil
+import sys
 import tempfile
 import textwrap
 import time
@@ -20,13 +22,7 @@ from monitor.registry import alerts
 from monitor.registry.database import Registry
 
 ENDPOINT = "larkspur-help"
-_RULE = {
-    "name": "making-things-up",
-    "sql": "select 1 - weighted_rate(outcome, rating, sample_probability).pass_rate from verdicts "
-    "where metric = 'groundedness' and timestamp between $now - interval 1 day and $now",
-    "op": ">",
-    "threshold": 0.1,
-}
+_RULE = {"name": "making-things-up", "metric": "groundedness", "max_fail_rate": 0.1, "by": "app_version"}
 _BY_VERSION = """
     select app_version, metric, count(rating) as rated, unnest(weighted_rate(outcome, rating, sample_probability))
     from verdicts where metric in ('groundedness', 'relevance_to_query', 'safety', 'guideline_adherence')
@@ -58,14 +54,18 @@ def run_demo(home: Path | None, say: Callable[[str], None], show: Callable[[str,
     _show_rates(registry, say)
     with registry.read() as db:
         for rule in alerts.states(db, monitor.id).values():
-            share = "" if rule.value is None else f": {rule.value:.0%} of the last day's answers are not grounded"
-            say(f"\nThe alert {rule.name} is {rule.state}{share}.")
+            say("\n" + textwrap.fill(f"The alert {rule.name} is {rule.state}. {rule.detail or ''}", 100))
     for row in _rows(registry, _LATEST_FAILURE):
         say("\nThe latest answer that failed:")
         for label, text in row.items():
             say(textwrap.fill(text, 100, initial_indent=f"  {label:<10}", subsequent_indent=" " * 12))
-    say(f"\nThat took {time.monotonic() - started:.0f} s. To look further:")
-    say(f'  MONITOR_HOME={shlex.quote(str(registry.home))} monitor sql "select * from pass_rates limit 10"')
+    say(f"\nThat took {time.monotonic() - started:.0f} s. To see it on the web page, run this and open its link:")
+    say(f"  MONITOR_HOME={shlex.quote(str(registry.home))} {_this_command()} serve")
+
+
+def _this_command() -> str:
+    """`make demo` installs it into a folder that is not on the PATH."""
+    return "monitor" if shutil.which("monitor") else f"{shlex.quote(sys.executable)} -m monitor"
 
 
 def _own_folder(home: Path | None) -> Path:
@@ -79,7 +79,7 @@ def _own_folder(home: Path | None) -> Path:
 def _show_rates(registry: Registry, say: Callable[[str], None]) -> None:
     say(f"  {'metric':<22}{'version':<9}{'rated':>6}  pass rate (95% interval)")
     for row in _rows(registry, _BY_VERSION):
-        rate = "{pass_rate:>5.0%}  ({lower:.0%} to {upper:.0%})".format(**row) if row["rated"] else "  none rated"
+        rate = "{pass_rate:>6.1%}  ({lower:.1%} to {upper:.1%})".format(**row) if row["rated"] else "  none rated"
         say(f"  {row['metric']:<22}{row['app_version']:<9}{row['rated']:>6}  {rate}")
 
 

@@ -155,7 +155,7 @@ def test_feedback_is_stored_replaced_and_offered_for_calibration(log):
 
 def test_the_demo_finds_the_version_that_makes_things_up(cli, tmp_path, home):
     result = cli("demo", "--home", tmp_path / "demo")
-    rates = {version: int(rate) for version, rate in re.findall(r"groundedness +(1\.\d) +\d+ +(\d+)%", result.out)}
+    rates = {version: int(rate) for version, rate in re.findall(r"groundedness +(1\.\d) +\d+ +(\d+)\.", result.out)}
     assert (result.code, rates["1.0"] > 90, rates["1.1"] < 70, "TRIGGERED" in result.out) == (0, True, True, True)
     assert not home.exists()
     assert "not empty" in cli("demo", "--home", tmp_path / "demo").err
