@@ -38,7 +38,8 @@ class Finder:
 
     def __init__(self, shapes: Sequence[tuple[Shape, bytes]]) -> None:
         self._shapes = [(compiled(shape.pattern), shape, mask) for shape, mask in shapes]
-        self._any = compiled("|".join(f"(?:{shape.pattern})" for shape, _ in shapes)) if shapes else None
+        whole = [f"(?:{shape.pattern})" + r"(?:\b|_)" * shape.number for shape, _ in shapes]
+        self._any = compiled("|".join(whole)) if shapes else None
 
     def hits(self, text: bytes) -> Iterator[Hit]:
         if self._any and (first := self._any.search(text)):
@@ -53,8 +54,9 @@ def _places(pattern: Any, shape: Shape, text: bytes, position: int) -> Iterator[
         real_end = next((e for e in _ends(shape, text, start, end) if shape.is_real(_decoded(text[start:e]))), start)
         if real_end > start:
             yield start, real_end
-        # A real number may begin inside a false one.
-        position = max(match.start() + 1, real_end if shape.number and real_end > start else 0 if shape.number else end)
+        if shape.number:
+            end = real_end  # a real number may begin inside a false one
+        position = max(match.start() + 1, end)
 
 
 def _ends(shape: Shape, text: bytes, start: int, end: int) -> list[int]:

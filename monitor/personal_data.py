@@ -3,8 +3,10 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from importlib import import_module
 from ipaddress import ip_address
+from types import ModuleType
 
 
 def _anything(_: str) -> bool:
@@ -22,7 +24,12 @@ class Shape:
 
 
 def _passes(standard: str, **options: bool) -> Callable[[str], bool]:
-    return lambda text: bool(import_module(f"stdnum.{standard}").is_valid(text, **options))
+    return lambda text: bool(_standard(standard).is_valid(text, **options))
+
+
+@cache
+def _standard(name: str) -> ModuleType:
+    return import_module(f"stdnum.{name}")
 
 
 def _digits(least: int, most: int) -> Callable[[str], bool]:
@@ -32,6 +39,12 @@ def _digits(least: int, most: int) -> Callable[[str], bool]:
 def _is_card(text: str) -> bool:
     digits = re.sub(r"\D", "", text)
     return len(digits) >= 13 and _passes("luhn")(digits)
+
+
+def _is_iban(text: str) -> bool:
+    plain = text.replace(" ", "").replace("-", "")
+    quick, full = _passes("iso7064.mod_97_10"), _passes("iban", check_country=False)
+    return len(plain) >= 15 and quick(plain[4:] + plain[:4]) and full(plain)
 
 
 def _is_address(text: str) -> bool:
@@ -87,7 +100,7 @@ KINDS: dict[str, tuple[Shape, ...]] = {
     "iban": (
         Shape(
             r"\b[A-Za-z]{2}\d\d(?:[ -]?[A-Za-z0-9]{4}){2,7}(?:[ -]?[A-Za-z0-9]{1,3})?",
-            _passes("iban", check_country=False),
+            _is_iban,
             number=True,
         ),
     ),

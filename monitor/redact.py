@@ -16,6 +16,7 @@ from monitor.traces.assembly import SESSION_KEYS
 from monitor.traces.model import Chunk, ToolCall, Trace, Turn
 
 _DEEPEST_JSON_IN_JSON = 8
+_LIKELY_TO_RECUR = 100  # bytes
 _STRING = rb'"(?:[^"\\]++|\\.)*+"'
 _JSON_TOKEN = re.compile(rb"(%s)(\s*+:\s*+)(%s|-?\d[\d.eE+-]*+)?|%s|-?\d[\d.eE+-]*+" % ((_STRING,) * 3))
 _OPENS_JSON = re.compile(rb'\s*+["\[{]').match
@@ -41,6 +42,7 @@ class Redactor:
         self._labelled = Finder([(shape, mask) for shape, mask in shapes if shape.labelled])
         self._people = Finder([(shape, b"") for kind in kinds if kind in _NAMES_A_PERSON for shape in KINDS[kind]])
         self._masks = re.compile(b"|".join(re.escape(_mask(name)) for name in (*kinds, *(own.name for own in custom))))
+        self._remembered = lru_cache(maxsize=4096)(self._mask_value)
         self._one_look_tells = not any(_NEEDS_ITS_TEXT_ALONE(own.pattern) for own in custom)
 
     def trace(self, trace: Trace) -> Trace:
@@ -109,6 +111,10 @@ class Redactor:
 
     def _masked_value(self, literal: bytes, key: bytes, spans: bool, depth: int) -> bytes:
         """A string or number of JSON. What is masked becomes a string."""
+        short = len(literal) + len(key) <= _LIKELY_TO_RECUR
+        return (self._remembered if short else self._mask_value)(literal, key, spans, depth)
+
+    def _mask_value(self, literal: bytes, key: bytes, spans: bool, depth: int) -> bytes:
         text = masked = _text_of(literal)
         if key:
             label = key + b'": "'

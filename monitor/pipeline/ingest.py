@@ -78,7 +78,8 @@ class Ingest:
                 run.note(db, cursors_for=self._settings)
             self._from_the_start = True
         with run.lease.registry.read() as db:
-            cursors = intake.load_cursors(db, monitor.id)
+            saved = intake.load_cursors(db, monitor.id)
+        cursors = {secrets.revealed(key, self._settings.get("url", "")): state for key, state in saved.items()}
         home, earliest = run.lease.registry.home, self._earliest()
         context = Context(
             home,
@@ -109,10 +110,12 @@ class Ingest:
         for position, reason in stored.refused.items():
             row = found[position]
             piece.set_aside(row.file, row.line, reason, row.excerpt)
+        url = run.monitor.config.source.url if run.monitor.config.source else ""
         if piece.bad_rows or piece.cursors:
+            cursors = {secrets.hidden(key, url): state for key, state in piece.cursors.items()}
             with run.lease.write() as db:
                 bad_rows = intake.put_aside(db, run.monitor.id, self._admission.bad_rows(piece.bad_rows))
-                intake.save_cursors(db, run.monitor.id, piece.cursors)
+                intake.save_cursors(db, run.monitor.id, cursors)
             if bad_rows and not report.set_aside:
                 report.add_note(f"Set aside: {bad_rows[0]}. All such rows are in the table set_aside_rows.")
             report.set_aside += len(bad_rows)
@@ -124,7 +127,6 @@ class Ingest:
         report.too_old += piece.too_old
         if stored.added and not piece.pushed and not any(row.trace.has_reply or row.trace.error for row in found):
             report.add_note("No new row had a response. If its column has an unusual name, give it in source.columns.")
-        url = run.monitor.config.source.url if run.monitor.config.source else ""
         self._why_empty = secrets.scrub(piece.why_empty, url) if piece.why_empty else self._why_empty
         for problem in piece.problems:
             report.add_problem(secrets.scrub(problem, url))
