@@ -16,7 +16,7 @@ from monitor.errors import ConfigError
 LARGEST_FILE_BYTES = 4 * 2**20
 _TAG = "tag:yaml.org,2002:"
 _DECIMAL = re.compile(r"[-+]?(0|[1-9][\d_]*|[\d_]*\.[^:]*)")
-_NAMING_KEYS = ("endpoint_name", "experiment_id", "name", "table", "project")
+_NAMING_KEYS = ("endpoint_name", "experiment_id", "name", "alias", "table", "project")
 
 
 class MonitorSpec(Section):

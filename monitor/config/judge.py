@@ -204,6 +204,6 @@ class EvaluationQuestions(Questions):
 def _refuse_twins(names: Iterable[str]) -> None:
     seen = set()
     for name in names:
-        if name.strip().lower() in seen:
+        if name.strip().casefold() in seen:
             raise ValueError(f"two names differ only in case ({name!r}), so they would share a column")
-        seen.add(name.strip().lower())
+        seen.add(name.strip().casefold())

@@ -22,6 +22,10 @@ class Usage:
     cache_read_tokens: int = 0
     cache_write_tokens: int = 0
 
+    def __post_init__(self) -> None:
+        if min(self.input_tokens, self.output_tokens, self.cache_read_tokens, self.cache_write_tokens) < 0:
+            raise ValueError("a negative count would pay money back into the budget")
+
 
 @dataclass(frozen=True, slots=True)
 class Reply:

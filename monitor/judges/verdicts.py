@@ -97,7 +97,8 @@ class Verdict:
         relevant = ratings.count("yes")
         precision = relevant / len(ratings) if ratings else None
         if relevant or len(ratings) == len(chunks):
-            summary = f"{relevant} of {len(chunks)} retrieved chunks are relevant."
+            summary = f"{relevant} of {len(ratings)} retrieved chunks are relevant."
+            summary += f" {unrated} more could not be rated." if (unrated := len(chunks) - len(ratings)) else ""
             return cls(Outcome.RATED, "yes" if relevant else "no", summary, score=precision, chunks=tuple(chunks))
         if message := next((chunk.error_message for chunk in chunks if chunk.error_message), None):
             return cls(Outcome.ERROR, error_message=message, chunks=tuple(chunks))

@@ -321,3 +321,11 @@ def test_status_is_not_ok_while_the_judge_fails_on_most_rows(model_server, log, 
     refresh_monitor("bot")
     [status] = json.loads(cli("status", "--json").out)
     assert (status["state"], "100% of the latest requests" in status["problems"][0]) == ("problems", True)
+
+
+@pytest.mark.parametrize("status", [400, 500])
+def test_an_error_that_quotes_half_an_emoji_loses_no_verdict(model_server, log, status):
+    model_server.fail(error(status, "Cannot read '\ud83d\0'"), when="Answer 1.")
+    watch(append(log, [row(1), row(2)]))
+    assert refresh_monitor("bot").problems == []
+    assert rows("select request_id from verdicts where metric = 'safety' and rating = 'yes'") == [("r2",)]

@@ -79,6 +79,7 @@ def test_a_monitors_own_config_can_be_given_back(log):
         ({"metrics": ["groundednes"]}, "did you mean 'groundedness'"),
         ({"metrics": ["guideline_adherence"]}, "global_guidelines"),
         ({"metrics": ["answer_accuracy"]}, "answer_accuracy"),
+        ({"global_guidelines": {"ΟΔΟΣ": "A", "οδοσ": "B"}}, "share a column"),
         ({"sample": 1.5}, "sample"),
         ({"sample": True}, "sample"),
         ({"sample": float("nan")}, "sample"),

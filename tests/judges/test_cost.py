@@ -132,3 +132,11 @@ def test_the_reservation_covers_dense_text_that_runs_past_context_tokens(model_s
     ledger = Ledger(None)
     judge(task("语" * 6000, [SAFE]), budget=ledger, context_tokens=4096, price={"input": 1e6, "output": 0})
     assert ledger.granted[0] > model_server.calls[0].prompt.count("语") == 6000  # a token or more each
+
+
+def test_a_negative_count_of_tokens_is_taken_as_none_reported(model_server, monkeypatch):
+    message, unknown = model_server.message, {"usage": {"input_tokens": -1, "output_tokens": -1}}
+    monkeypatch.setattr(model_server, "message", lambda *arguments: message(*arguments) | unknown)
+    ledger = Ledger(None)
+    assert judge(task(checks=[SAFE]), budget=ledger).ratings == ["yes"]
+    assert ledger.spent == ledger.granted[0] > 0

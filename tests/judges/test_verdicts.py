@@ -217,3 +217,8 @@ def test_a_context_overflow_reported_as_a_stop_reason_also_shortens(model_server
     model_server.fail(Fault(stop_reason="model_context_window_exceeded"), times=1)
     assert judge(task("word " * 5000, [SAFE])).ratings == ["yes"]
     assert "<cut characters=" in model_server.calls[1].prompt
+
+
+def test_chunks_that_were_not_rated_are_not_told_as_irrelevant(model_server):
+    verdict = judge(task(checks=[CHUNKS], chunks=[Chunk("Five days."), Chunk(" ")])).verdicts[CHUNKS]
+    assert verdict.rationale == "1 of 1 retrieved chunks are relevant. 1 more could not be rated."

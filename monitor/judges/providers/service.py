@@ -10,6 +10,7 @@ from monitor import secrets
 from monitor.config.judge import JudgeConfig
 from monitor.errors import ConfigError
 from monitor.judges.providers.models import is_only_sold
+from monitor.traces.jsontext import clean
 
 _LONGEST_MESSAGE = 300
 _OPENAI_URL = re.compile(r"https://([a-z]+\.)?api\.openai\.com(/|$)")
@@ -83,13 +84,13 @@ class Service:
         return cls(config, url, key or None, variable, _region(config), project)
 
     def safe_to_show(self, message: str) -> str:
-        """One short line with no secret in it. Servers quote the keys and addresses that they reject."""
+        """One short line with no secret in it. Servers quote the keys, addresses and text that they reject."""
         message = secrets.scrub(message, self.config.base_url or "")
         password = urlsplit(self.url).password or ""
         signing = (os.environ.get(name) for name in ("AWS_SESSION_TOKEN", "AWS_SECRET_ACCESS_KEY"))
         for secret in filter(None, (self.key, password, unquote(password), *signing)):
             message = message.replace(secret, secrets.MASK)
-        return " ".join(message.split())[:_LONGEST_MESSAGE].rstrip(".")
+        return " ".join(clean(message).split())[:_LONGEST_MESSAGE].rstrip(".")
 
 
 def base_url(config: JudgeConfig) -> str:
