@@ -6,8 +6,7 @@ import os
 import threading
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from concurrent.futures import Future
-from contextvars import Context, copy_context
+from contextvars import Context
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any
@@ -16,6 +15,7 @@ from monitor.config.base import parse_duration
 from monitor.config.evaluation import EvaluationConfig
 from monitor.errors import BadRowError, MonitorError
 from monitor.evaluation.apps import App, Payload
+from monitor.evaluation.call_threads import CallThreads
 from monitor.evaluation.rows import row_reader
 from monitor.evaluation.threads import follow_threads
 from monitor.registry.items import Item
@@ -46,9 +46,11 @@ def answer_all(app: App, items: Sequence[Item], config: EvaluationConfig, show: 
     calls: dict[str, _Call] = {}
     waiting, seconds = iter(items), parse_duration(config.timeout).total_seconds()
 
+    threads = CallThreads()
+
     async def work() -> None:
         for item in waiting:
-            calls[item.id] = await asyncio.create_task(_call(app, item, seconds))  # in a context of its own
+            calls[item.id] = await asyncio.create_task(_call(app, item, seconds, threads))  # in its own context
 
     async def work_together() -> None:
         await asyncio.gather(*(work() for _ in range(min(config.concurrency, len(items)))))
@@ -62,6 +64,7 @@ def answer_all(app: App, items: Sequence[Item], config: EvaluationConfig, show: 
         running.result()
     finally:
         running.cancel()
+        threads.close()
     # Only now, so that this work is in no call's latency.
     reader = row_reader(config.prices)
     return [replace(item, trace=_trace_of(item, calls.pop(item.id), reader, config)) for item in items]
@@ -75,13 +78,13 @@ def _loop(_process: int) -> asyncio.AbstractEventLoop:
     return loop
 
 
-async def _call(app: App, item: Item, seconds: float) -> _Call:
+async def _call(app: App, item: Item, seconds: float, threads: CallThreads) -> _Call:
     call, deadline, started = _Call(), asyncio.timeout(seconds), time.perf_counter()
     with captured() as spans:
         try:
             with Tracer(name=app.name, input=item.question) as block:
                 async with deadline:
-                    call.value = await _answer(app, item, call)
+                    call.value = await _answer(app, item, call, threads)
                 block.set_parameters(call.value.body if isinstance(call.value, Payload) else call.value)
         except BaseException as error:
             if (task := asyncio.current_task()) and task.cancelling():
@@ -94,7 +97,7 @@ async def _call(app: App, item: Item, seconds: float) -> _Call:
     return call
 
 
-async def _answer(app: App, item: Item, call: _Call) -> Any:
+async def _answer(app: App, item: Item, call: _Call, threads: CallThreads) -> Any:
     turns = [{"role": turn.role, "content": turn.content} for turn in item.earlier_turns]
     history = {"history": turns} if app.takes_history else {}
 
@@ -105,7 +108,7 @@ async def _answer(app: App, item: Item, call: _Call) -> Any:
         call.seconds = time.perf_counter() - started
         return value
 
-    value = ask() if inspect.iscoroutinefunction(app.function) else (await _in_a_thread(ask)).result()
+    value = ask() if inspect.iscoroutinefunction(app.function) else (await threads.run(ask)).result()
     started = time.perf_counter()
     if inspect.isawaitable(value):
         value = await value
@@ -113,24 +116,6 @@ async def _answer(app: App, item: Item, call: _Call) -> Any:
         value = _joined([chunk async for chunk in value])
     call.seconds += time.perf_counter() - started
     return value
-
-
-async def _in_a_thread(function: Callable[[], Any]) -> Future[Any]:
-    """A daemon of its own, so that a call which hangs holds up neither other items nor the exit."""
-    outcome: Future[Any] = Future()
-    ended: Future[None] = Future()  # asyncio cannot pass on every exception: StopIteration is one
-
-    def run() -> None:
-        if ended.set_running_or_notify_cancel():
-            try:
-                outcome.set_result(function())
-            except BaseException as error:
-                outcome.set_exception(error)
-            ended.set_result(None)
-
-    threading.Thread(target=copy_context().run, args=(run,), name="evaluation-call", daemon=True).start()
-    await asyncio.wrap_future(ended)
-    return outcome
 
 
 def _joined(chunks: list[Any]) -> Any:

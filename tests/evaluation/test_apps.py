@@ -121,6 +121,16 @@ def test_calls_run_together_up_to_the_limit():
     assert all(row["generated_answer"] == row["question"] for row in rows)
 
 
+def test_one_call_at_a_time_stays_on_one_thread():
+    own = threading.local()
+
+    def app(question):
+        own.calls = getattr(own, "calls", 0) + 1
+        return str(own.calls)
+
+    assert [row["generated_answer"] for row in answers(app, items(3), concurrency=1)] == ["1", "2", "3"]
+
+
 def test_async_apps_keep_one_loop_even_when_called_from_another():
     async def app(question):
         return str(id(asyncio.get_running_loop()))
