@@ -17,12 +17,14 @@ def introduction(registry: Registry, monitor: StoredMonitor) -> str:
     config, checks = monitor.config, checks_for(monitor.config)
     lines = [f"Created the monitor {monitor.endpoint_name!r}. Its results will be in the table {monitor.view_name}."]
     if not config.metrics:
-        lines.append("It has no metrics, so no text is sent anywhere. It tracks volume, latency, errors and cost.")
+        lines.append("It has no metrics, so no text is sent to a judge. It tracks volume, latency, errors and cost.")
     else:
         limit = config.judge.daily_budget_usd
         budget = "There is no daily budget." if limit is None else f"The daily budget is ${limit:g}."
         cost = "It costs nothing." if is_free(config.judge, checks) else budget
         lines.append(f"{config.sample * 100:g}% of requests are judged. {destination(config.judge, checks)} {cost}")
+    if config.publish:
+        lines.append(secrets.scrub(f"Every request is also copied to {config.publish.url}.", config.publish.url))
     lacks = gaps(registry, monitor)
     if config.source is None:
         lacks.append("It has no source, so it takes only traces from the Tracer or OTLP; set `source` to read logs.")
