@@ -38,6 +38,7 @@ CONFIG = {
     ],
     "notify": [{"webhook": "${STORED_HOOK}"}],  # unset, so that a notice stays in the outbox
     "publish": "sqlite:///${STORED}/published.db",
+    "judge": {"batch": False},
     "retention_days": 3650,
     "redact": ["email", {"name": "order", "pattern": r"ORD-\d+"}],
 }

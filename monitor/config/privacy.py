@@ -27,6 +27,8 @@ def _checked_pattern(pattern: str) -> str:
 
 
 def _entries(value: Any) -> Any:
+    if isinstance(value, str):
+        return [kind.strip() for kind in value.split(",")]
     return ([ALL] if value else []) if isinstance(value, bool) else one_or_many(value)
 
 

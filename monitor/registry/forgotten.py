@@ -14,7 +14,7 @@ from monitor.sampling import id_hash
 
 GONE = "[forgotten]"
 _QUOTED = re.compile(r"""(column )?(?<!\w)(?:'(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?)""")
-_WORDS = (re.compile(r"[\w-]+"), re.compile(r"""[^\s"'\\,;=]+"""), re.compile(r"""[^"'\\,]+"""))
+_WORDS = (re.compile(r"[\w-]+"), re.compile(r"""[^\s"'\\,;=&]+"""), re.compile(r"""[^"'\\,]+"""))
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
+from urllib.parse import unquote_plus
 
 import sqlalchemy as sa
 
@@ -19,12 +20,16 @@ _PROSE = (
     outbox.c.notice,
     alert_events.c.detail,
     alert_states.c.detail,
+    alert_states.c.link,
+    alert_states.c.announced_groups,
+    alert_states.c.memory,
     attempts.c.reason,
     monitors.c.waiting_reason,
 )
-_PROSE_KEYS = ("problems", "notes", "message", "rationales")  # of the columns that hold JSON
+_PROSE_KEYS = ("problems", "notes", "message", "rationales", "group", "link")  # of the columns that hold JSON
 _SHORTEST_QUOTE, _RUN, _STEP = 6, 20, 4  # in letters and digits
 _NOT_CONTENT = re.compile(r'"\w+\\*":|\\+[nrt]|[\W_]')
+_LINK = re.compile(r"((?:https?:)?/[^\s?]*)\?(\S*)")
 _SMALL_NUMBER = re.compile(r"(?<![\w-])\d{1,3}(?![\w-])")
 
 
@@ -98,6 +103,10 @@ def _rows(db: sa.Connection, column: sa.Column[Any], monitor_id: int) -> Iterato
 
 
 def _each_line(value: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(value, dict) and "phases" in value:  # a rule's memory of each group
+        return value | {"phases": {group: phase for group, phase in value["phases"].items() if change(group) == group}}
+    if isinstance(value, str) and (link := _LINK.fullmatch(value)):
+        return value if change(unquote_plus(link[2])) == unquote_plus(link[2]) else link[1]
     if isinstance(value, dict):
         return {key: _each_line(item, change) if key in _PROSE_KEYS else item for key, item in value.items()}
     if isinstance(value, list):

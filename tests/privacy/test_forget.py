@@ -113,6 +113,17 @@ def test_one_request_goes_and_nothing_is_judged_again(log, home, model_server, c
     assert ids() == ["r1", "r2"] and files_holding(home, *WORDS) == []
 
 
+def test_an_alert_that_fired_for_the_conversation_no_longer_names_it(log, home, model_server, hook):
+    model_server.no_marker = "zelda"
+    append(log, [private(number, age=timedelta(minutes=number + 1)) for number in range(12)])
+    rule = {"name": "rude", "metric": "safety", "max_fail_rate": 0.05, "by": "session_id"}
+    watch(log, alerts=[rule], notify=[hook])
+    assert refresh_monitor(NAME).alerts == {"rude": "TRIGGERED"}
+    forget(NAME, session_ids=SESSION)
+    assert files_holding(home, *WORDS) == []
+    assert refresh_monitor(NAME).alerts != {"rude": "ERROR"} and files_holding(home, *WORDS) == []
+
+
 def test_another_monitor_keeps_its_own_copy(log):
     for name in (NAME, "other"):
         watch(append(log, [private(1)]), name, metrics=[])

@@ -36,7 +36,7 @@ def test_nothing_is_kept_published_or_judged_unmasked(log, home, tmp_path, model
     with log.open("a") as file:
         file.write(f'{{"request": "{"x " * 485}{CARD} and\n' + '{"request": "jane.roe\\u0040example.com\n')
     deliver(home, span("a" * 32, input_value=json.dumps({"question": said}), output_value=said, user_email=MAIL))
-    watch(log, redact=["email", "card"], metrics=["safety", "groundedness"], publish=f"sqlite:///{home}/published.db")
+    watch(log, redact="email, card", metrics=["safety", "groundedness"], publish=f"sqlite:///{home}/published.db")
     report = refresh_monitor(NAME)
     add_feedback(NAME, "r1", "safety", "no", said)
 

@@ -26,7 +26,7 @@ def contents():
     found["dataset"] = get_dataset("answers")
     found = {name: frame.to_dict(as_series=False) for name, frame in found.items()}
     found |= {"evaluation": get_evaluation("first").scores, "config": monitor.get_monitor("bot").monitoring_config}
-    return json.loads(json.dumps(found, default=str))
+    return json.loads(json.dumps(found, default=str), parse_float=lambda text: round(float(text), 12))
 
 
 def test_todays_format_has_an_archive():
