@@ -16,7 +16,7 @@ from monitor.registry.leases import Lease
 from monitor.registry.monitors import StoredMonitor
 from monitor.report import RefreshReport
 
-PARTS = ("source", "judge", "budget", "verdicts", "publish", "storage", "stale")
+PARTS = ("source", "judge", "budget", "verdicts", "publish", "storage", "runs", "stale")
 STALE = f"{OWN}stale"
 STALE_AFTER = timedelta(hours=1)
 _BUDGET_QUIET = timedelta(hours=25)  # a budget runs out anew each day, which is one failure and not one a day
@@ -37,18 +37,19 @@ def report_failures(
         observed = {part: _failure(found) if found else WORKS for part, found in problems.items()}
         if observed.get("budget") is WORKS and _ran_out_lately(known.get(f"{OWN}budget")):
             del observed["budget"]
+        if report:
+            observed["runs"] = WORKS
         if report and (verdicts := _verdicts(db, monitor, report)):
             observed["verdicts"] = verdicts
         record(db, monitor, {OWN + part: seen for part, seen in observed.items()})
 
 
-def report_if_stale(db: sa.Connection, monitor: StoredMonitor, last_sign_of_life: datetime) -> bool:
+def report_if_stale(db: sa.Connection, monitor: StoredMonitor, last_sign_of_life: datetime) -> None:
     if not is_stale(monitor, last_sign_of_life):
-        return False
+        return
     since = f"{last_sign_of_life:%Y-%m-%d %H:%M} UTC"
     seen = _failure([f"No run has got as far as the alerts since {since}, so a drop in quality would go unseen."])
     record(db, monitor, {STALE: seen})
-    return True
 
 
 def is_stale(monitor: StoredMonitor, last_sign_of_life: datetime) -> bool:
@@ -61,7 +62,7 @@ def report_if_runs_keep_dying(db: sa.Connection, monitor: StoredMonitor) -> bool
     if sum(run.finished_at is None for run in runs.latest(db, monitor.id, _KILLED_RUNS)) < _KILLED_RUNS:
         return False
     seen = _failure([f"The last {_KILLED_RUNS} runs were killed before they ended. Is the machine short of memory?"])
-    record(db, monitor, {STALE: seen})
+    record(db, monitor, {f"{OWN}runs": seen})
     return True
 
 

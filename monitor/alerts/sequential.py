@@ -19,7 +19,7 @@ DAY = 24 * HOUR
 # One sum for each size of rise, as a multiple of the limit's odds: a jump shows in the first, a creep in the last.
 _RISES = np.log([4.75, 2.2, 1.4])
 _HEAD_STARTS = np.array([0.0, 0.3, 1.5])  # a finer sum moves less, and so has fewer chances to cross by luck
-_LEAST_EVIDENCE, _USUAL_DAY, _GROWTH = 4.3, 96, 1.25
+_LEAST_EVIDENCE, _USUAL_DAY, _GROWTH = 4.17, 96, 1.33
 _LEAST_TO_RECOVER = 6.0
 _RECOVERY_DAYS = 0.5
 _RELAPSE = 3 * DAY

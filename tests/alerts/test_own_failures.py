@@ -77,7 +77,7 @@ def test_runs_that_keep_being_killed_are_told(log, receiver):
         for _ in range(3):
             runs.start(db, monitors.get(db, NAME).id)
     run(log, traffic("."))
-    assert receiver.heard() == [("monitor/stale", "ERROR"), ("monitor/stale", "OK")]
+    assert receiver.heard() == [("monitor/runs", "ERROR"), ("monitor/runs", "OK")]
 
 
 def test_the_heartbeat_follows_only_a_run_without_problems(log, receiver):
