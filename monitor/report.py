@@ -55,7 +55,8 @@ class RefreshReport:
         }
         counts = [f"{self.ingested:,} new", f"{self.judged:,} judged"]
         counts += [f"{count:,} {what}" for what, count in sometimes.items() if count]
-        return f"{', '.join(counts)}; ${self.cost_usd:.4f}; {self.seconds:.1f} s"
+        stopped = "; stopped early" if self.status == "stopped" else ""
+        return f"{', '.join(counts)}; ${self.cost_usd:.4f}; {self.seconds:.1f} s{stopped}"
 
     def __str__(self) -> str:
         lines = [f"{self.endpoint_name}: {self.summary()}"]

@@ -49,11 +49,11 @@ def status_of(registry: Registry, monitor: StoredMonitor) -> Status:
     # Judged over several runs, so it is in no one run's report.
     if (verdicts := rules.get(f"{OWN}verdicts")) and verdicts.state == "ERROR" and verdicts.detail:
         problems.append(verdicts.detail)
+    requests = backlog = None
     try:
         store = Store(registry.home, monitor.folder)
         requests, backlog = sum(file.rows for file in store.requests.files), queue_of(registry, monitor, store).count()
     except StorageError as error:
-        requests = backlog = None
         problems += [] if str(error) in problems else [str(error)]
     holds = {"paused": monitor.config.paused, "running": running, "problems": problems, "new": not history, "ok": True}
     return Status(

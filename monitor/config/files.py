@@ -78,7 +78,7 @@ def yaml_documents(text: str | bytes, where: object) -> list[Any]:
         return list(yaml.load_all(text, _Loader))
     except yaml.MarkedYAMLError as error:
         mark, problem = error.problem_mark, error.problem
-        if mark and (mark.buffer or "")[mark.pointer - 1 : mark.pointer + 1] == "${":
+        if mark and mark.buffer and mark.pointer and mark.buffer.startswith("${", mark.pointer - 1):
             problem = "inside {...} or [...], ${NAME} needs quotes"
         raise ConfigError(f"{where}{f', line {mark.line + 1}' if mark else ''}: not valid YAML: {problem}.") from None
     except yaml.reader.ReaderError as error:

@@ -11,6 +11,7 @@ from monitor.api.feedback import labelled_requests
 from monitor.config.files import read_monitors
 from monitor.errors import ConfigError
 from monitor.registry.database import Registry
+from monitor.report import RefreshReport
 from tests.helpers import append, command, row, rows, watch
 
 ROOT = Path(__file__).parents[2]
@@ -218,3 +219,7 @@ def test_a_difference_of_times_comes_back_as_a_duration():
 def test_sql_may_begin_with_a_comment_and_print_what_the_terminal_cannot():
     result = command("sql", "-- a note\nselect chr(35486) as word", env=os.environ | {"PYTHONIOENCODING": "cp1252"})
     assert (result.returncode, r"\u8a9e" in result.stdout) == (0, True)
+
+
+def test_a_run_that_was_stopped_says_so():
+    assert str(RefreshReport("bot", status="stopped")).endswith("stopped early")
