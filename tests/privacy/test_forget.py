@@ -46,7 +46,9 @@ def hook(monkeypatch):
     return {"webhook": "${UNSET_HOOK}", "rationales": True}
 
 
-@pytest.mark.parametrize("published", ["{}/published", "sqlite:///{}/published.db"])
+@pytest.mark.parametrize(
+    "published", [pytest.param("{}/published", marks=pytest.mark.slow), "sqlite:///{}/published.db"]
+)
 def test_no_byte_of_a_forgotten_conversation_is_left(log, home, model_server, travel, hook, published):
     latest = "select 1 as n, request, request_id from evaluated_traces order by session_id nulls last, request_id"
     alerts = [
@@ -137,6 +139,7 @@ class Crash(BaseException):
     pass
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("owner", "step", "paused"),
     [

@@ -38,6 +38,7 @@ def everything_shown(cli, caplog):
     return "\n".join([*shown, caplog.text])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("written", ["as a part", "as the whole", "out"])
 def test_addresses_that_fail(home, cli, caplog, monkeypatch, refusing, written):
     caplog.set_level(logging.INFO)
@@ -77,6 +78,7 @@ def test_a_secret_in_the_path_of_a_source_that_works(home, tmp_path, cli, caplog
     assert (report.ingested, report.duplicates) == (1, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("status", [400, 401])
 def test_a_judge_that_repeats_its_key(log, home, cli, caplog, model_server, hurry, status):
     model_server.fail(error(status, f"The key {KEY} is not allowed to do that."), times=99)

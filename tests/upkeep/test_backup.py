@@ -24,6 +24,7 @@ def test_a_restored_copy_catches_up_and_pays_for_nothing_twice(log, home, tmp_pa
     assert (report.ingested, statuses(), len(model_server.calls)) == (2, {"processed": 4}, 4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("copies_before_the_run", range(4))
 def test_a_run_at_any_point_of_a_backup_loses_and_doubles_nothing(
     log, home, tmp_path, model_server, monkeypatch, copies_before_the_run
