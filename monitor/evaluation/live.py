@@ -40,7 +40,8 @@ def compare_versions(
     with open_engine(registry.home) as db, own_query():
         db.execute(shipped_sql("weighted_rate"))
         db.execute(f"CREATE VIEW requests AS {every} AND {chosen}")
-        db.execute(f"CREATE VIEW verdicts AS FROM ({snapshot.views.long_sql()}) WHERE {chosen}")
+        light = "request_id, app_version, metric, outcome, rating, sample_probability"
+        db.execute(f"CREATE TABLE verdicts AS SELECT {light} FROM ({snapshot.views.long_sql()}) WHERE {chosen}")
         traffic = {row["app_version"]: row for row in _rows(db, shipped_sql("compare/traffic"))}
         if missing := [version for version in (a, b) if version not in traffic]:
             raise _no_such_version(db, every, endpoint_name, missing[0], " in this period" if bounds else "")
@@ -100,7 +101,8 @@ def _changes(db: duckdb.DuckDBPyConnection, snapshot: Snapshot, a: str, b: str, 
         request_id: Item(request_id, trace.request or "", None, trace, name, request_id, trace.session_id)
         for request_id, trace in stored_traces(snapshot.store, ids).items()
     }
-    sql = "SELECT request_id, metric, rating, rationale FROM verdicts WHERE rating NOT NULL AND request_id IN $ids"
+    verdicts = snapshot.views.narrowed("request_id IN $ids", "request_id IN $ids").long_sql()
+    sql = f"SELECT request_id, metric, rating, rationale FROM ({verdicts}) WHERE rating NOT NULL"
     for row in _rows(db, sql, ids=ids):
         if row["metric"] in metrics:
             score = Score("rated", float(row["rating"] == "yes"), row["rationale"])

@@ -1,5 +1,5 @@
 -- Questions that both versions were asked, where their latest rated answers have different ratings. Worst first.
-WITH rated AS MATERIALIZED (
+WITH rated AS NOT MATERIALIZED (
     SELECT request_id, metric, rating FROM verdicts WHERE rating IS NOT NULL AND metric != 'overall_assessment'
 ),
 latest AS (
