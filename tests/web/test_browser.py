@@ -43,7 +43,7 @@ def test_three_clicks_lead_from_the_demos_alert_to_the_failing_span(home, tmp_pa
         page.get_by_role("link", name="Go to the failing span").click()
         span = page.locator("#culprit")
         expect(span.locator("summary").first).to_be_in_viewport()
-        expect(span.locator("summary").first).to_contain_text(re.compile(r"llm\s+✕ Groundedness"))
+        expect(span.locator("summary").first).to_contain_text(re.compile(r"llm\s*✕ Groundedness"))
         request_id = re.search("/requests/([^#]+)", page.url)[1]
         expect(span).to_contain_text(value("select response from evaluated_traces where request_id = ?", request_id))
 
