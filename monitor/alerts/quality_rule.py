@@ -69,6 +69,8 @@ def _described(history: History, rule: QualityRule, state: State, now_in: Phases
         facts |= {"lower": found.lower, "upper": found.upper, "failed": found.failed, "rated": found.rated}
     detail, value = _sentence(rule, found, group, _time(since)), found.rate if found else None
     if group is None:
+        if value and value > rule.max_fail_rate > 0:
+            detail += " So far that could be chance." if not rule.by else f" No single {rule.by} is proven above it."
         return Observation(state, detail, value, facts)
     if rule.by:
         facts |= {"by": rule.by, "group": group or None}

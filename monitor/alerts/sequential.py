@@ -84,14 +84,27 @@ def _first_crossing(verdicts: Verdicts, limit: float, phase: Phase) -> tuple[int
     """Where the sum that crossed first last left zero, and where it crossed."""
     length = 4096  # grown as needed, so that many short phases do not each cost a pass over everything
     while True:
-        sums, needed = _evidence(verdicts.part(0, length), limit, phase)
-        if (crossed := (sums >= needed).any(axis=0)).any():
+        sums, needed = _evidence(read := verdicts.part(0, length), limit, phase)
+        crossed = (sums >= needed).any(axis=0)
+        if phase.firing and crossed.any():
+            crossed &= _within_the_limit(read, limit, sums[0])
+        if crossed.any():
             end = int(crossed.argmax())
             zeros = np.flatnonzero(sums[(sums - needed)[:, end].argmax(), :end] == 0)
             return int(zeros[-1]) + 1 if len(zeros) else 0, end
         if length >= len(verdicts.times):
             return None
         length *= 8
+
+
+def _within_the_limit(verdicts: Verdicts, limit: float, sums: Floats) -> NDArray[np.bool_]:
+    """Whether the rate that a recovery would report, since the sum left zero and for at most a day, is low enough."""
+    counts = np.arange(1, len(sums) + 1)
+    left_zero = np.maximum.accumulate(np.where(sums == 0, counts, 0))
+    starts = np.maximum(left_zero, np.searchsorted(verdicts.times, verdicts.times - DAY))
+    failed, rated = (np.concatenate([[0], np.cumsum(column)]) for column in (verdicts.failed, verdicts.rated))
+    within: NDArray[np.bool_] = failed[counts] - failed[starts] <= limit * (rated[counts] - rated[starts])
+    return within
 
 
 def _evidence(verdicts: Verdicts, limit: float, phase: Phase) -> tuple[Floats, Floats]:

@@ -61,6 +61,7 @@ def test_pagerduty_triggers_and_resolves_on_one_key(receiver):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning:apprise")
+@pytest.mark.slow
 def test_apprise_reaches_its_service_with_no_mention(receiver, caplog):
     channel = {"apprise": receiver.url.replace("http", "json") + "/hook"}
     assert sent(channel) is None

@@ -36,6 +36,7 @@ def test_a_short_retry_after_is_waited_for(flip, receiver):
     assert flip().ok and receiver.states() == ["TRIGGERED"]
 
 
+@pytest.mark.slow
 def test_reminders_do_not_pile_up_and_a_week_old_notice_is_dropped_aloud(flip, receiver, travel):
     update_monitor(NAME, {"alerts": [ODD | {"renotify": "1h"}]})
     receiver.status = 500
@@ -58,6 +59,7 @@ def test_an_incident_is_closed_where_it_was_opened_whatever_is_edited(flip, rece
     assert [event["event_action"] for event in receiver.taken("/pager")] == ["trigger", "resolve"]
 
 
+@pytest.mark.slow
 def test_recovery_notices_can_be_turned_off_except_for_pagerduty(flip, receiver):
     channels = [receiver.channel, {"pagerduty": "k" * 32, "url": f"{receiver.url}/pager"}]
     update_monitor(NAME, {"alerts": [ODD | {"notify_recovery": False, "notify": channels}]})
@@ -66,6 +68,7 @@ def test_recovery_notices_can_be_turned_off_except_for_pagerduty(flip, receiver)
     assert receiver.states() == ["TRIGGERED", "TRIGGERED"] and len(receiver.taken("/pager")) == 3
 
 
+@pytest.mark.slow
 def test_a_silence_holds_notices_back_until_it_ends(flip, receiver, cli, travel):
     assert "silent until" in cli("alerts", "silence", NAME, "odd", "--for", "2h").out
     assert flip().alerts == {"odd": "TRIGGERED"} and not receiver.calls
@@ -85,6 +88,7 @@ def test_a_silence_holds_notices_back_until_it_ends(flip, receiver, cli, travel)
     assert "not a duration" in cli("alerts", "silence", NAME, "--for", "ever").err
 
 
+@pytest.mark.slow
 def test_the_test_and_replay_commands_change_nothing(flip, receiver, cli):
     flip()
     receiver.calls.clear()

@@ -2,6 +2,7 @@ import re
 import shlex
 from pathlib import Path
 
+import pytest
 import yaml
 
 from monitor import create_monitor, refresh_monitor, update_monitor
@@ -17,6 +18,7 @@ def examples(language):
     return re.findall(rf"```{language}\n(.*?)```", PAGE, re.DOTALL)
 
 
+@pytest.mark.slow
 def test_the_examples_work(log, judge, receiver, cli, capsys, monkeypatch):
     monkeypatch.setenv("SLACK_HOOK", f"{receiver.url}/hook")
     monkeypatch.delenv("PAGERDUTY_KEY", raising=False)

@@ -61,6 +61,7 @@ def test_a_query_writes_nothing_and_reads_no_other_file(scope, home, log, tmp_pa
     assert value("select count(*) from evaluated_traces") == 8
 
 
+@pytest.mark.slow
 def test_a_query_that_overruns_is_killed_and_the_next_one_works():
     with guarding(Registry(), [], "") as guard:
         with pytest.raises(QueryError, match=r"more than 0.2 s"):
@@ -75,6 +76,7 @@ def test_a_query_that_overruns_is_killed_and_the_next_one_works():
         ("select repeat('x', 70000000)", "larger than 64 MB"),
     ],
 )
+@pytest.mark.slow
 def test_memory_is_bounded(sql, reason):
     with pytest.raises(QueryError, match=reason):
         ask([], sql)

@@ -1,5 +1,6 @@
 from datetime import timedelta
 
+import pytest
 from fastapi.testclient import TestClient
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -36,6 +37,7 @@ def test_a_halted_judge_is_told_to_notify_and_each_row_says_why_it_waits(log, ju
     assert receiver.heard("/rule") == [("always", "TRIGGERED")]
 
 
+@pytest.mark.slow
 def test_a_judge_that_refuses_most_rows_is_told_but_one_refusal_is_not(log, judge, receiver):
     watch(log, notify=receiver.channel)
     judge.fail(refusal(), when="poison", times=1000)

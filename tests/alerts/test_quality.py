@@ -51,6 +51,7 @@ def test_one_outlier_is_quiet_and_a_regression_pages_once_in_the_run_that_judges
     ("age", "since_then", "state"),
     [(21, 12, "OK"), (21, 0, "NO_DATA"), (5, 12, "OK"), (2, 200, "OK"), (2, 0, "TRIGGERED")],
 )
+@pytest.mark.slow
 def test_a_first_run_pages_only_for_what_may_still_be_going_on(start, log, receiver, age, since_then, state):
     start()
     report = run(log, traffic("x" * 30, ending=age * DAY), traffic("." * since_then))
@@ -66,6 +67,7 @@ def test_late_verdicts_count_at_their_requests_time(start, log, receiver):
     assert receiver.states() == ["TRIGGERED"]
 
 
+@pytest.mark.slow
 def test_backfilled_verdicts_are_evidence(start, log, receiver):
     start(sample=0)
     assert run(log, traffic("x.." * 12)).alerts == {"unsafe": "NO_DATA"}
@@ -85,6 +87,7 @@ def test_judge_errors_are_no_failures_and_a_lack_of_data_is_no_recovery(start, l
     assert run(log, traffic("." * 10)).alerts == {"unsafe": "OK"}
 
 
+@pytest.mark.slow
 def test_a_limit_of_zero_fires_on_any_failure_even_a_late_one(start, log, receiver, travel):
     start({"max_fail_rate": 0})
     assert run(log, traffic(".")).alerts == {"unsafe": "OK"}
@@ -97,6 +100,7 @@ def test_a_limit_of_zero_fires_on_any_failure_even_a_late_one(start, log, receiv
     assert receiver.states() == ["TRIGGERED", "OK", "TRIGGERED"]
 
 
+@pytest.mark.slow
 def test_by_finds_a_small_bad_group_then_a_second_and_recovers_after_a_rollback(start, log, receiver, travel):
     start({"by": "app_version"})
     run(log, traffic("." * 300, app_version="1"), traffic("x" * 7, apart=40 * timedelta(seconds=1), app_version="2'\0"))
@@ -109,12 +113,14 @@ def test_by_finds_a_small_bad_group_then_a_second_and_recovers_after_a_rollback(
     assert receiver.states() == ["TRIGGERED", "TRIGGERED", "OK"]
 
 
+@pytest.mark.slow
 def test_by_takes_any_column(start, log, receiver):
     start({"by": "Status_Code"})
     run(log, traffic("." * 20), traffic("x" * 8, status_code=201))
     assert receiver.taken()[0]["group"] == "201"
 
 
+@pytest.mark.slow
 def test_oversampled_risky_rows_do_not_look_like_a_rise(start, log, receiver):
     start({"max_fail_rate": 0.1}, sample=0.2, sampling="risk")
     texts = [" ".join(f"w{n}" for n in range(i * 7 % 20)) + " BAD" * (i * 7 % 20 == 19) + " a" for i in range(4000)]
@@ -125,6 +131,7 @@ def test_oversampled_risky_rows_do_not_look_like_a_rise(start, log, receiver):
     assert value("select value from alert_events") == pytest.approx(0.05, abs=0.015)
 
 
+@pytest.mark.slow
 def test_an_edited_limit_is_tested_afresh(start, log, receiver):
     start()
     run(log, traffic("x.." * 20))
@@ -162,6 +169,7 @@ def test_a_mistake_is_refused_when_saved(log, mistake, reason):
 
 
 @pytest.mark.parametrize("rule", [{"by": "app_version"}, {"max_fail_rate": 0}])
+@pytest.mark.slow
 def test_a_replay_gives_what_the_live_rule_gave(start, log, receiver, travel, rule):
     travel(to=clock.start_of_day(clock.now()))
     start(rule, schedule="0 */2 * * *")

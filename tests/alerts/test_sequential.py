@@ -39,3 +39,10 @@ def test_restarting_at_a_change_or_a_calm_point_changes_nothing(seed):
     for index, phase in enumerate(whole[:-1]):
         calm = forgettable_until(verdicts.between(phase.proven, whole[index + 1].proven), 0.05, phase)
         assert list(phases(verdicts.between(calm, 2**62), 0.05, phase)) == whole[index + 1 :]
+
+
+def test_no_recovery_comes_with_a_rate_above_the_limit():
+    verdicts = simulation.simulated(np.random.default_rng(1), 1, *[(DAY, 0.3), (2 * DAY, 0.07), (6 * DAY, 0.01)] * 40)
+    recoveries = [phase for phase in phases(verdicts, 0.05, Phase()) if not phase.firing]
+    stretches = [verdicts.between(max(p.began, p.proven - DAY) - 1, p.proven) for p in recoveries]
+    assert len(stretches) > 10 and all(each.failed.sum() <= 0.05 * each.rated.sum() for each in stretches)

@@ -85,6 +85,7 @@ def test_a_mistake_is_refused_when_saved(log, rule, reason):
     assert not list_monitors()
 
 
+@pytest.mark.slow
 def test_every_ready_made_rule_is_quiet_when_all_is_well_and_fires_when_not(log, judge, travel, monkeypatch):
     watch(log, alerts=list(ready_made_sql()))
     saved = get_monitor(NAME).monitoring_config["alerts"]
@@ -104,6 +105,7 @@ def test_every_ready_made_rule_is_quiet_when_all_is_well_and_fires_when_not(log,
     assert run().alerts == {"traffic_stopped": "TRIGGERED", "queue": "TRIGGERED"}
 
 
+@pytest.mark.slow
 def test_a_replay_sees_at_each_run_only_what_had_been_logged(log, receiver, travel):
     travel(to=clock.start_of_day(clock.now()) + timedelta(minutes=1))
     watch(log, metrics=[], notify=receiver.channel)
