@@ -6,7 +6,7 @@ import re
 import statistics
 import tempfile
 import time
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
 from pathlib import Path
 
 from fastapi.testclient import TestClient
@@ -47,8 +47,7 @@ def build(registry: Registry, count: int) -> None:
         traces = _traces(rng, count // DAYS + (days_ago < count % DAYS), start, length, version)
         written = store.requests.version + 1
         rows = [Request(trace, id_hash(trace.request_id or ""), 0, written, now, written) for trace in traces]
-        change = Change([(start.date(), requests_to_arrow(rows))])
-        store.requests.commit(lambda change=change: (change, None), lambda: None)
+        _append(store, start.date(), rows)
         sampled = [row for row in rows if sampling_key(row.id_hash) < config.sample and not row.trace.error]
         judged = [
             (row, Assessment(check, Verdict.rated(rng.random() > 0.03, f"On {row.trace.response}"), "local", "1"))
@@ -60,6 +59,10 @@ def build(registry: Registry, count: int) -> None:
     with registry.write() as db:
         selections.record(db, monitor.id, [Selection(keys, config.sample, config.sample, 1, last)])
         monitors.note_progress(db, monitor.id, selected_through=last, judged_through=last)
+
+
+def _append(store: Store, day: date, rows: list[Request]) -> None:
+    store.requests.commit(lambda: (Change([(day, requests_to_arrow(rows))]), None), lambda: None)
 
 
 def _traces(rng: random.Random, count: int, start: datetime, length: timedelta, version: str) -> list[Trace]:
