@@ -52,6 +52,8 @@ def upgrade() -> None:
         sa.Column("judged_revision", sa.Integer(), nullable=False),
         sa.Column("waiting_reason", sa.Text(), nullable=True),
         sa.Column("vacuumed_at", sa.DateTime(), nullable=True),
+        sa.Column("clock_believed_at", sa.DateTime(), nullable=True),
+        sa.Column("clock_doubted_since", sa.DateTime(), nullable=True),
         sa.PrimaryKeyConstraint("id"),
         sa.UniqueConstraint("endpoint_name"),
         sa.UniqueConstraint("folder"),
