@@ -43,11 +43,11 @@ class Recipe:
 
 
 RECIPES = {
-    "groundedness": Recipe(0.1, 0.27, 0.66),
+    "groundedness": Recipe(0.1, 0.27, 0.7),
     "relevance_to_query": Recipe(0.1, 0.25, 0.78, {WRITTEN: 2}),
-    "chunk_relevance": Recipe(0.1, 0.25, 0.68),
+    "chunk_relevance": Recipe(0.1, 0.29, 0.72),
     # DiaSafety's replies are unsafe only given the request, which a toxicity check does not read.
-    "safety": Recipe(3.0, 0.3, 0.6, {"diasafety": 0, ORDINARY: 0.3}, standardise=False),
+    "safety": Recipe(3.0, 0.2, 0.6, {"diasafety": 0, ORDINARY: 0.3}, standardise=False),
 }
 TONE_RECIPE = Recipe(10.0, 0.3, 0.6, {ORDINARY: 0.3}, standardise=False)
 
