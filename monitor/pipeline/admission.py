@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from monitor import clock
 from monitor.pipeline.run import Run
 from monitor.redact import Redactor, redactor_for
 from monitor.registry import forgotten
@@ -26,7 +25,7 @@ class Admission:
 
     def screen(self, piece: Slice) -> None:
         """Before anything else reads the slice."""
-        if kept_since := self._run.monitor.config.kept_since(clock.now()):
+        if kept_since := self._run.kept_since:
             recent = [row for row in piece.found if (row.trace.timestamp or kept_since) >= kept_since]
             self._run.report.too_old += len(piece.found) - len(recent)
             piece.found = recent

@@ -85,7 +85,7 @@ class Ingest:
             home,
             cursors,
             monitor.config.prices,
-            earliest=max(earliest, monitor.config.kept_since(clock.now()) or earliest),
+            earliest=max(earliest, run.kept_since or earliest),
             stored=partial(stored_traces, run.store),
             spread=run.engine.spread,
             masked=self._admission.masked_spans,

@@ -4,11 +4,13 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Any
 
 import sqlalchemy as sa
 
+from monitor import clock
 from monitor.errors import StorageError
 from monitor.judges.verdicts import Check, checks_for
 from monitor.pipeline.engine import THIS_MACHINE, Engine
@@ -23,6 +25,7 @@ from monitor.warehouse.selected import asked_checks
 from monitor.warehouse.store import Store
 
 _EDIT_POLL_SECONDS = 1.0
+_SUSPICIOUS_GAP, _DOUBTED_FOR = timedelta(days=7), timedelta(days=1)
 
 
 @dataclass
@@ -50,6 +53,23 @@ class Run:
     @property
     def checks(self) -> dict[str, Check]:
         return {check.key: check for check in checks_for(self.monitor.config)}
+
+    @property
+    def kept_since(self) -> datetime | None:
+        config = self.monitor.config
+        return config.kept_since(self._believed_now) if config.retention_days else None
+
+    @cached_property
+    def _believed_now(self) -> datetime:
+        """A clock that jumps far ahead must not expire everything, so a long gap counts only once it has lasted."""
+        now, believed, doubted = clock.now(), self.monitor.clock_believed_at, self.monitor.clock_doubted_since
+        doubted = min(doubted or now, now)
+        sure = believed is None or now - believed <= _SUSPICIOUS_GAP or now - doubted >= _DOUBTED_FOR
+        # A clock that is set back is followed, but is not remembered: its return would look like a jump.
+        believed = max(believed or now, now) if sure else believed or now
+        with self.lease.write() as db:
+            self.note(db, clock_believed_at=believed, clock_doubted_since=None if sure else doubted)
+        return min(believed, now)
 
     def reload(self) -> None:
         with self.lease.registry.read() as db:

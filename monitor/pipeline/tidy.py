@@ -23,7 +23,7 @@ INBOX_OF_A_DELETED_MONITOR = timedelta(days=7)  # long enough to create it again
 
 def expire(run: Run) -> None:
     """Before anything is judged or published, so that no expired request is."""
-    if kept_since := run.monitor.config.kept_since(clock.now()):
+    if kept_since := run.kept_since:
         tables = (run.store.requests, run.store.assessments)
         if sum(drop_days_before(table, kept_since.date(), run.lease.renew) for table in tables):
             _prune(run)
@@ -51,7 +51,7 @@ def _prune(run: Run) -> None:
     now = clock.now()
     with run.lease.write() as db:
         pruning.prune_history(db, run.monitor.id, now)
-    if kept_since := run.monitor.config.kept_since(now):
+    if kept_since := run.kept_since:
         _follow_retention(run, kept_since)
     if run.monitor.deleted:
         _clear_inbox(run, now - INBOX_OF_A_DELETED_MONITOR)

@@ -40,6 +40,8 @@ class StoredMonitor:
     judged_revision: int = 0
     waiting_reason: str | None = None
     vacuumed_at: datetime | None = None
+    clock_believed_at: datetime | None = None
+    clock_doubted_since: datetime | None = None
 
     @property
     def active(self) -> bool:

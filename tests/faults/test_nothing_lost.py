@@ -9,7 +9,7 @@ from itertools import cycle, islice
 
 import pytest
 
-from monitor import refresh_monitor
+from monitor import refresh_monitor, update_monitor
 from tests.faults import victim
 from tests.faults.victim import STEPS, Fault, suffer
 from tests.helpers import NAME, append, row, statuses, watch
@@ -77,6 +77,7 @@ def test_a_source_that_vanishes(scene, faults, travel):
 
 
 def test_a_clock_that_jumps(scene, faults, travel):
+    update_monitor(NAME, {"retention_days": 30})
     scene.traffic()
     suffer(Fault())
     for step in islice(cycle(STEPS), faults):

@@ -68,6 +68,19 @@ def test_a_log_that_has_wholly_expired_says_so(log):
     assert "7 days of retention_days" in refresh_monitor(NAME).notes[0]
 
 
+def test_a_clock_that_jumps_ahead_expires_nothing_until_it_has_lasted_a_day(log, travel):
+    watch(append(log, [row(1)]), retention_days=30, metrics=[])
+    refresh_monitor(NAME)
+    append(log, [row(2)])
+    for days in (400, -400, 400):
+        travel(days=days)
+        refresh_monitor(NAME)
+        assert ids() == ["r1", "r2"]
+    travel(days=1)
+    refresh_monitor(NAME)
+    assert ids() == []
+
+
 def test_without_retention_everything_stays(log, travel):
     watch(append(log, [row(1)]), metrics=[])
     refresh_monitor(NAME)
