@@ -46,8 +46,9 @@ def shown(url: str) -> str:
 
 
 def table_named(name: str) -> sa.TableClause:
-    """`table` or `schema.table`."""
-    schema, _, table = name.rpartition(".")
+    """`table` or `schema.table`. In double quotes, a table's name may hold dots."""
+    quoted = re.fullmatch(r'(?:"?([^"]+)"?\.)?"([^"]+)"', name)
+    schema, table = quoted.groups() if quoted else name.rpartition(".")[::2]
     return sa.table(table, schema=schema or None)
 
 

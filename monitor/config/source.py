@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 from pathlib import Path
 from typing import Any, Literal, Self
 from zoneinfo import ZoneInfo
@@ -29,6 +30,7 @@ SOURCE_COLUMNS = (
     "output_tokens",
     "cost_usd",
 )
+_CREDENTIALS = re.compile(r"^[\w+]+:\S*@|(?:^|[\s;])(?:password|pwd) ?=", re.IGNORECASE)
 
 
 class SourceConfig(Section):
@@ -45,6 +47,14 @@ class SourceConfig(Section):
     @classmethod
     def _paths_are_text(cls, url: Any) -> Any:
         return os.fspath(url) if isinstance(url, os.PathLike) else url
+
+    @field_validator("url")
+    @classmethod
+    def _is_no_mistyped_url(cls, url: str) -> str:
+        # Taken for a path, it would be shown with its password.
+        if "://" not in url and _CREDENTIALS.search(url):
+            raise ValueError("write a database as a URL, such as postgresql://user:${PASSWORD}@host/name")
+        return url
 
     @field_validator("columns")
     @classmethod

@@ -13,15 +13,21 @@ from monitor import s3
 _REQUEST_BYTES = 4 * 2**20
 
 
-def objects_at(location: str) -> list[tuple[pafs.FileInfo, list[str]]]:
-    """Each object that the URL or glob names, or that lies under a folder it names, with its steps from that folder."""
+def objects_at(location: str) -> list[tuple[pafs.FileInfo, list[str] | None]]:
+    """Each object under the URL's fixed part, with its steps from the folder that the URL or glob names.
+
+    There are no steps for an object that is itself named, and None for one that is not meant.
+    """
     files, pattern = s3.filesystem(), location.removeprefix(s3.SCHEME).strip("/").split("/")
-    fixed = list(takewhile(lambda step: not glob.has_magic(step), pattern))
+    fixed = fixed_steps(pattern)
     if fixed == pattern and (only := files.get_file_info("/".join(fixed))).is_file:
         return [(only, [])]
     listed = files.get_file_info(pafs.FileSelector("/".join(fixed), allow_not_found=len(fixed) > 1, recursive=True))
-    found = ((info, _steps_after(pattern, info.path.split("/"))) for info in listed if info.is_file)
-    return [(info, steps) for info, steps in found if steps is not None]
+    return [(info, _steps_after(pattern, info.path.split("/"))) for info in listed if info.is_file]
+
+
+def fixed_steps(pattern: Sequence[str]) -> list[str]:
+    return list(takewhile(lambda step: not glob.has_magic(step), pattern))
 
 
 def _steps_after(pattern: Sequence[str], steps: list[str]) -> list[str] | None:

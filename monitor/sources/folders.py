@@ -6,10 +6,11 @@ import io
 import os
 import re
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import cache
 from pathlib import Path
 from typing import IO, cast
 
@@ -21,6 +22,7 @@ from monitor.sources.formats import BY_EXTENSION, ROTATION_SUFFIX, extension_of
 
 _ROTATED = re.compile(rf"(?:{ROTATION_SUFFIX})?(?:\.gz)?")
 DELTA_LOG = "_delta_log"
+_INSIDE_A_TABLE = "these are the files of a Delta table, which hold deleted rows too; name the table's folder alone"
 _GZIP = b"\x1f\x8b"
 _NOT_FINISHED = (".tmp", ".part", ".partial", ".swp", ".crc", ".lock", "~")
 
@@ -40,12 +42,16 @@ def matching_files(location: str, home: Path) -> list[FileInfo]:
 
 
 def _in_bucket(location: str) -> list[FileInfo]:
-    found = buckets.objects_at(location)
-    tables = tuple({info.path.partition(f"/{DELTA_LOG}/")[0] + "/" for info, steps in found if DELTA_LOG in steps})
+    found, named = buckets.objects_at(location), location.removeprefix(s3.SCHEME).strip("/").split("/")
+    fixed, log = buckets.fixed_steps(named), f"/{DELTA_LOG}/"
+    tables = tuple({info.path.partition(log)[0] + "/" for info, _ in found if log in info.path})
+    if "/".join(fixed) + "/" in tables:
+        raise SourceError(_INSIDE_A_TABLE)
     return [
         FileInfo(s3.SCHEME + info.path, info.size, info.mtime_ns)
         for info, steps in found
-        if not info.path.endswith(_NOT_FINISHED) and not info.path.startswith(tables)
+        if steps is not None and not info.path.endswith(_NOT_FINISHED) and not info.path.startswith(tables)
+        if not _hides(info.path.split("/")[len(fixed) : -1], named)
         if not steps or (_is_log(steps[-1]) and not any(map(_is_hidden, steps)))
     ]
 
@@ -54,19 +60,38 @@ def _on_disk(location: str) -> set[str]:
     literal = not glob.has_magic(location) or Path(location).exists()
     pattern = glob.escape(location) if literal else location
     paths: set[str] = set()
+    is_table = cache(lambda folder: (folder / DELTA_LOG).is_dir())
+    named = Path(pattern).parts
+    fixed = len(buckets.fixed_steps(named))
+    if not literal and is_table(Path(*named[:fixed])):
+        raise SourceError(_INSIDE_A_TABLE)
+
+    def is_left_out(match: str) -> bool:
+        path = Path(match)
+        folders = path.parts[fixed:] if path.is_dir() else path.parts[fixed:-1]
+        return _hides(folders, named) or any(map(is_table, path.parents))
+
     for match in glob.iglob(pattern, recursive=True):  # noqa: PTH207 - Path.glob takes no absolute pattern
+        if not literal and is_left_out(match):
+            continue
         if Path(match).is_dir():
             paths.update(_logs_under(match))
         elif literal or not match.endswith(_NOT_FINISHED):
             paths.add(match)
     for ending in () if pattern.endswith(("*", "/")) else ("[._-][0-9]*", ".gz"):
         rotated = glob.iglob(pattern + ending, recursive=True)  # noqa: PTH207
-        paths.update(path for path in rotated if _is_rotation_of(path, pattern))
+        paths.update(path for path in rotated if _is_rotation_of(path, pattern) and (literal or not is_left_out(path)))
     return paths
 
 
 def _is_hidden(name: str) -> bool:
     return name.startswith((".", "_"))
+
+
+def _hides(folders: Iterable[str], pattern: Sequence[str]) -> bool:
+    """Whether a wildcard led into a folder such as Spark's `_temporary`, which the pattern does not spell out."""
+    spelt = list(filter(_is_hidden, pattern))
+    return any(_is_hidden(name) and not any(fnmatchcase(name, step) for step in spelt) for name in folders)
 
 
 def _is_log(name: str) -> bool:

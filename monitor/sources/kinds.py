@@ -28,7 +28,13 @@ class _Kind(NamedTuple):
 def read_source(source: SourceConfig, context: Context) -> Generator[Slice, None, None]:
     """A fault of the whole source ends the reading with a slice that names it."""
     try:
-        yield from with_saved_traces(_kind_of(source).read(source, context), context)
+        for piece in with_saved_traces(_kind_of(source).read(source, context), context):
+            piece.notes += [
+                f"source.columns.{ours} names {theirs!r}, which no row that was read has. Check its spelling."
+                for ours, theirs in sorted((piece.unfound or {}).items())
+                if ours != "error" and not context.cursors  # a later run may well see only rows without it
+            ]
+            yield piece
     except _FAULTS as error:
         yield Slice(problems=[_explained(source, error)])
 

@@ -1,5 +1,6 @@
 """Ids for rows that have none: from the content, and how often that content has occurred in the file."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from hashlib import sha256
@@ -7,6 +8,8 @@ from typing import Any, NamedTuple
 
 from monitor.traces.jsontext import to_json
 from monitor.traces.model import Trace
+
+_A_TIME = re.compile(r'\d[-/.]\d\d?[-/.]\d{1,4}[T, ]+\d\d?:\d\d|":"?[12]\d{9}(?:\d{3}){0,3}[.,"}]')
 
 
 class Earlier(NamedTuple):
@@ -24,10 +27,11 @@ class MadeIds:
         self._waiting: list[tuple[Trace, int, str]] = []
 
     def want(self, trace: Trace, row: Any) -> None:
-        digest = _digest(to_json(row))
+        digest = _digest(text := to_json(row))
         self.first_row = self.first_row or f"{digest:x}"
         # Without times, the same words in another file are another request. Its first row tells files apart.
-        stem = digest if trace.timestamp else _digest(f"{self.first_row} {digest:x}")
+        # A time in a column that is not recognised counts too, so that naming the column later changes no id.
+        stem = digest if trace.timestamp or _A_TIME.search(text) else _digest(f"{self.first_row} {digest:x}")
         self._waiting.append((trace, digest, f"{stem:024x}"))
 
     def give(self) -> None:
@@ -39,6 +43,13 @@ class MadeIds:
             self._seen[digest] += 1
             trace.request_id = f"{stem}-{self._seen[digest]}"
         self._waiting = []
+
+    def give_stems(self) -> list[Trace]:
+        """Ids without occurrence numbers, for a caller that counts through more than is read here."""
+        waiting, self._waiting = self._waiting, []
+        for trace, _, stem in waiting:
+            trace.request_id = stem
+        return [trace for trace, _, _ in waiting]
 
 
 def _digest(text: str) -> int:

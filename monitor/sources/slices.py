@@ -64,6 +64,7 @@ class Slice:
 
     found: list[Found] = field(default_factory=list)
     spans: list[tuple[list[Span], str, int | None]] = field(default_factory=list)  # still to be made into traces
+    unnumbered: list[Trace] = field(default_factory=list)  # those found whose made id lacks its occurrence number
     too_old: int = 0  # rows left unread, since they are from before the look-back period
     bad_rows: list[BadRow] = field(default_factory=list)
     cursors: dict[str, Any] = field(default_factory=dict)
@@ -74,6 +75,7 @@ class Slice:
     when_stored: Callable[[], None] | None = None
     why_empty: str | None = None  # a problem only if the monitor has no row at all
     columns: dict[str, list[str]] = field(default_factory=dict)  # each of the source's, with our names for it
+    unfound: dict[str, str] | None = None  # the user's `columns` that lead nowhere in any of its rows
     share_read: float = 0.0  # of all that this reading has to do, roughly
     _begun: float = field(default_factory=time.monotonic)
 
@@ -97,6 +99,10 @@ class Slice:
             else:
                 kept.append(row)
         self.found = kept
+
+    def note_unfound(self, unfound: dict[str, str] | None) -> None:
+        if unfound is not None:
+            self.unfound = unfound if self.unfound is None else dict(self.unfound.items() & unfound.items())
 
     def set_aside(self, file: str, line: int | None, reason: object, content: str) -> None:
         excerpt = (content[: EXCERPT_CHARACTERS - 1] + "…" if len(content) > EXCERPT_CHARACTERS else content).strip()

@@ -16,6 +16,9 @@ def recognised(reader: RowReader, names: Sequence[str]) -> dict[str, str]:
     known = reader.recognise(names)
     if not CONTENT & known.keys():
         raise nothing_recognised(names)
+    for ours, theirs in reader.unfound(dict.fromkeys(names)).items():
+        if ours not in known:
+            raise SourceError(f"source.columns.{ours} names {theirs!r}, which is not among: {listed(names)}")
     return known
 
 

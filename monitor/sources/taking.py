@@ -34,6 +34,7 @@ class Taker:
         self._looked_at_columns = False
         self._duration: str | None = None  # the column
         self._latest: datetime | None = None
+        self._unfound: dict[str, str] | None = None  # the user's `columns` that led nowhere in any row so far
 
     def take(self, record: Record, into: Slice) -> None:
         row = record.row
@@ -52,6 +53,9 @@ class Taker:
         if not self._looked_at_columns and (trace.timestamp or not self.held):
             self._looked_at_columns = trace.timestamp is not None
             self._look_at_columns(row, into)
+        if self._unfound is None or self._unfound:
+            here = self._reader.unfound(row)
+            self._unfound = {ours: theirs for ours, theirs in (self._unfound or here).items() if ours in here}
         if self._duration and trace.execution_time_ms is None:
             self._note_an_unread_duration(row.get(self._duration), into)
         if trace.request_id is None:
@@ -84,6 +88,7 @@ class Taker:
             self._latest = trace.timestamp = trace.timestamp or self._latest
             into.found.append(found)
         self.held = []
+        into.note_unfound(self._unfound)
 
     def _look_at_columns(self, row: dict[str, Any], into: Slice) -> None:
         known = self._reader.recognise(row)

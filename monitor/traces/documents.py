@@ -21,7 +21,7 @@ DOCUMENT_LIST_KEYS = (
     "passages",
 )
 _LIST_KEYS = (*DOCUMENT_LIST_KEYS, "results", "matches", "hits", "nodes", "sources", "data", "items", "result")
-_NO_TEXT = re.compile(r"\s*+(?:null|none|nan|n/a|\d{0,4}|\[[\d.,\s]*+\])\s*+", re.I)
+_NO_TEXT = re.compile(r"\s*+(?:null|none|nan|#?n/a|na|\\n|-|\d{0,4}|\[[\d.,\s]*+\])\s*+", re.I)
 _ADDRESS = re.compile(r"\w{1,10}://[!-~]+|[!-~]{1,300}\.(?:md|pdf|txt|html?|docx?|rst)(?:#[\w=-]*)?")
 _RETRIEVAL_TOOL = re.compile(
     r"(?i:retriev(?:er|al)|^retrieve$|knowledge|passage)"

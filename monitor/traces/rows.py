@@ -10,6 +10,7 @@ from zoneinfo import ZoneInfo
 
 from monitor.errors import BadRowError
 from monitor.traces.columns import COLUMN_NAMES, Path, column_named, find_columns, folded, follow, milliseconds_per_unit
+from monitor.traces.decimal_commas import RowWithDecimalCommas
 from monitor.traces.documents import read_documents
 from monitor.traces.exchange import add_exchange
 from monitor.traces.jsontext import as_mapping, as_text, clean, decoded, shown
@@ -27,6 +28,7 @@ from monitor.traces.values import (
     read_milliseconds,
     read_status,
     says_no,
+    with_decimal_point,
 )
 
 _MAX_LAYOUTS = 256
@@ -74,6 +76,15 @@ class RowReader:
             ours: theirs for ours, theirs in (layout.table.holds if layout.table else {}).items() if ours not in found
         }
 
+    def unfound(self, row: Mapping[str, Any]) -> dict[str, str]:
+        """Those of the user's `columns` that lead nowhere in this row."""
+        paths = (self._layouts.get(tuple(row)) or self._layout(tuple(row))).paths
+        return {
+            ours: theirs
+            for ours, theirs in self._columns.items()
+            if theirs and (ours not in paths or (len(paths[ours]) > 1 and follow(row, paths[ours]) is None))
+        }
+
     def read(self, row: Any) -> Trace:
         if not isinstance(row, dict):
             raise BadRowError(
@@ -86,6 +97,10 @@ class RowReader:
             cells[ours] = follow(row, path)
         if layout.table:
             cells = layout.table.cells(row) | cells
+        if type(row) is RowWithDecimalCommas:
+            for ours in ("execution_time_ms", "cost_usd"):
+                if isinstance(cells.get(ours), str):
+                    cells[ours] = with_decimal_point(cells[ours])
 
         trace = Trace(read_id(cells.get("request_id")), self._timestamp(cells.get("timestamp"), row, layout))
         context = cells.get("retrieved_context")

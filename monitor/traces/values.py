@@ -12,6 +12,7 @@ _INT64 = 2**63
 _PLAIN = re.compile(r"\+?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?", re.I)
 _GROUPED = re.compile(r"[1-9]\d{0,2}([,.' \u00a0\u202f])\d{3}(?:\1\d{3})*(?:(?!\1)[.,](\d+))?")
 _DECIMAL_COMMA = re.compile(r"\d+,\d+")
+_DOTTED_THOUSANDS = re.compile(r"(?<![\d.,])[1-9]\d{0,2}(?:\.\d{3})+(?![\d.])")
 _WITH_UNIT = re.compile(r"([\d.,' ]*\d) ?([a-zµμ]+)")
 _WHOLE_FLOAT = re.compile(r"-?(?:0|[1-9]\d*)\.0")
 _HTTP_STATUS = re.compile(r"(?:http\S* ?)?([1-5]\d\d)\b(?!,)", re.I)
@@ -20,9 +21,30 @@ _FAILURE = re.compile(
     r"|^(?:err|false)$",
     re.I,
 )
+_STATUS_KEYS = ("status_code", "statusCode", "code", "status", "state", "value")
 _NO_ERROR = frozenset(
-    ("", "0", "0.0", "false", "f", "no", "n", "none", "null", "nil", "nan", "n/a", "na", "-", "ok", "success", "\\n")
+    (
+        "",
+        "0",
+        "0.0",
+        "false",
+        "f",
+        "no",
+        "n",
+        "none",
+        "null",
+        "nil",
+        "nan",
+        "n/a",
+        "#n/a",
+        "na",
+        "-",
+        "ok",
+        "success",
+        "\\n",
+    )
 )
+_MISSING = frozenset(("", "NULL", "null", "None", "NaN", "nan", "\\N", "N/A", "#N/A"))  # as exports write an empty cell
 MILLISECONDS_IN = {
     **dict.fromkeys(("ms", "msec", "millis", "milliseconds"), 1.0),
     **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1e3),
@@ -33,9 +55,8 @@ MILLISECONDS_IN = {
 
 
 def read_label(value: Any) -> str | None:
-    if type(value) is str:
-        return value.strip() or None
-    return as_text(value).strip() or None
+    text = (value if type(value) is str else as_text(value)).strip()
+    return None if text in _MISSING else text
 
 
 def read_id(value: Any) -> str | None:
@@ -47,7 +68,16 @@ def read_id(value: Any) -> str | None:
             value = UUID(bytes=value)
         value = as_text(value)
     text: str = value.strip()
-    return text[:-2] if text.endswith(".0") and _WHOLE_FLOAT.fullmatch(text) else text or None
+    if text in _MISSING:
+        return None
+    return text[:-2] if text.endswith(".0") and _WHOLE_FLOAT.fullmatch(text) else text
+
+
+def with_decimal_point(text: str) -> str:
+    """From a file that has decimal commas. A number that plainly has a point is left as it is."""
+    if len(text) > 40 or 0 <= text.find(",") < text.find("."):
+        return text
+    return _DOTTED_THOUSANDS.sub(lambda found: found[0].replace(".", ""), text).replace(",", ".")
 
 
 def read_number(value: Any, *, whole: bool = False) -> float | None:
@@ -83,7 +113,7 @@ def read_count(value: Any) -> int | None:
 
 
 def read_cost(value: Any) -> float | None:
-    number = read_number(value.strip().removeprefix("$").removesuffix("USD") if isinstance(value, str) else value)
+    number = read_number(value.strip().strip("$").removesuffix("USD") if isinstance(value, str) else value)
     return None if number is None else float(number)
 
 
@@ -103,6 +133,10 @@ def read_status(value: Any) -> tuple[int | None, str | None]:
     """The status code, and the error that the status stands for."""
     code = read_count(value)
     if code is None:
+        if isinstance(held := decoded(value), dict | list):  # its keys may be named `error` whatever happened
+            inner = first_of(as_dict(held), _STATUS_KEYS)
+            code, failure = (None, None) if inner is None or isinstance(inner, dict | list) else read_status(inner)
+            return code, read_error(as_dict(held).get("error")) or failure
         text = as_text(value).strip()
         found = _HTTP_STATUS.match(text)
         if not found:
@@ -121,7 +155,7 @@ def read_error(value: Any) -> str | None:
     if not value:
         return None
     if isinstance(value, dict):
-        if not any(value.values()):
+        if all(not held or as_text(held).strip().lower() in _NO_ERROR for held in value.values()):
             return None
         details = as_dict(value.get("error")) or value
         kind = as_text(first_of(details, ("error_code", "type", "code")))

@@ -1,6 +1,7 @@
 """Delta tables, on disk and on S3, and files on S3."""
 
 import json
+import random
 import shutil
 import struct
 import zlib
@@ -11,7 +12,7 @@ import pyarrow as pa
 import pytest
 from deltalake import DeltaTable, write_deltalake
 
-from monitor import clock, s3
+from monitor import MonitorError, clock, preview, s3
 from tests.helpers import row
 from tests.sources.helpers import encoded, follow, ids, refresh, stored, without
 
@@ -186,3 +187,66 @@ def test_a_glob_means_the_same_on_s3(s3_bucket, pattern, wanted):
 
 def test_a_missing_bucket_is_a_problem(s3_bucket):
     assert f"{s3_bucket}-not/logs" in follow(f"{s3_bucket}-not/logs").problems[0]
+
+
+def test_equal_rows_without_ids_in_several_files_stay_apart_and_are_not_doubled_by_a_rewrite(folder):
+    same = without(row(1, timestamp=clock.now(), score=0), "request_id")
+    write(folder, [same])
+    write(folder, [same, same])
+    assert counts(follow(folder)) == (3, 0, 0)
+    write(folder, [same | {"score": 1}])
+    assert counts(refresh()) == (1, 0, 0)
+    opened(folder).update(new_values={"score": 2}, predicate="score = 1")
+    assert counts(refresh()) == (0, 0, 1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("time", [lambda moment: moment, str, lambda moment: moment.timestamp()])
+def test_rows_without_ids_equal_the_table_through_merges_compaction_and_vacuum(folder, time, small_slices, crash):
+    chance, now, written = random.Random(7), clock.now(), []
+
+    def some(count):
+        moments = [now - timedelta(hours=chance.randrange(3)) for _ in range(count)]
+        rows = [{"n": len(written) + n, "ts": time(at), "question": "Q", "answer": "A"} for n, at in enumerate(moments)]
+        written.extend(rows)
+        return rows
+
+    write(folder, some(3))
+    follow(folder)
+    for step in range(8):
+        write(folder, some(chance.randrange(1, 7)))
+        if step % 2:
+            changes = pa.Table.from_pylist([chance.choice(written), *some(1)])
+            merge = opened(folder).merge(changes, "s.n = t.n", source_alias="s", target_alias="t")
+            merge.when_matched_update_all().when_not_matched_insert_all().execute()
+        if step % 3 == 1:
+            opened(folder).optimize.compact()
+            opened(folder).vacuum(0, dry_run=False, enforce_retention_duration=False)
+        if step % 4 == 2:
+            crash()
+            assert not refresh().ok
+        assert refresh().ok
+        assert len(stored()) == len(written)
+
+
+@pytest.mark.slow
+def test_counting_repeats_opens_only_files_of_the_same_times(folder):
+    early, late = (without(row(1, timestamp=clock.now() - timedelta(hours=hours)), "request_id") for hours in (5, 1))
+    write(folder, [early])
+    write(folder, [late])
+    follow(folder)
+    (folder / logged(folder, "add")[0]["path"]).write_text("would be a problem")
+    write(folder, [late])
+    assert counts(refresh()) == (1, 0, 0)
+
+
+def test_a_glob_leaves_out_delta_tables_and_hidden_folders(table):
+    write(f"{table}/published", [row(1)])
+    write(f"{table}/_temporary/table", [row(1)])
+    put(f"{table}/_temporary/part.parquet", [row(2)])
+    put(f"{table}/app.parquet", [row(3)])
+    for pattern, wanted in {"**/*.parquet": "r3", "*": "r3", "**": "r3", "_temp*/*.parquet": "r2"}.items():
+        found = preview(f"{table}/{pattern}")
+        assert ([each["request_id"] for each in found.rows], found.set_aside) == ([wanted], 0)
+    with pytest.raises(MonitorError, match="name the table's folder"):
+        preview(f"{table}/published/*.parquet")

@@ -10,6 +10,7 @@ from typing import Any
 from monitor import secrets
 from monitor.config.source import SourceConfig
 from monitor.errors import BadRowError, SourceError
+from monitor.sources.delta.repeats import numbered, overlapping
 from monitor.sources.delta.snapshots import DataFile, Fields, Snapshot, physical_name
 from monitor.sources.folders import opened
 from monitor.sources.formats.parquet import read_parquet
@@ -35,14 +36,19 @@ def read_delta(source: SourceConfig, context: Context) -> Iterator[Slice]:
     if last == reached:
         return
     known = _known_columns(table, row_reader(source, context.prices))
-    # With neither ids nor times, repeats can be told apart only by counting them through the whole table.
-    as_one = not {"request_id", "timestamp", "trace"} & known.keys()
-    since = last[1] if last and last[0] == table.id and not as_one else None
-    due = [file for file in table.files_since(since) if as_one or context.cursors.get(file.name) != table.id]
-    is_old = partial(_is_old, context.earliest, table.physical_names.get(known.get("timestamp", ""), ""))
-    read = partial(_read_files, source, context.prices, table.id, table.fields, as_one)
+    since = last[1] if last and last[0] == table.id else None
+    due = [file for file in table.files_since(since) if context.cursors.get(file.name) != table.id]
+    time_column = table.physical_names.get(known.get("timestamp", ""), "")
+    is_old = partial(_is_old, context.earliest, time_column)
+    read = partial(_read_files, source, context.prices, table.id, table.fields)
     recent, whole = [file for file in due if not is_old(file)], True
-    for piece in read(recent) if as_one else context.read(read, recent):
+
+    def read_earlier() -> Iterator[Slice]:
+        names = {file.name for file in recent}
+        earlier = [file for file in table.files_since(None) if file.name not in names]
+        return context.read(read, overlapping(earlier, recent, time_column))
+
+    for piece in numbered(context.read(read, recent), read_earlier if context.cursors else None, context.ended):
         whole = whole and not piece.problems
         yield piece
     if whole:
@@ -69,19 +75,20 @@ def _is_old(earliest: datetime, time_column: str, file: DataFile) -> bool:
 
 
 def _read_files(
-    source: SourceConfig, prices: Prices, table_id: str, fields: Fields, as_one: bool, files: Sequence[DataFile]
+    source: SourceConfig, prices: Prices, table_id: str, fields: Fields, files: Sequence[DataFile]
 ) -> Iterator[Slice]:
     reader, piece, ids = row_reader(source, prices), Slice(), TableIds()
     timed = "timestamp" in reader.recognise(column["name"] for column in fields)
     bytes_done, bytes_in_all = 0, sum(file.size for file in files) or 1
     for file in files:
         name = secrets.scrub(file.path, source.url)
-        taker = Taker(reader, name, ids if as_one else TableIds(), timed=timed)
+        taker = Taker(reader, name, ids, timed=timed)
         try:
             with closing(_live_records(file, fields, reader)) as records:
                 for record in records:
                     taker.take(record, piece)
                     if piece.is_full(len(taker.held)):
+                        piece.unnumbered += ids.give_stems()
                         taker.hand_over(piece)
                         piece.share_read = (bytes_done + (record.share or 0) * file.size) / bytes_in_all
                         yield piece
@@ -89,6 +96,7 @@ def _read_files(
             piece.cursors[file.name] = table_id
         except (SourceError, OSError) as error:
             piece.problems.append(f"Cannot read {name}: {getattr(error, 'strerror', None) or error}.")
+        piece.unnumbered += ids.give_stems()
         taker.hand_over(piece)
         bytes_done += file.size
     yield piece

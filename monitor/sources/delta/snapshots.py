@@ -40,7 +40,8 @@ class DataFile:
     size: int
     rows: int
     partition: dict[str, Any]
-    greatest: dict[str, Any]  # by physical column name, where the log has statistics
+    least: dict[str, Any]  # by physical column name, where the log has statistics
+    greatest: dict[str, Any]
     kept: pa.BooleanArray | None  # by row, if it has a deletion vector; rows past its end are kept
 
 
@@ -111,18 +112,16 @@ class Snapshot:
         if _deleted(add) and kept is None:
             raise SourceError(f"the deletion vector of {name} cannot be found")
         rows = (add["num_records"] or 0) - _deleted(add)
-        return DataFile(
-            add["path"], path, add["size_bytes"], rows, add.get("partition") or {}, add.get("max") or {}, kept
-        )
+        partition, least, greatest = (add.get(key) or {} for key in ("partition", "min", "max"))
+        return DataFile(add["path"], path, add["size_bytes"], rows, partition, least, greatest, kept)
 
 
 def _listing(table: DeltaTable) -> dict[str, dict[str, Any]]:
     adds = pa.table(table.get_add_actions())
-    unused = [column for column in ("min", "null_count") if column in adds.column_names]
     try:
-        rows = adds.drop_columns(unused).to_pylist()
+        rows = adds.select([name for name in adds.column_names if name != "null_count"]).to_pylist()
     except (OverflowError, ValueError):  # a time after the year 9999
-        rows = adds.drop_columns([*unused, "max"]).to_pylist()
+        rows = adds.select([name for name in adds.column_names if name not in ("null_count", "min", "max")]).to_pylist()
     return {add["path"]: add for add in rows}
 
 

@@ -2,7 +2,8 @@
 
 import csv
 import io
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import islice
 from typing import IO
 
 from monitor.errors import BadRowError, SourceError
@@ -16,9 +17,11 @@ from monitor.sources.formats.records import (
     StillBeingWrittenError,
 )
 from monitor.sources.tables import CONTENT, nothing_recognised
+from monitor.traces.decimal_commas import RowWithDecimalCommas, has_decimal_commas
 from monitor.traces.rows import RowReader
 
 HEADER_SEARCH_LINES = 30
+_ROWS_THAT_SHOW_THE_DECIMAL_MARK = 200
 _DELIMITERS = ",;\t|"
 
 
@@ -81,16 +84,30 @@ class _Header:
     names: list[str]
     delimiter: str
     after: Position
+    row_type: type[dict[str, str]] = dict
 
 
 def read_delimited(stream: IO[bytes], reading: Reading) -> Records:
     csv.field_size_limit(max(csv.field_size_limit(), LARGEST_ROW_BYTES + 1))
     if header := _find_header(stream, reading.reader):
+        if _has_decimal_commas(stream, header, reading.reader):
+            header = replace(header, row_type=RowWithDecimalCommas)
         lines = _Lines(stream, max(reading.start, header.after))
         try:
             yield from _records(lines, header, reading)
         finally:
             lines.release()
+
+
+def _has_decimal_commas(stream: IO[bytes], header: _Header, reader: RowReader) -> bool:
+    """Spreadsheets part cells by semicolons where the comma is the decimal mark."""
+    lines = _Lines(stream, header.after)
+    try:
+        first = islice(_records(lines, header, Reading(header.after, reader, True)), _ROWS_THAT_SHOW_THE_DECIMAL_MARK)
+        rows = (record.row for record in first if isinstance(record.row, dict))
+        return has_decimal_commas(rows, reader.recognise(header.names), by_default=header.delimiter == ";")
+    finally:
+        lines.release()
 
 
 def _records(lines: _Lines, header: _Header, reading: Reading) -> Records:
@@ -110,7 +127,7 @@ def _records(lines: _Lines, header: _Header, reading: Reading) -> Records:
             row = BadRowError(str(error) if str(error) == ROW_TOO_LARGE else f"a quote is out of place ({error})")
         else:
             raw = lines.finish_row()
-            row = _as_row(cells, header.names, raw)
+            row = _as_row(cells, header, raw)
         if row is None:
             continue
         if raw.endswith((b"\n", b"\r")):
@@ -123,7 +140,8 @@ def _records(lines: _Lines, header: _Header, reading: Reading) -> Records:
             raise StillBeingWrittenError(line)
 
 
-def _as_row(cells: list[str], names: list[str], raw: bytes) -> dict[str, str] | BadRowError | None:
+def _as_row(cells: list[str], header: _Header, raw: bytes) -> dict[str, str] | BadRowError | None:
+    names = header.names
     if not any(map(str.strip, cells)) or cells == names:
         return None
     if len(cells) < len(_without_trailing_blanks(names)) or len(_without_trailing_blanks(cells)) > len(names):
@@ -132,7 +150,7 @@ def _as_row(cells: list[str], names: list[str], raw: bytes) -> dict[str, str] | 
         raw.decode()
     except UnicodeDecodeError:
         return BadRowError("the text is not UTF-8; save the file as CSV UTF-8")
-    return dict(zip(names, cells, strict=False))
+    return header.row_type(zip(names, cells, strict=False))
 
 
 def _without_trailing_blanks(cells: list[str]) -> list[str]:
@@ -145,13 +163,24 @@ def _without_trailing_blanks(cells: list[str]) -> list[str]:
 def _find_header(stream: IO[bytes], reader: RowReader) -> _Header | None:
     """The line and delimiter under which most columns are recognised. Lines above it are a title."""
     lines = _Lines(stream, Position())
-    candidates = []
+    candidates: list[_Header] = []
+    wrapped, start = "", 0
     try:
         for _, text in zip(range(HEADER_SEARCH_LINES), lines, strict=False):
             lines.finish_row()
+            start = start if wrapped else len(candidates)
             for delimiter in _DELIMITERS if text.strip() else "":
                 names = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
                 candidates.append(_Header(names, delimiter, lines.position))
+            # A name that was wrapped in a spreadsheet's cell goes on in the next line.
+            if wrapped or text.count('"') % 2:
+                wrapped += text
+                if not wrapped.count('"') % 2:
+                    for delimiter in _DELIMITERS:
+                        rows = csv.reader(io.StringIO(wrapped, newline=""), delimiter=delimiter, skipinitialspace=True)
+                        if len(whole := list(rows)) == 1:
+                            candidates.insert(start, _Header(whole[0], delimiter, lines.position))
+                    wrapped = ""
     except csv.Error:
         pass  # a huge row ends the search, and is set aside when its turn comes
     finally:

@@ -1,5 +1,6 @@
 """The user's table or query: reaching it, and finding the columns by which it is followed."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -31,6 +32,8 @@ ARRIVAL_COLUMNS = (
 )
 _ROWS_A_FETCH, _KEYS_A_FETCH = 100, 10_000
 _SAMPLED_VALUES = 20
+# Comments may follow it. A quote after `;--` means that it stands inside a text or a name.
+_END_OF_STATEMENT = re.compile(r""";(?:[;\s]|(?<=\n)--.*+|--[^\n'"]*+)*+\Z""")
 
 
 @dataclass(frozen=True, slots=True)
@@ -107,5 +110,5 @@ def _relation(source: SourceConfig) -> sa.FromClause:
     if source.table:
         return databases.table_named(source.table)
     # A colon is the user's text and no parameter, and the last line may be a comment.
-    text = (source.query or "").rstrip("; \t\r\n").replace(":", r"\:")
+    text = _END_OF_STATEMENT.sub("", source.query or "").replace(":", r"\:")
     return sa.text(f"{text}\n").columns().subquery("source")

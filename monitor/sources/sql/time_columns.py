@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Sequence
-from datetime import UTC, date, datetime, timedelta
+from datetime import MAXYEAR, MINYEAR, UTC, date, datetime, timedelta
 from decimal import Decimal
 from functools import partial
 from typing import Any
@@ -17,6 +17,7 @@ Floor = Callable[[datetime], Any]
 
 _PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_BEYOND_PYTHON = re.compile(r"\d{5,}-\d\d-\d\d|.*\bBC\b")
 _WIDEST_OFFSET = timedelta(hours=14)
 _CLOCK_CHANGE = timedelta(hours=1)
 _EARLIEST_EPOCH_SECONDS = 1e9  # smaller numbers are counters
@@ -40,6 +41,10 @@ def _since_epoch(per_second: int, moment: datetime) -> int:
 
 
 def _way(value: Any) -> str:
+    if isinstance(value, date) and value.year in (MINYEAR, MAXYEAR):  # DuckDB's infinity, which has no zone
+        return "unreadable"
+    if isinstance(value, str) and _BEYOND_PYTHON.match(value):
+        return "unreadable"
     if isinstance(value, datetime):
         return "aware" if value.tzinfo else "naive"
     if isinstance(value, date):
