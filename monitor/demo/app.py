@@ -200,9 +200,9 @@ def _spans(
     start = int(moment.timestamp() * 1000)
 
     def span(name: str, kind: str, begins: int, ends: int, attributes: dict[str, Any], error: str | None) -> Span:
-        ids = (root_id, None) if kind == "CHAIN" else (f"{rng.getrandbits(64):016x}", root_id)
+        own, parent = (root_id, None) if kind == "CHAIN" else (f"{rng.getrandbits(64):016x}", root_id)
         attributes = {"openinference.span.kind": kind, "input.value": question, **attributes}
-        return Span(trace_id, *ids, name, (start + begins) * 10**6, (start + ends) * 10**6, error, attributes)
+        return Span(trace_id, own, parent, name, (start + begins) * 10**6, (start + ends) * 10**6, error, attributes)
 
     found = {
         f"retrieval.documents.{place}.document.{key}": value

@@ -33,6 +33,8 @@ _spare: list["Worker"] = []  # kept warm: one for good, and the others while man
 class Worker:
     """A child process, replaced when a query has cost it its life."""
 
+    _views: Path | None
+
     def __init__(self) -> None:
         self._start()
 
@@ -64,7 +66,7 @@ class Worker:
             self._process.kill()
 
     def _start(self) -> None:
-        self._views: Path | None = None
+        self._views = None
         try:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-c", _PROGRAM, *sys.path],

@@ -81,7 +81,7 @@ def _run(db: duckdb.DuckDBPyConnection, request: dict[str, Any]) -> bytes:
     db.execute(f"SET VARIABLE now = {literal(request['now'])}")
     # query() takes a lone SELECT and nothing else, not even a COPY hidden in a WITH clause.
     lone_select = f"SELECT * FROM query({literal(request['sql'])}) LIMIT {request['most_rows']}"
-    rows = db.execute(lone_select).to_arrow_table()
+    rows: pa.Table = db.execute(lone_select).to_arrow_table()
     if rows.nbytes > LARGEST_RESULT_MB * 2**20:
         raise QueryError(f"The result is larger than {LARGEST_RESULT_MB} MB; select fewer rows or columns.")
     sink = pa.BufferOutputStream()
