@@ -54,7 +54,8 @@ def select_new_rows(run: Run) -> HeldBack:
     queue, new = run.queue(), []
     if first <= last:
         bands = _risk_bands(run, [] if starting_over else queue.selections) if config.sampling == "risk" else ()
-        since = _look_back(queue.selections, now - timedelta(days=config.lookback_days)) if starting_over else None
+        first_sample = starting_over and run.checks and config.sample
+        since = _look_back(queue.selections, now - timedelta(days=config.lookback_days)) if first_sample else None
         new = [Selection(tuple(run.checks), config.sample, config.sample, first, last, since, risk_bands=bands)]
     queue = replace(queue, selections=new, after_version=0) if starting_over else queue.with_selections(new)
     held_back, restore = HeldBack(), True
