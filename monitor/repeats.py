@@ -14,7 +14,8 @@ def checksum(trace: Trace) -> int:
     """Equal for a plain resend, which then costs no reading of the stored row. The time is left out on purpose."""
     sizes = (len(trace.chunks), len(trace.tool_calls), len(trace.tool_results), len(trace.trace or ""))
     outcome = (trace.status_code, trace.execution_time_ms, trace.output_tokens)
-    return crc32(f"{trace.request}\0{trace.response}\0{trace.error}\0{sizes}{outcome}".encode())
+    blank = [c is None for c in (trace.app_version, trace.session_id, trace.model, trace.input_tokens, trace.cost_usd)]
+    return crc32(f"{trace.request}\0{trace.response}\0{trace.error}\0{sizes}{outcome}{blank}".encode())
 
 
 def merged(known: Trace, again: Trace) -> Trace:

@@ -244,6 +244,7 @@ def test_a_row_from_the_year_9999_moves_no_mark_and_bad_rows_are_set_aside_once(
 
 
 @pytest.mark.parametrize("time", ["created_at", None])
+@pytest.mark.slow
 def test_rows_without_ids_stay_apart_and_survive_a_new_column(sqlite, time):
     sqlite.run(f"create table logs ({COLUMNS})")
     moment = sqlite.time(hours=1)
@@ -254,6 +255,7 @@ def test_rows_without_ids_stay_apart_and_survive_a_new_column(sqlite, time):
     assert refresh().ingested == 1
 
 
+@pytest.mark.slow
 def test_a_row_without_an_id_waits_for_its_response(sqlite, travel):
     sqlite.run(f"create table logs ({COLUMNS})")
     sqlite.add(1, answer=None)
@@ -266,6 +268,7 @@ def test_a_row_without_an_id_waits_for_its_response(sqlite, travel):
     assert stored("request, response") == [("Never answered", None), ("Q", "A")]
 
 
+@pytest.mark.slow
 def test_a_broken_byte_and_a_huge_row_stop_no_other(sqlite, monkeypatch):
     monkeypatch.setattr(sql, "LARGEST_ROW_BYTES", 1000)
     sqlite.run(f"create table logs ({COLUMNS})")
@@ -287,6 +290,7 @@ def test_mistakes_are_named(db, capsys):
         assert cause in refresh().problems[0]
 
 
+@pytest.mark.slow
 def test_keys_that_do_not_fit_are_refused(log, sqlite):
     for source in ({"url": log, "table": "t"}, {"url": sqlite.url, "table": "t", "query": "select 1"}):
         with pytest.raises(ConfigError, match="table"):

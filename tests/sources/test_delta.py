@@ -104,6 +104,7 @@ def test_mapped_columns_are_read_by_their_present_names(folder):
     assert stored("request, retrieved_context[1].content") == [("Q", "Fact")]
 
 
+@pytest.mark.slow
 def test_files_from_before_the_look_back_are_not_opened(folder):
     write(folder, [row(n, timestamp=clock.now() - timedelta(days=50)) for n in (1, 2)])
     (folder / unquote(logged(folder, "add")[0]["path"])).write_text("would be a problem")
@@ -143,6 +144,7 @@ def test_repeats_with_no_id_and_no_time_are_counted_through_the_table(folder):
     assert refresh().ingested == 0
 
 
+@pytest.mark.slow
 def test_a_table_that_cannot_be_read_says_why(folder):
     write(folder, [{"frage": "Q"}])
     assert "among: frage" in follow(folder).problems[0]

@@ -40,6 +40,7 @@ def test_a_folder_skips_what_is_hidden_unfinished_or_no_log(log):
     assert stored() == ids(0, 1)
 
 
+@pytest.mark.slow
 def test_a_relative_glob_is_resolved_when_saved_and_takes_new_files(tmp_path, monkeypatch):
     folder = tmp_path / "odd [1] name"
     (folder / "logs").mkdir(parents=True)
@@ -78,6 +79,7 @@ def test_a_csv_row_cut_in_its_last_cell_waits(log):
     assert stored("execution_time_ms") == [100, 1234]
 
 
+@pytest.mark.slow
 def test_half_a_line_that_is_never_finished_is_set_aside(log):
     add_bytes(append(log, [row(1)]), b'{"request": "cut')
     assert follow(log).set_aside == 0
@@ -86,6 +88,7 @@ def test_half_a_line_that_is_never_finished_is_set_aside(log):
     assert [line for line, _ in set_aside()] == [2]
 
 
+@pytest.mark.slow
 def test_a_file_that_is_being_copied_waits_and_is_a_problem_only_if_it_stays_so(log):
     names = ["b.parquet", "b.json", "b.jsonl.gz"]
     whole = {name: encoded(name, [row(f"{name}{n}") for n in range(3)]) for name in names}
@@ -137,6 +140,7 @@ def test_a_bad_csv_row_costs_only_itself(log):
     ]
 
 
+@pytest.mark.slow
 def test_a_parquet_value_that_python_cannot_hold_costs_only_its_row(log):
     times = pa.array([1_700_000_000_000, 10**15, 1_700_000_001_000], pa.timestamp("ms"))
     pq.write_table(pa.table({"id": [1, 2, 3], "time": times, "question": ["Q"] * 3}), log.with_name("a.parquet"))
@@ -158,6 +162,7 @@ def test_a_json_document_past_its_limit_is_refused_without_unpacking_it_all(log,
     assert "may hold 1 MB; write one row a line" in follow(log.parent).problems[0]
 
 
+@pytest.mark.slow
 def test_a_source_in_which_nothing_is_recognised_lists_its_columns(log):
     for name in NAMES[::2]:
         file = save(log.with_name(name), [{"frage": "Q", "antwort": "A"}])
@@ -173,6 +178,7 @@ def test_a_source_in_which_nothing_is_recognised_lists_its_columns(log):
     assert (stored("request, response"), set_aside()) == ([("Q", "A")], [])
 
 
+@pytest.mark.slow
 def test_a_log_whose_layout_changes_is_a_problem_but_one_odd_line_is_not(log):
     follow(append(log, [row(1)]))
     append(log, [{"frage": "Q"}])
@@ -201,6 +207,7 @@ def test_a_crash_between_rows_and_cursor_stores_nothing_twice(log, name, small_s
     assert stored() == ids(*range(10))
 
 
+@pytest.mark.slow
 def test_a_backlog_is_read_in_rounds_with_the_newest_file_first(log, small_slices, monkeypatch):
     settle(append(log.with_name("old.jsonl"), [row(f"old{n}", age=timedelta(days=9)) for n in range(8)]))
     append(log, [row(n) for n in range(4)])

@@ -31,6 +31,7 @@ def test_a_row_from_the_year_9999_is_set_aside_and_hides_no_other(log):
     assert set_aside() == [(1, "its time, 9999-12-31 00:00 UTC, is over a day in the future")]
 
 
+@pytest.mark.slow
 def test_the_look_back_counts_from_the_first_run_and_can_be_raised(log, travel):
     report = follow(append(log, [row(1, age=timedelta(days=31))]))
     assert (report.too_old, report.ok) == (1, True)
@@ -78,6 +79,7 @@ def test_a_resend_with_another_time_is_one_request(log):
     assert stored("timestamp") == [datetime.fromisoformat(first["timestamp"])]
 
 
+@pytest.mark.slow
 def test_the_start_of_a_request_is_not_judged_and_its_end_is_judged_once(log, model_server):
     watch(append(log, [row(1, response=None, status_code=None), row(2, response=None)]))
     assert refresh().judged == 0
@@ -118,6 +120,7 @@ def test_real_repeats_without_ids_stay_apart_across_runs_and_copies(log):
     assert stored("request") == ["Question 1?"] * 3 + ["Question 2?"]
 
 
+@pytest.mark.slow
 def test_the_same_words_in_two_files_without_times_are_two_requests(log):
     for name in "ab":
         save(log.with_name(f"{name}.csv"), [{"question": name, "answer": "A"}, {"question": "Hi", "answer": "Hello"}])
@@ -135,6 +138,7 @@ def test_a_last_line_without_its_newline_is_one_request(log):
     assert refresh().ingested == 1
 
 
+@pytest.mark.slow
 def test_a_growing_file_without_ids_is_not_read_from_its_top(log, monkeypatch):
     follow(append(log, [without(row(n), "request_id") for n in range(20)]))
     append(log, [without(row(20), "request_id")])
@@ -150,3 +154,11 @@ def test_naming_the_time_column_later_doubles_no_row(log, time):
     assert "give it in source.columns" in follow(log).notes[0]
     update_monitor(NAME, {"source": {"columns": {"timestamp": "when"}}})
     assert (refresh().duplicates, len(stored())) == (1, 1)
+
+
+def test_a_column_that_is_named_later_fills_the_stored_rows(log):
+    cells = {"app_version": "7", "session_id": "s", "model": "m", "input_tokens": 3, "cost_usd": 0.5}
+    follow(append(log, [row(ours, **{f"our_{ours}": cell}) for ours, cell in cells.items()]))
+    update_monitor(NAME, {"source": {"columns": {ours: f"our_{ours}" for ours in cells}}})
+    assert refresh().replaced == len(cells)
+    assert stored(", ".join(f"max({ours})" for ours in cells)) == [tuple(cells.values())]

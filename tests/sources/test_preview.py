@@ -28,6 +28,7 @@ def test_it_shows_columns_rows_and_costs_and_stores_nothing(log, home):
     assert not home.exists()
 
 
+@pytest.mark.slow
 def test_the_disk_estimate_is_near_what_a_monitor_stores(log, home):
     append(log, [row(n, response=" ".join(str(n**power % 99991) for power in range(2, 200))) for n in range(900)])
     estimate = preview(log).backlog.disk_bytes

@@ -40,6 +40,7 @@ def test_rotation_loses_no_row_and_reads_none_again(log, rotate, suffix):
     assert stored() == ids(*range(1, 8))
 
 
+@pytest.mark.slow
 def test_a_writer_that_keeps_the_renamed_file_open_is_followed(log):
     follow(append(log, [row(1)]))
     old = log.rename(log.with_name("app.old"))
@@ -49,6 +50,7 @@ def test_a_writer_that_keeps_the_renamed_file_open_is_followed(log):
     assert refresh().ingested == 1
 
 
+@pytest.mark.slow
 def test_a_log_truncated_under_its_writer_starts_with_nuls(log):
     follow(append(log, [row(1)]))
     log.write_bytes(b"\0" * log.stat().st_size)
@@ -70,6 +72,7 @@ def test_a_rewritten_file_adds_only_its_new_rows(log, name):
     assert len(stored()) == 32
 
 
+@pytest.mark.slow
 def test_a_source_that_vanishes_for_a_while_is_not_read_again(log):
     follow(append(log, [row(1)]))
     away = log.parent.rename(log.parent.with_name("away"))
