@@ -9,6 +9,10 @@ class ConfigError(MonitorError, ValueError):
     """A configuration is not valid."""
 
 
+class UnknownNameError(ConfigError, LookupError):
+    """No dataset or evaluation has this name."""
+
+
 class MonitorNotFoundError(MonitorError, LookupError):
     """No monitor has this name."""
 

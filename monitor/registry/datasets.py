@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from monitor import clock
 from monitor.config.base import unknown
-from monitor.errors import ConfigError
+from monitor.errors import UnknownNameError
 from monitor.registry import items
 from monitor.registry.database import storable_text
 from monitor.registry.items import Item
@@ -76,5 +76,5 @@ def _id_of(db: sa.Connection, name: str) -> int:
         return dataset_id
     known = list(db.scalars(sa.select(datasets.c.name).order_by(datasets.c.name)))
     if not known:
-        raise ConfigError(f"No dataset is named {name!r}; `monitor datasets add` makes one.")
-    raise ConfigError(f"U{unknown('dataset', name, known)[1:]}")
+        raise UnknownNameError(f"No dataset is named {name!r}; `monitor datasets add` makes one.")
+    raise UnknownNameError(f"U{unknown('dataset', name, known)[1:]}")

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from monitor.config.base import unknown
 from monitor.config.evaluation import RUN_NUMBER
-from monitor.errors import ConfigError
+from monitor.errors import UnknownNameError
 from monitor.registry import items
 from monitor.registry.database import storable_text
 from monitor.registry.items import Item
@@ -79,8 +79,8 @@ def get(db: sa.Connection, name: str) -> StoredEvaluation:
         return found[0]
     known = dict.fromkeys(run.name for run in latest(db, limit=_NAMES_SUGGESTED))
     if not known:
-        raise ConfigError(f"No evaluation is named {name!r}; `monitor eval` runs one.")
-    raise ConfigError(f"U{unknown('evaluation', name, known)[1:]}")
+        raise UnknownNameError(f"No evaluation is named {name!r}; `monitor eval` runs one.")
+    raise UnknownNameError(f"U{unknown('evaluation', name, known)[1:]}")
 
 
 def items_of(

@@ -40,7 +40,16 @@ def test_two_runs_are_compared(model_server, client):
     assert "26 questions, worst first" in page.text
     [radar] = page.charts.values()
     assert [radar[name]["values"][radar["axes"].index("Safety")] for name in ("good", "bad")] == [1, 0]
-    assert "did you mean 'good'" in visit(client, "/compare", 400, a="god", b="bad").text
+    assert "did you mean 'good'" in visit(client, "/compare", 404, a="god", b="bad").text
+
+
+def test_an_unknown_dataset_or_evaluation_is_not_found(filled, client):
+    for _ in ("with no dataset", "with another one"):
+        for address in ("/datasets/nope", "/datasets/nope/export.csv", "/evaluations/nope", "/evaluations/run-9"):
+            visit(client, address, 404)
+        for action in ("reference", "remove", "delete"):
+            assert "'nope'" in Page(client.post(f"/datasets/nope/{action}", data={"id": "r0"}), 404).text
+        add(client, "r0")
 
 
 def test_the_newest_version_is_compared_with_the_one_before(filled, client):
