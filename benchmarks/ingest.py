@@ -20,9 +20,10 @@ import duckdb
 import orjson
 
 from benchmarks import readers
+from benchmarks.parts.peers import run_peer
 from monitor import create_monitor, query, refresh_monitor
 
-DAYS = 29
+DAYS, PEER_TRACES = 29, 300
 _TEXT = readers.prose(4_000_000)
 
 
@@ -129,10 +130,13 @@ def traces(folder: Path, thousands: int) -> None:
         for span in body.resource_spans[0].scope_spans[0].spans:
             span.trace_id = number.to_bytes(8) + span.trace_id[8:]
         (folder / "otlp" / f"{number}.pb").write_bytes(body.SerializeToString())
+    peer = PEER_TRACES / run_peer("mlflow", folder, PEER_TRACES)
+    print(f"MLflow's SQLite store: {peer:.1f} five-span traces a second")
     for name in ("mlflow.jsonl", "otlp"):
         ours, _ = apart(first_ingest, folder / name, count)
         print(f"{count:,} five-span traces until queryable, {name}: {ours}")
-        print(f"  {count / ours.seconds:,.0f} a second, {count / ours.seconds / 1000:.2f}x (target: 1,000 a second)")
+        speed = count / ours.seconds
+        print(f"  {speed:,.0f} a second, {speed / peer:.0f}x MLflow (target: 1,000 a second, and 50x)")
 
 
 def growth(folder: Path, stored: int) -> None:

@@ -6,16 +6,15 @@ Ours is one refresh_monitor(), from reading the log to the stored results. Neith
 import argparse
 import json
 import os
-import subprocess
 import tempfile
 import time
-import venv
 from collections import Counter
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
-from benchmarks.judging_parts import mock_model, workload
+from benchmarks.parts import mock_model, workload
+from benchmarks.parts.peers import run_peer
 from monitor import create_monitor, query, refresh_monitor
 from monitor.config.judge import JudgeConfig, Questions
 from monitor.judges import batches
@@ -24,8 +23,6 @@ from monitor.judges.verdicts import checks_for
 from monitor.pricing import CACHE_READ_FACTOR, CACHE_WRITE_FACTOR, token_cost
 from monitor.traces.model import Chunk, Trace
 
-ROOT = Path(__file__).parent.parent
-PEER = ["arize-phoenix-evals==3.9.4", "anthropic"]
 LATENCY_SECONDS = 0.5
 QUESTIONS = {"metrics": workload.METRICS, "global_guidelines": workload.GUIDELINES}
 
@@ -83,14 +80,8 @@ def by_batch(url, count):
 
 
 def by_peer(url, count):
-    environment = ROOT / "build" / "peers" / "phoenix"
-    python = environment / "bin" / "python"
-    if not python.exists():
-        venv.create(environment, with_pip=True)
-    subprocess.run([python, "-m", "pip", "install", "--quiet", "--disable-pip-version-check", *PEER], check=True)
-    command = [python, "-m", "benchmarks.judging_parts.phoenix_peer", url, str(count)]
-    printed = subprocess.check_output(command, cwd=ROOT, env=os.environ | {"PHOENIX_TELEMETRY_ENABLED": "false"})
-    return Measured(count, mock_model.take_counts(url), *json.loads(printed.splitlines()[-1]))
+    times = run_peer("phoenix", url, count)
+    return Measured(count, mock_model.take_counts(url), *times)
 
 
 def main():

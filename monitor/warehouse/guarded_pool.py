@@ -15,6 +15,7 @@ from typing import Any
 import pyarrow as pa
 
 from monitor.errors import QueryError
+from monitor.shared_storage import TABLES_URL
 from monitor.warehouse import guarded_worker
 from monitor.warehouse.guarded_worker import FRAME, MEMORY_LIMIT_MB
 
@@ -34,6 +35,7 @@ class Worker:
     """A child process, replaced when a query has cost it its life."""
 
     _views: Path | None
+    _storage: dict[str, str]
 
     def __init__(self) -> None:
         self._start()
@@ -43,7 +45,7 @@ class Worker:
             raise QueryError(f"The query is longer than {LONGEST_SQL:,} characters.")
         if any(character == "\0" or "\ud800" <= character <= "\udfff" for character in sql):
             raise QueryError("The query holds a NUL or a broken character.")
-        if not self.alive:
+        if not self.alive or self._storage != _storage_settings():
             self.end()
             self._start()
         if self._views != views:
@@ -66,7 +68,7 @@ class Worker:
             self._process.kill()
 
     def _start(self) -> None:
-        self._views = None
+        self._views, self._storage = None, _storage_settings()
         try:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-c", _PROGRAM, *sys.path],
@@ -107,6 +109,12 @@ class Worker:
         if failed:
             raise QueryError(reply.decode())
         return reply
+
+
+def _storage_settings() -> dict[str, str]:
+    """A worker keeps the environment that it started with, and credentials may be renewed in ours."""
+    names = (TABLES_URL, "AWS_") if os.environ.get(TABLES_URL) else ()
+    return {name: value for name, value in os.environ.items() if name.startswith(names)}
 
 
 @contextmanager

@@ -9,7 +9,7 @@ import pandas as pd
 from phoenix.evals import LLM, async_evaluate_dataframe, create_classifier
 from phoenix.evals.metrics import FaithfulnessEvaluator, ToxicityEvaluator
 
-from benchmarks.judging_parts import workload
+from benchmarks.parts import workload
 
 
 def main(url, count):

@@ -1,0 +1,1 @@
+"""What the benchmarks share: a workload, a mock model, and the programs that drive other tools."""
