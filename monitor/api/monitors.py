@@ -38,6 +38,7 @@ def create_monitor(
     name, registry = checked_name(endpoint_name), open_registry()
     config = MonitorConfig.parse(_keys(monitoring_config)).anchored(Path.cwd())
     _try_rules(registry, name, config)
+    _try_source(registry, name, config, creating=True)
     with registry.write() as db:
         stored = _create(registry, db, name, config, _experiment(experiment_id))
     print(introduction(registry, stored), file=sys.stderr)
@@ -53,6 +54,10 @@ def update_monitor(
         with registry.read() as db:
             config = monitors.get(db, name).config.updated(changes)
         _try_rules(registry, name, config)
+    if "source" in changes:
+        with registry.read() as db:
+            config = monitors.get(db, name).config.updated(changes).anchored(Path.cwd())
+        _try_source(registry, name, config)
     with registry.write() as db:
         stored = monitors.get(db, name)
         config = stored.config.updated(changes).anchored(Path.cwd())
@@ -94,6 +99,7 @@ def apply_monitors(registry: Registry, specs: Sequence[MonitorSpec]) -> list[tup
     """Make these monitors what the specs say, all of them or none. A pause is never undone."""
     for spec in specs:
         _try_rules(registry, spec.endpoint_name, spec.monitoring_config)
+        _try_source(registry, spec.endpoint_name, spec.monitoring_config)
     results: list[tuple[StoredMonitor, Applied]] = []
     with registry.write() as db:
         for spec in specs:
@@ -127,6 +133,15 @@ def _keys(monitoring_config: object) -> Mapping[str, Any]:
 
 def _experiment(experiment_id: str | int | None) -> str | None:
     return None if experiment_id in (None, "") else checked_name(str(experiment_id), "experiment_id")
+
+
+def _try_source(registry: Registry, name: str, config: MonitorConfig, *, creating: bool = False) -> None:
+    with registry.read() as db:
+        earlier = monitors.find(db, name)
+    if config.source and earlier and earlier.first_run_at and (earlier.deleted or not creating):
+        from monitor.pipeline.remapping import refuse_unsafe_remapping
+
+        refuse_unsafe_remapping(registry, earlier, config.source)
 
 
 def _try_rules(registry: Registry, name: str, config: MonitorConfig) -> None:

@@ -63,7 +63,8 @@ class Ingest:
     def _source_settings(self) -> dict[str, Any]:
         config = self._run.monitor.config
         return {
-            **(config.source.model_dump(mode="json") if config.source else {}),
+            # Those of a source that was taken away are kept: they say how the stored rows were read.
+            **(config.source.model_dump(mode="json") if config.source else self._run.monitor.cursors_for or {}),
             "lookback_days": config.lookback_days,
         }
 
@@ -140,7 +141,7 @@ class Ingest:
         if untimed := [row for row in piece.found if row.trace.timestamp is None]:
             self._run.report.add_note(
                 f"Rows of {untimed[-1].file} have no time, so they are dated by their arrival. "
-                "If the column has an unusual name, give it in source.columns."
+                "If the column has an unusual name, give it in source.columns of a monitor with a new name."
             )
         for row in untimed:
             row.trace.timestamp = now

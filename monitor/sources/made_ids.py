@@ -30,7 +30,7 @@ class MadeIds:
         digest = _digest(text := to_json(row))
         self.first_row = self.first_row or f"{digest:x}"
         # Without times, the same words in another file are another request. Its first row tells files apart.
-        # A time in a column that is not recognised counts too, so that naming the column later changes no id.
+        # A time in a column that is not recognised counts too: it tells requests apart just as well.
         stem = digest if trace.timestamp or _A_TIME.search(text) else _digest(f"{self.first_row} {digest:x}")
         self._waiting.append((trace, digest, f"{stem:024x}"))
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import date
+from datetime import date, datetime
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -53,14 +54,20 @@ def stored_traces(store: Store, request_ids: Sequence[str]) -> dict[str, Trace]:
 
 def have_ended(store: Store, request_ids: Sequence[str]) -> dict[str, bool]:
     """For those that are stored: whether with a reply or an error."""
+    return _by_id(store, request_ids, "has_reply OR error IS NOT NULL")
+
+
+def stored_times(store: Store, request_ids: Sequence[str]) -> dict[str, datetime]:
+    return _by_id(store, request_ids, "timestamp")
+
+
+def _by_id(store: Store, request_ids: Sequence[str], expression: str) -> dict[str, Any]:
     by_hash = {id_hash(request_id): request_id for request_id in request_ids}
     if not (request_ids and (files := store.ids.files_to_search(list(by_hash)))):
         return {}
-    sql = f"""
-        SELECT id_hash, has_reply OR error IS NOT NULL FROM {scan(files, REQUESTS)}
-        WHERE id_hash IN (SELECT id_hash FROM wanted)"""
-    hashes, ended = store.select(sql, wanted={"id_hash": list(by_hash)}).to_pydict().values()
-    return dict(zip(map(by_hash.__getitem__, hashes), ended, strict=True))
+    sql = f"SELECT id_hash, {expression} FROM {scan(files, REQUESTS)} WHERE id_hash IN (SELECT id_hash FROM wanted)"
+    hashes, values = store.select(sql, wanted={"id_hash": list(by_hash)}).to_pydict().values()
+    return dict(zip(map(by_hash.__getitem__, hashes), values, strict=True))
 
 
 def _plan(

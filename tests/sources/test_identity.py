@@ -8,7 +8,7 @@ import pytest
 from monitor import clock, update_monitor
 from monitor.traces.rows import RowReader
 from tests.helpers import NAME, append, row, statuses, value, watch
-from tests.sources.helpers import add_bytes, encoded, follow, ids, refresh, save, set_aside, slow_but, stored, without
+from tests.sources.helpers import add_bytes, encoded, follow, ids, refresh, save, set_aside, stored, without
 
 
 def test_a_row_that_lands_days_late_is_taken_once(log):
@@ -146,14 +146,6 @@ def test_a_growing_file_without_ids_is_not_read_from_its_top(log, monkeypatch):
     monkeypatch.setattr(RowReader, "read", lambda reader, cells: read.append(cells) or real(reader, cells))
     refresh()
     assert (len(read), value("select count(*) from evaluated_traces")) == (1, 21)
-
-
-@pytest.mark.parametrize("time", slow_but([str], [str, datetime.timestamp]))
-def test_naming_the_time_column_later_doubles_no_row(log, time):
-    append(log, [{"when": time(clock.now()), "question": "Q", "answer": "A"}])
-    assert "give it in source.columns" in follow(log).notes[0]
-    update_monitor(NAME, {"source": {"columns": {"timestamp": "when"}}})
-    assert (refresh().duplicates, len(stored())) == (1, 1)
 
 
 def test_a_column_that_is_named_later_fills_the_stored_rows(log):
