@@ -63,7 +63,8 @@ def compose(
     }
     message = seen.detail
     if template and seen.state is State.TRIGGERED:
-        message = filled_in(template, seen.columns | notice | {"detail": seen.detail})
+        common = {name: notice.get(name) for name in COMMON_FIELDS} | {"detail": seen.detail}
+        message = filled_in(template, seen.columns | seen.facts | common)
     return notice | {"message": storable_text(message[:_LONGEST_MESSAGE])}
 
 
@@ -83,7 +84,9 @@ def filled_in(template: str, values: Mapping[str, Any]) -> str:
         if (value := values.get(field[2])) is None:
             return "no value"
         if isinstance(value, int | float) and not isinstance(value, bool):
-            return format(float(value), field[3] or ".10g")
+            if field[3]:
+                return format(float(value), field[3])
+            return str(round(value)) if abs(value) >= 1e9 else f"{value:.10g}"  # a count or an id keeps every digit
         return str(value)[:_LONGEST_VALUE]
 
     return _FIELD.sub(text, template)

@@ -3,7 +3,7 @@
 import math
 import operator
 import re
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 import pyarrow as pa
@@ -46,7 +46,7 @@ def observe(guard: Guard, rule: SqlRule, now: datetime) -> Observation:
 def _tested(rule: SqlRule, rows: pa.Table, index: int) -> Observation:
     cells, name = [_first(column) for column in rows.columns], rows.column_names[index]
     cell, kind, subject = cells[index], rows.schema.types[index], name if name.isidentifier() else "The value"
-    value = cell if isinstance(cell, float) else None
+    value = float(cell) if isinstance(cell, int | float) else None
 
     def seen(state: State, detail: str) -> Observation:
         facts = {"op": rule.op, "threshold": rule.threshold}
@@ -67,11 +67,19 @@ def _tested(rule: SqlRule, rows: pa.Table, index: int) -> Observation:
 
 
 def _first(column: pa.ChunkedArray) -> Any:
-    """A number as a float. Infinity and NaN, which a division by zero gives, are no value."""
-    cell = column[0].as_py() if len(column) else None
-    if cell is None or not _is_numeric(column.type):
+    """A number as an int or a float. Infinity and NaN, which a division by zero gives, are no value."""
+    cell = readable(column[0].as_py()) if len(column) else None
+    if cell is None or pa.types.is_integer(column.type) or not _is_numeric(column.type):
         return cell
     return float(cell) if math.isfinite(cell) else None
+
+
+def readable(cell: Any) -> Any:
+    """An INTERVAL as text, such as "2 days, 0:11:05", where Arrow gives three bare numbers."""
+    if not isinstance(cell, pa.MonthDayNano):
+        return cell
+    length = timedelta(days=30 * cell.months + cell.days, microseconds=cell.nanoseconds // 1000)  # DuckDB's month
+    return f"-{-length}" if length < timedelta() else str(length)
 
 
 def _is_numeric(kind: pa.DataType) -> bool:

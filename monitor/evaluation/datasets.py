@@ -9,13 +9,13 @@ import sqlalchemy as sa
 from monitor.api.queries import executed
 from monitor.config.evaluation import checked_dataset_name
 from monitor.errors import ConfigError, QueryError
-from monitor.evaluation.rows import MOST_ITEMS, TOO_MANY_ITEMS, reference_column
+from monitor.evaluation.rows import MOST_ITEMS, TOO_MANY_ITEMS, read_words, reference_column
 from monitor.registry import datasets, monitors
 from monitor.registry.database import Registry, storable_text
 from monitor.registry.items import Item
 from monitor.traces.columns import column_named
 from monitor.traces.jsontext import as_text
-from monitor.traces.values import read_id, read_label
+from monitor.traces.values import read_id
 from monitor.warehouse.intake import stored_traces
 from monitor.warehouse.store import Store
 
@@ -61,7 +61,7 @@ def add_query(registry: Registry, name: str, sql: str) -> Added:
         places = (f"#{names.index(column) + 1}" if column else "NULL" for column in chosen)
         rows = result.limit(MOST_ITEMS + 1).project(", ".join(places)).fetchall()
     wanted = [
-        _Wanted(as_text(endpoint) or None, read_id(request_id) or "", read_label(question), read_label(answer))
+        _Wanted(as_text(endpoint) or None, read_id(request_id) or "", read_words(question), read_words(answer))
         for endpoint, request_id, question, answer in rows
     ]
     return _add_requests(registry, name, wanted)
@@ -157,7 +157,7 @@ def set_reference(registry: Registry, name: str, item_id: str, answer: str | Non
     """None, or blank text, takes the reference away."""
     with registry.write() as db:
         [item] = _existing(db, name, [item_id])
-        datasets.put(db, name, [replace(item, answer=read_label(answer))])
+        datasets.put(db, name, [replace(item, answer=read_words(answer))])
 
 
 def remove_items(registry: Registry, name: str, ids: Collection[str]) -> None:

@@ -12,11 +12,12 @@ from typing import TYPE_CHECKING, Any
 import orjson
 
 from monitor.errors import ConfigError, SourceError, StorageError
-from monitor.evaluation.rows import columns_of, items_from, row_reader, rows_of
+from monitor.evaluation.rows import columns_of, items_from, reference_column, row_reader, rows_of
 from monitor.registry.items import Item
 from monitor.spreadsheet import csv_lines, original_cell
 from monitor.traces.rows import RowReader
 from monitor.traces.usage import Prices
+from monitor.traces.values import read_label
 
 if TYPE_CHECKING:
     import polars as pl
@@ -51,8 +52,17 @@ def _rows(path: Path, reader: RowReader) -> Generator[tuple[str, Any], None, Non
             for number, record in enumerate(records, 1):
                 row = record.row
                 if extension == "csv" and isinstance(row, dict):
-                    row = {name: original_cell(cell) for name, cell in row.items()}
+                    row = _from_csv(row)
                 yield f"{path}, line {record.line}" if kind.grows else f"{path}, item {number}", row
+
+
+def _from_csv(row: dict[str, str]) -> dict[str, str]:
+    """CSV has no null, so exports write NULL and the like for a missing reference. "None" is more often the answer."""
+    cells = {name: original_cell(cell) for name, cell in row.items()}
+    for name, cell in cells.items():
+        if read_label(cell) is None and cell.strip() not in ("", "None") and name == reference_column(list(cells)):
+            cells[name] = ""
+    return cells
 
 
 def frame_of(items: Sequence[Item]) -> "pl.DataFrame":

@@ -16,7 +16,7 @@ from monitor.traces.messages import Message, read_messages
 from monitor.traces.model import ToolCall, Trace
 from monitor.traces.rows import RowReader
 from monitor.traces.usage import Prices
-from monitor.traces.values import read_id, read_label
+from monitor.traces.values import read_id
 
 MOST_ITEMS = 100_000
 TOO_MANY_ITEMS = f"At most {MOST_ITEMS:,} items can be taken at once; take a sample, or split them."
@@ -37,6 +37,11 @@ class _Layout(NamedTuple):
 
 def reference_column(names: Sequence[str]) -> str | None:
     return next(filter(None, (column_named(names, name) for name in _REFERENCES)), None)
+
+
+def read_words(value: Any) -> str | None:
+    """Only a blank is missing: "None" and "N/A" are fair answers to a question."""
+    return as_text(value).strip() or None
 
 
 class _ItemReader(RowReader):
@@ -100,7 +105,7 @@ def _item_from(row: Any, reader: RowReader) -> Item:
         raise BadRowError(f"the id is longer than {LONGEST_ID} characters")
     endpoint_name = as_text(row.get("endpoint_name")) or None
     request_id = read_id(row.get("request_id")) if endpoint_name else None
-    reference = read_label(row[layout.reference]) if layout.reference else None
+    reference = read_words(row[layout.reference]) if layout.reference else None
     return Item(item_id or "", trace.request or "", reference, trace, endpoint_name, request_id, trace.session_id)
 
 

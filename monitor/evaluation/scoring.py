@@ -1,13 +1,12 @@
 """Has the judges score answered items, and sums the scores up."""
 
-import math
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from monitor.config.evaluation import EvaluationConfig
 from monitor.config.judge import GUIDELINES
 from monitor.errors import ConfigError
+from monitor.evaluation.summaries import summary_of
 from monitor.judges import runner
 from monitor.judges.verdicts import Assessment, Check, Outcome, checks_for
 from monitor.registry.evaluations import MetricSummary
@@ -50,7 +49,7 @@ def score_all(items: Sequence[Item], config: EvaluationConfig, show: Callable[[s
         item.scores = _scores(item, checks, results.get(item.id), reason)
     versions = {check.key: runner.rubric_version(config.judge, check) for check in checks}
     versions[GUIDELINES] = " ".join(sorted(versions[check.key] for check in checks if check.metric == GUIDELINES))
-    return Judged([_summary(name, items, versions[name]) for name in items[0].scores], cap.spent, reason)
+    return Judged([summary_of(name, items, versions[name]) for name in items[0].scores], cap.spent, reason)
 
 
 def _scores(item: Item, checks: Sequence[Check], result: runner.Result | None, halt: str | None) -> dict[str, Score]:
@@ -89,11 +88,3 @@ def _all_followed(guidelines: Mapping[str, Score]) -> Score:
     if any(score.outcome == "rated" for score in guidelines.values()):
         return Score("rated", float(not broken), "\n".join(lines))
     return Score("not_applicable", rationale="\n".join(lines))
-
-
-def _summary(name: str, items: Sequence[Item], rubric_version: str) -> MetricSummary:
-    values = [value for item in items if (value := item.scores[name].value) is not None]
-    counts = Counter(item.scores[name].outcome for item in items)
-    mean = math.fsum(values) / len(values) if values else None
-    others = counts["not_applicable"], counts["judge_error"], counts["app_error"]
-    return MetricSummary(name, mean, len(values), *others, rubric_version)

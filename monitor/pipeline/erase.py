@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from monitor.errors import PublishError
+from monitor.evaluation.summaries import recount
 from monitor.inbox import Inbox
 from monitor.pipeline.publish import remove_rows
 from monitor.pipeline.run import Run
@@ -67,7 +68,8 @@ def _erase_from_registry(run: Run, erasure: Erasure) -> None:
     with run.lease.write() as db:
         quotes.blank(db, monitor.id, quoting)
         pruning.remove_notes_on(db, monitor.id, ids, list(map(id_hash, ids)))
-        items.forget(db, monitor.endpoint_name, ids, erasure.session_ids)
+        if items.forget(db, monitor.endpoint_name, ids, erasure.session_ids):
+            recount(db)
 
 
 def _inboxes(run: Run) -> list[Inbox]:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from operator import attrgetter
 from typing import Annotated, Any
 
@@ -9,11 +10,17 @@ from fastapi import Depends, HTTPException, Request
 from starlette.datastructures import QueryParams
 
 from monitor import links
+from monitor.config.base import unknown
 from monitor.config.monitoring import checked_name
+from monitor.errors import ConfigError
 from monitor.registry import alerts, datasets, monitors
 from monitor.registry.database import Registry
 from monitor.registry.monitors import StoredMonitor
+from monitor.warehouse.evaluated import OVERALL
+from monitor.web.data.filters import Filters, filters_of
 from monitor.web.data.reader import Reader
+from monitor.web.data.series import metrics_of
+from monitor.web.data.window import ALL, window_of
 
 LARGEST_FORM_BYTES = 2**20
 
@@ -50,6 +57,18 @@ def _reader(registry: TheRegistry, monitor: TheMonitor) -> Iterator[Reader]:
 
 
 TheReader = Annotated[Reader, Depends(_reader)]
+
+
+def checked_filters(params: QueryParams, reader: Reader) -> Filters:
+    """A misspelt metric is refused, since it would look like one that never failed."""
+    filters, known = filters_of(params), metrics_of(reader.monitor, [OVERALL])
+    if not filters.metric or filters.metric in known:
+        return filters
+    judged = reader.rows("metric_names", window_of({"range": ALL}, reader.days))
+    known = metrics_of(reader.monitor, [OVERALL, *(row["metric"] for row in judged)])
+    if not (metric := next((name for name in known if name.lower() == filters.metric.lower()), None)):
+        raise ConfigError(f"Cannot filter by the {unknown('metric', filters.metric, known)}")
+    return replace(filters, metric=metric)
 
 
 def own_page(address: str | None) -> str:

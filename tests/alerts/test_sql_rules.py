@@ -53,6 +53,14 @@ def test_one_notice_on_firing_reminders_and_one_on_recovery(log, receiver, trave
     assert (recovery["state"], recovery["previous_state"], recovery["value"]) == ("OK", "TRIGGERED", 100)
 
 
+def test_a_message_shows_the_columns_as_the_query_gave_them(log, receiver):
+    sql = "select 12345678901::double as tokens, 9007199254740993 as id, interval 11 minutes as age"
+    rule = {"name": "big", "sql": sql, "threshold": 1, "message": "{value} {tokens:,.0f} {id} {age}"}
+    watch(log, metrics=[], alerts=[rule], notify=receiver.channel)
+    run(log, traffic("."))
+    assert [notice["message"] for notice in receiver.taken()] == ["12345678901 12,345,678,901 9007199254740993 0:11:00"]
+
+
 def test_a_rule_that_breaks_later_says_so_without_quoting_a_customer(log, receiver):
     broken = {"name": "cast", "sql": "select max(response::int) from evaluated_traces", "threshold": 1}
     watch(log, metrics=[], alerts=[broken, SLOW], notify=receiver.channel)

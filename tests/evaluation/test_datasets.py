@@ -195,3 +195,18 @@ def test_datasets_and_runs_in_postgresql(postgres_url, monkeypatch):
     assert compare(*runs)["app errors"].count_a == list_datasets()[0].item_count == 4
     delete_dataset("set")
     assert list_datasets() == []
+
+
+@pytest.mark.parametrize("file_format", files.FORMATS)
+def test_the_reference_none_is_an_answer(tmp_path, file_format):
+    add_to_dataset("fees", [{"question": "Which fees?", "answer": "None"}, {"question": "Why?", "answer": " "}])
+    export_dataset("fees", path := tmp_path / f"fees.{file_format}")
+    add_to_dataset("copy", path)
+    assert get_dataset("copy")["answer"].to_list() == ["None", None]
+
+
+def test_only_in_csv_does_null_stand_for_no_reference(tmp_path):
+    (path := tmp_path / "dump.csv").write_text("question,answer\nA?,NULL\nB?,#N/A\nC?,Yes\n")
+    add_to_dataset("dump", path)
+    add_to_dataset("dump", [{"question": "D?", "answer": "NULL"}, {"question": "E?", "answer": float("nan")}])
+    assert get_dataset("dump")["answer"].to_list() == [None, None, "Yes", "NULL", None]

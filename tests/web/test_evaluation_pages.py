@@ -2,7 +2,8 @@
 
 import json
 
-from monitor import evaluate
+from monitor import evaluate, forget, get_evaluation
+from tests.helpers import NAME
 from tests.web.helpers import BASE, Page, visit
 
 
@@ -16,11 +17,12 @@ def test_a_dataset_is_filled_edited_exported_and_deleted(filled, client):
     assert "failures: 2 added" in Page(add(client, "r0", "r2")).text
     assert "1 added, 1 already there" in Page(add(client, "r2", "r4")).text
     client.post("/datasets/failures/reference", data={"id": "r2", "answer": "Two\r\nlines"})
+    client.post("/datasets/failures/reference", data={"id": "r0", "answer": "None"})
     client.post("/datasets/failures/remove", data={"id": "r4"})
-    assert "failures 2 1 " in visit(client, "/datasets").text
+    assert "failures 2 2 " in visit(client, "/datasets").text
     items = json.loads(client.get("/datasets/failures/export.json").content)
     assert [(item["question"], item["answer"]) for item in items] == [
-        ("Question 0?", None),
+        ("Question 0?", "None"),
         ("Question 2?", "Two\nlines"),
     ]
     assert "No datasets yet" in Page(client.post("/datasets/failures/delete")).text
@@ -50,6 +52,19 @@ def test_an_unknown_dataset_or_evaluation_is_not_found(filled, client):
         for action in ("reference", "remove", "delete"):
             assert "'nope'" in Page(client.post(f"/datasets/nope/{action}", data={"id": "r0"}), 404).text
         add(client, "r0")
+
+
+def test_a_run_is_summed_up_again_when_its_requests_are_forgotten(filled, model_server, client):
+    add(client, "r0", "r1", "r3")
+    model_server.no_marker = "Question 0?"
+    before = evaluate("failures", metrics=["groundedness"], alias="logged")
+    assert before.rows["groundedness/score"].to_list() == [0, 1, 1]
+    forget(NAME, "r0")
+    assert get_evaluation("logged").run.item_count == 2
+    assert "Groundedness 1.000 2 rated" in visit(client, "/evaluations/logged").text
+    forget(NAME, ["r1", "r3"])
+    assert get_evaluation("logged").scores == {"groundedness": None}
+    visit(client, "/evaluations/logged")
 
 
 def test_the_newest_version_is_compared_with_the_one_before(filled, client):

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import pytest
 
-from monitor import refresh_monitor
+from monitor import refresh_monitor, update_monitor
 from monitor.web.data import logs
 from tests.helpers import NAME, append, row, watch
 from tests.web.helpers import BASE, listed, visit
@@ -33,6 +33,14 @@ def test_filters(filled, client):
     }
     for query, numbers in wanted.items():
         assert listed(client, f"{LOGS}?{query}") == [f"r{n}" for n in numbers], query
+
+
+def test_a_misspelt_metric_is_refused_and_a_former_one_is_not(filled, client):
+    for page in ("logs", "failing", "export.csv", "export.jsonl"):
+        assert "did you mean 'groundedness'" in visit(client, f"{BASE}/{page}", 400, metric="groundednes").text
+    failed = listed(client, f"{LOGS}?verdict=no&metric=groundedness")
+    update_monitor(NAME, {"metrics": ["safety"], "alerts": []})
+    assert listed(client, f"{LOGS}?verdict=no&metric=Groundedness") == failed != []
 
 
 def test_paging_reaches_each_row_once_though_times_are_equal(client, log, monkeypatch):

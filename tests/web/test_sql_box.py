@@ -17,6 +17,8 @@ def test_it_answers_and_its_examples_run(filled, client, monkeypatch):
 def test_odd_values_are_shown_or_explained(client):
     odd = "select 1e-9 a, 'nan'::double, 2::hugeint ** 100, interval 1 day, map {1: [2]}, '\\xff'::blob, uuid(), null"
     assert " 1e-09 nan " in visit(client, "/sql", sql=odd).text
+    ages = "select interval 50 hours, -interval 90 seconds"
+    assert "2 days, 2:00:00 -0:01:30" in visit(client, "/sql", sql=ages).text
     assert "cast it to VARCHAR" in visit(client, "/sql", sql="select 'infinity'::date").text
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from monitor import clock
+from monitor.alerts.sql_rule import readable
 from monitor.errors import QueryError
 from monitor.registry import monitors
 from monitor.registry.database import Registry
@@ -65,7 +66,7 @@ def run(registry: Registry, sql: str, most_rows: int) -> Result:
 
 def _values(table: pa.Table, number: int) -> list[Any]:
     try:
-        return list(table.column(number).to_pylist())
+        return list(map(readable, table.column(number).to_pylist()))
     except (OverflowError, ValueError, pa.ArrowException):  # such as the date 'infinity'
         name = table.column_names[number]
         raise QueryError(f"The column {name!r:.60} holds a value that cannot be shown; cast it to VARCHAR.") from None

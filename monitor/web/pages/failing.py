@@ -4,12 +4,11 @@ from fastapi import APIRouter, Request, Response
 
 from monitor.errors import MonitorError
 from monitor.warehouse.evaluated import OVERALL
-from monitor.web.data.filters import filters_of
 from monitor.web.data.series import metrics_of
 from monitor.web.data.topics import failures_of, topics_of
 from monitor.web.data.window import window_of
 from monitor.web.formats import metric_title
-from monitor.web.inputs import TheReader, dataset_names, frame
+from monitor.web.inputs import TheReader, checked_filters, dataset_names, frame
 from monitor.web.rendering import render
 
 router = APIRouter()
@@ -17,7 +16,8 @@ router = APIRouter()
 
 @router.get("/monitors/{name}/failing")
 def failing(request: Request, reader: TheReader) -> Response:
-    window, metric = window_of(request.query_params, reader.days), filters_of(request.query_params).metric or OVERALL
+    params = request.query_params
+    window, metric = window_of(params, reader.days), checked_filters(params, reader).metric or OVERALL
     failures = failures_of(reader, window, metric)
     try:
         topics, problem = topics_of(failures), None
