@@ -20,6 +20,7 @@ from monitor.evaluation.rows import row_reader
 from monitor.evaluation.threads import follow_threads
 from monitor.registry.items import Item
 from monitor.traces.embedded import fill_from
+from monitor.traces.jsontext import as_text
 from monitor.traces.model import Trace
 from monitor.traces.rows import RowReader
 from monitor.traces.span import Span
@@ -120,6 +121,7 @@ async def _answer(app: App, item: Item, call: _Call, threads: CallThreads) -> An
 
 def _joined(chunks: list[Any]) -> Any:
     given = [chunk for chunk in chunks if chunk is not None]
+    given = [as_text(b"".join(given))] if all(isinstance(chunk, bytes) for chunk in given) else given
     return "".join(given) if all(isinstance(chunk, str) for chunk in given) else given
 
 
@@ -127,21 +129,28 @@ def _trace_of(item: Item, call: _Call, reader: RowReader, config: EvaluationConf
     """What the app returned goes before what its spans say. Nothing is taken from the answer that the item had."""
     traced = trace_from_spans(call.spans, config.prices) or Trace()
     trace = Trace(error=call.error)
-    if isinstance(call.value, str):
-        trace.response = call.value
+    if isinstance(call.value, str | bytes):
+        trace.response = as_text(call.value)
     elif call.value is not None:
         body = call.value.body if isinstance(call.value, Payload) else plain(call.value)
         try:
             trace = reader.read({"request": {"question": item.question}, "response": body})
         except BadRowError as error:
             trace.error = f"The app's answer cannot be read: {error}."
+        if isinstance(body, dict) and body.get("answer", True) in (None, ""):
+            trace.response = None  # the rest of the mapping is no answer
+        elif body == f"<{type(call.value).__name__} object>":
+            trace = Trace(error=f"The app returned {body}, which holds no text.")
     failed = trace.error  # a step that failed on the way is no failure of the app
     if call.value is not None:
         traced.response = None
     if traced.input_tokens is not None:  # the spans saw every model call
         trace.input_tokens = trace.output_tokens = trace.cost_usd = None
     fill_from(trace, traced)
-    trace.error = failed or (None if trace.has_reply else "The app returned no answer.")
+    # A judge would leave a blank answer out of the mean, so that a version could pass by saying nothing.
+    only_calls_a_tool = trace.has_reply and trace.tool_calls and not isinstance(call.value, str)
+    answered = (trace.response or "").strip() or only_calls_a_tool
+    trace.error = failed or (None if answered else "The app returned no answer.")
     trace.request, trace.request_raw, trace.execution_time_ms = item.question, None, round(call.seconds * 1000)
     if all(turn.role == "system" for turn in trace.history):
         trace.history += item.earlier_turns

@@ -62,7 +62,7 @@ def test_every_kind_of_function_gives_its_answer(app):
     assert (row["generated_answer"], row["error"]) == ("Hello.", None)
 
 
-@pytest.mark.parametrize("text", ['{"error": "no such order"}', json.dumps(COMPLETION), "", "a\0b"])
+@pytest.mark.parametrize("text", ['{"error": "no such order"}', json.dumps(COMPLETION), "a\0b"])
 def test_text_is_the_answer_whatever_it_looks_like(text):
     [row] = answers(lambda question: text)
     assert (row["generated_answer"], row["error"]) == (text, None)
@@ -97,6 +97,15 @@ def test_an_item_that_fails_stops_nothing(problem, is_async):
     assert [row["generated_answer"] for row in rows] == ["Fine.", None, None, "Fine."]
     assert problem.__name__ in rows[1]["error"]
     assert rows[2]["error"] == "The app returned no answer."
+
+
+def test_what_holds_no_answer_is_an_app_error():
+    empty = ["", " \n", iter([]), {"answer": None, "contexts": ["A fact."]}, {"answer": ""}, object()]
+    values = iter([*empty, "Grüße".encode(), iter([b"Gr\xc3", b"\xbc\xc3\x9fe"])])
+    rows = answers(lambda _: next(values), items(8), concurrency=1)
+    assert [row["error"] for row in rows[:5]] == ["The app returned no answer."] * 5
+    assert "holds no text" in rows[5]["error"]
+    assert [(row["generated_answer"], row["error"]) for row in rows[6:]] == [("Grüße", None)] * 2
 
 
 def test_a_call_that_hangs_is_given_up():
