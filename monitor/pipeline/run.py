@@ -57,19 +57,18 @@ class Run:
     @property
     def kept_since(self) -> datetime | None:
         config = self.monitor.config
-        return config.kept_since(self._believed_now) if config.retention_days else None
+        return config.kept_since(self.believed_now) if config.retention_days else None
 
     @cached_property
-    def _believed_now(self) -> datetime:
+    def believed_now(self) -> datetime:
         """A clock that jumps far ahead must not expire everything, so a long gap counts only once it has lasted."""
-        now, believed, doubted = clock.now(), self.monitor.clock_believed_at, self.monitor.clock_doubted_since
-        doubted = min(doubted or now, now)
-        sure = believed is None or now - believed <= _SUSPICIOUS_GAP or now - doubted >= _DOUBTED_FOR
-        # A clock that is set back is followed, but is not remembered: its return would look like a jump.
-        believed = max(believed or now, now) if sure else believed or now
+        now, believed = clock.now(), self.monitor.clock_believed_at or self.monitor.created_at
+        doubted = min(self.monitor.clock_doubted_since or now, now)
+        sure = now - believed <= _SUSPICIOUS_GAP or now - doubted >= _DOUBTED_FOR
+        believed = now if sure else believed
         with self.lease.write() as db:
             self.note(db, clock_believed_at=believed, clock_doubted_since=None if sure else doubted)
-        return min(believed, now)
+        return believed
 
     def reload(self) -> None:
         with self.lease.registry.read() as db:

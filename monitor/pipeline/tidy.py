@@ -48,7 +48,7 @@ def sweep_is_due(monitor: StoredMonitor) -> bool:
 
 
 def _prune(run: Run) -> None:
-    now = clock.now()
+    now = run.believed_now
     with run.lease.write() as db:
         pruning.prune_history(db, run.monitor.id, now)
     if kept_since := run.kept_since:

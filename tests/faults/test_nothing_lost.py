@@ -84,6 +84,8 @@ def test_a_clock_that_jumps(scene, faults, travel):
         scene.traffic()
         hours = scene.random.choice([-1, 1]) * 10 ** scene.random.uniform(0, 4)
         suffer(Fault(step, clock_shift=timedelta(hours=hours)))
+        scene.traffic()
+        suffer(Fault())
     scene.assert_nothing_lost(travel)
 
 

@@ -58,7 +58,7 @@ def test_the_log_of_a_table_is_cut_at_a_checkpoint(home):
 def test_old_runs_and_spend_are_pruned(log, home, model_server, travel, monkeypatch):
     monkeypatch.setattr(pruning, "RUNS_ALWAYS_KEPT", 2)
     watch(log)
-    for number, days in enumerate((0, 1, 1, 399)):
+    for number, days in enumerate((0, 1, 399, 1)):
         travel(days=days)
         append(log, [row(number)])
         refresh_monitor(NAME)
@@ -92,8 +92,9 @@ def test_the_inbox_of_a_deleted_monitor_is_emptied_after_a_week(home, travel, cl
     inbox = Inbox(home, NAME)
     inbox.put(b"[]", "json")
     recent = inbox.put(b"[]", "json", time.time_ns() + int(timedelta(days=2).total_seconds() * 1e9))
-    travel(days=8)
-    cli("run")
+    for _ in range(2):
+        travel(days=4)
+        cli("run")
     assert inbox.files() == [recent]
 
 
