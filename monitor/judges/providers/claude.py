@@ -34,9 +34,13 @@ class Claude:
 
     async def _post(self, request: Request, options: frozenset[str]) -> Reply:
         body = claude_messages.parameters(self._config.model_id, request, options)
+        # Bedrock's and Vertex's clients rewrite the body. Anthropic's takes bytes, and then spares copying it.
+        sent: dict[str, Any] = (
+            {"content": orjson.dumps(body)} if self._config.provider == "anthropic" else {"body": body}
+        )
         try:  # messages.create() would walk the whole body, schema and all, on every call
             response = await self._client.post(
-                "/v1/messages", cast_to=httpx2.Response, body=body, options={"timeout": faults.timeout_for(request)}
+                "/v1/messages", cast_to=httpx2.Response, options={"timeout": faults.timeout_for(request)}, **sent
             )
         except anthropic.APIStatusError as error:
             raise faults.status_error(self._service, error.response, error.body) from None
