@@ -6,11 +6,11 @@ from typing import NamedTuple
 from monitor.config.evaluation import EvaluationConfig
 from monitor.config.judge import GUIDELINES
 from monitor.errors import ConfigError
-from monitor.evaluation.summaries import summary_of
 from monitor.judges import runner
 from monitor.judges.verdicts import Assessment, Check, Outcome, checks_for
 from monitor.registry.evaluations import MetricSummary
 from monitor.registry.items import Item, Score
+from monitor.registry.summaries import summary_of
 from monitor.sampling import id_hash
 from monitor.traces.jsontext import clean
 

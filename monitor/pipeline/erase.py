@@ -3,12 +3,12 @@
 from dataclasses import replace
 
 from monitor.errors import PublishError
-from monitor.evaluation.summaries import recount
 from monitor.inbox import Inbox
 from monitor.pipeline.publish import remove_rows
 from monitor.pipeline.run import Run
 from monitor.registry import forgotten, items, pruning, quotes
 from monitor.registry.forgotten import Erasure
+from monitor.registry.summaries import recount
 from monitor.sampling import id_hash
 from monitor.shared_storage import open_inbox
 from monitor.sources.inbox_erasure import erase_traces, traces_of_sessions
