@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path, PurePosixPath
@@ -71,8 +70,11 @@ class S3Path:
 
     def unlink(self, missing_ok: bool = False) -> None:
         files, key = locate(self)
-        with suppress(*[FileNotFoundError] * missing_ok):
+        try:
             files.delete_file(key)
+        except FileNotFoundError:
+            if not missing_ok:
+                raise
 
     def iterdir(self) -> Iterator["S3Path"]:
         files, key = locate(self)

@@ -24,6 +24,12 @@ def open_inbox(home: Path, endpoint_name: str) -> Inbox:
     return _SharedInbox(home, endpoint_name, root) if isinstance(root, S3Path) else Inbox(home, endpoint_name)
 
 
+def all_inboxes(home: Path, endpoint_name: str) -> list[Inbox]:
+    """Where the inbox is shared, this machine's own may hold spans that are yet to be handed on."""
+    inbox = open_inbox(home, endpoint_name)
+    return [Inbox(home, endpoint_name), inbox] if isinstance(inbox, _SharedInbox) else [inbox]
+
+
 def forward_inboxes(home: Path) -> None:
     """Hand what Tracers left on this machine to the shared inbox, since another machine may run the monitor."""
     if isinstance(root := storage_root(home), S3Path):

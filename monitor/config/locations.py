@@ -3,6 +3,13 @@
 import os
 import re
 from pathlib import Path
+from typing import Annotated
+
+from pydantic import BeforeValidator
+
+from monitor.config.base import Text
+
+Location = Annotated[Text, BeforeValidator(lambda url: os.fspath(url) if isinstance(url, os.PathLike) else url)]
 
 _DATABASE = re.compile(r"(?!(?:s3a?|gs|az|abfss?|adl|dbfs|hdfs|file|https?)://)[a-z][\w+]*://", re.IGNORECASE)
 _DATABASE_FILE = re.compile(r"((?:sqlite|duckdb)(?:\+\w+)?:///)(?!\$\{|file:|md:|:memory:)([^?]+)(.*)", re.DOTALL)

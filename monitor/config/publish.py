@@ -1,13 +1,12 @@
 """Where a copy of the evaluated traces is kept for other tools."""
 
-import os
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from pydantic import field_validator
 
 from monitor.config.base import Section, Text
-from monitor.config.locations import anchored_location, is_database
+from monitor.config.locations import Location, anchored_location, is_database
 
 _DATABASE_FILES = {".db": "sqlite", ".sqlite": "sqlite", ".sqlite3": "sqlite", ".duckdb": "duckdb"}
 _OTHER_FILES = (".csv", ".json", ".jsonl", ".parquet", ".xlsx")
@@ -15,13 +14,8 @@ _CHOICES = "give a folder or an s3:// URL for a Delta table, or a database's URL
 
 
 class PublishConfig(Section):
-    url: Text
+    url: Location
     table: Text | None = None
-
-    @field_validator("url", mode="before")
-    @classmethod
-    def _paths_are_text(cls, url: Any) -> Any:
-        return os.fspath(url) if isinstance(url, os.PathLike) else url
 
     @field_validator("url")
     @classmethod

@@ -1,17 +1,16 @@
 """Where the requests come from, and how their columns are read."""
 
 import glob
-import os
 import re
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Literal, Self
 from zoneinfo import ZoneInfo
 
 from pydantic import field_validator, model_validator
 
 from monitor import secrets
 from monitor.config.base import Duration, Section, Text, unknown
-from monitor.config.locations import anchored_location, is_database, with_home
+from monitor.config.locations import Location, anchored_location, is_database, with_home
 
 SOURCE_COLUMNS = (
     "request_id",
@@ -34,7 +33,7 @@ _CREDENTIALS = re.compile(r"^[\w+]+:\S*@|(?:^|[\s;])(?:password|pwd) ?=", re.IGN
 
 
 class SourceConfig(Section):
-    url: Text
+    url: Location
     table: Text | None = None
     query: Text | None = None
     cursor: Text | None = None
@@ -42,11 +41,6 @@ class SourceConfig(Section):
     columns: dict[str, Text | None] = {}
     timezone: Text = "UTC"
     date_order: Literal["day_first", "month_first"] | None = None
-
-    @field_validator("url", mode="before")
-    @classmethod
-    def _paths_are_text(cls, url: Any) -> Any:
-        return os.fspath(url) if isinstance(url, os.PathLike) else url
 
     @field_validator("url")
     @classmethod

@@ -3,14 +3,13 @@
 from dataclasses import replace
 
 from monitor.errors import PublishError
-from monitor.inbox import Inbox
 from monitor.pipeline.publish import remove_rows
 from monitor.pipeline.run import Run
 from monitor.registry import forgotten, items, pruning, quotes
 from monitor.registry.forgotten import Erasure
 from monitor.registry.summaries import recount
 from monitor.sampling import id_hash
-from monitor.shared_storage import open_inbox
+from monitor.shared_storage import all_inboxes
 from monitor.sources.inbox_erasure import erase_traces, traces_of_sessions
 from monitor.warehouse import erasure as tables
 
@@ -32,7 +31,7 @@ def _erase(run: Run, erasure: Erasure) -> None:
         erasure = _with_all_requests(run, erasure)
         _erase_from_registry(run, erasure)  # first, since quotes are found by the text in the tables
         tables.erase(run.store, erasure.request_ids, erasure.session_ids, run.lease.renew)
-        for inbox in _inboxes(run):
+        for inbox in all_inboxes(run.lease.registry.home, run.monitor.endpoint_name):
             erase_traces(inbox, set(erasure.request_ids))
         try:
             remove_rows(run.lease, run.monitor, erasure.request_ids)
@@ -51,7 +50,7 @@ def _with_all_requests(run: Run, erasure: Erasure) -> Erasure:
     if not erasure.session_ids:
         return erasure
     ids = {*erasure.request_ids, *tables.stored_ids(run.store, (), erasure.session_ids)}
-    for inbox in _inboxes(run):
+    for inbox in all_inboxes(run.lease.registry.home, run.monitor.endpoint_name):
         ids |= traces_of_sessions(inbox, erasure.session_ids)
     erasure = replace(erasure, request_ids=sorted(ids))
     with run.lease.write() as db:
@@ -70,9 +69,3 @@ def _erase_from_registry(run: Run, erasure: Erasure) -> None:
         pruning.remove_notes_on(db, monitor.id, ids, list(map(id_hash, ids)))
         if items.forget(db, monitor.endpoint_name, ids, erasure.session_ids):
             recount(db)
-
-
-def _inboxes(run: Run) -> list[Inbox]:
-    """Where the inbox is shared, this machine's own may hold spans that are yet to be handed on."""
-    place = run.lease.registry.home, run.monitor.endpoint_name
-    return list({type(inbox): inbox for inbox in (Inbox(*place), open_inbox(*place))}.values())

@@ -7,13 +7,13 @@ from datetime import datetime, timedelta
 
 from monitor import clock
 from monitor.errors import PublishError
-from monitor.inbox import Inbox, arrival_ns
+from monitor.inbox import arrival_ns
 from monitor.pipeline.publish import remove_before
 from monitor.pipeline.run import Run
 from monitor.registry import feedback, pruning, runs
 from monitor.registry.monitors import StoredMonitor
 from monitor.sampling import id_hash
-from monitor.shared_storage import open_inbox
+from monitor.shared_storage import all_inboxes
 from monitor.warehouse.table import READER_GRACE_HOURS
 from monitor.warehouse.upkeep import compact, drop_days_before, first_arrival, missing
 
@@ -77,8 +77,8 @@ def _follow_retention(run: Run, kept_since: datetime) -> None:
 def _clear_inbox(run: Run, before: datetime) -> None:
     """An active monitor's runs empty its inbox themselves."""
     if not run.monitor.active:
-        place = run.lease.registry.home, run.monitor.endpoint_name
-        for file in (*open_inbox(*place).files(), *Inbox(*place).files()):
+        inboxes = all_inboxes(run.lease.registry.home, run.monitor.endpoint_name)
+        for file in (file for inbox in inboxes for file in inbox.files()):
             if arrival_ns(file) < before.timestamp() * 1e9:
                 file.unlink(missing_ok=True)
 

@@ -26,7 +26,7 @@ from monitor import s3
 from monitor.publishing.target import Target, Unusable
 from monitor.registry.leases import Lease
 from monitor.warehouse.rows import TIME
-from monitor.warehouse.table import READER_GRACE_HOURS, UNUSABLE_IN_PATHS, save_file
+from monitor.warehouse.table import READER_GRACE_HOURS, UNUSABLE_IN_PATHS, parquet_content, save_file
 
 _MARK = "agent-monitor.published"
 _OURS = "-agent-monitor-"
@@ -253,26 +253,16 @@ class PublishedDelta:
 
     def _add(self, day: date, rows: pa.Table, now_ms: int) -> AddAction:
         name = f"date={day}/{self._tag}{_OURS}{uuid.uuid4().hex}.parquet"
-        content = pa.BufferOutputStream()
-        pq.write_table(
-            rows,
-            content,
-            compression="zstd",
-            compression_level=1,
-            row_group_size=_ROWS_PER_GROUP,
-            use_dictionary=False,
-            write_statistics=[field.name for field in rows.schema if pa.types.is_primitive(field.type)],
-            store_schema=False,
-        )
-        size, endpoints = content.tell(), pc.min_max(rows["endpoint_name"]).as_py()
-        save_file(self._folder / name, content.getvalue())
+        content = parquet_content(rows, rows.schema, _ROWS_PER_GROUP)
+        save_file(self._folder / name, content)
+        endpoints = pc.min_max(rows["endpoint_name"]).as_py()
         stats = {
             "numRecords": rows.num_rows,
             "minValues": {"endpoint_name": endpoints["min"]},
             "maxValues": {"endpoint_name": endpoints["max"]},
             "nullCount": {"endpoint_name": 0},
         }
-        return AddAction(name, size, {"date": str(day)}, now_ms, True, json.dumps(stats))
+        return AddAction(name, content.size, {"date": str(day)}, now_ms, True, json.dumps(stats))
 
     def _sweep(self, grace_hours: int) -> None:
         """A full vacuum would also take strangers' files, and those that another monitor is about to commit."""

@@ -234,14 +234,14 @@ def _replace_file(path: Path | S3Path, content: pa.Buffer) -> None:
     sync_to_disk(path)
 
 
-def parquet_content(rows: pa.Table, schema: pa.Schema) -> pa.Buffer:
+def parquet_content(rows: pa.Table, schema: pa.Schema, rows_per_group: int = ROWS_PER_GROUP) -> pa.Buffer:
     content = pa.BufferOutputStream()
     pq.write_table(
         rows,
         content,
         compression="zstd",
         compression_level=1,
-        row_group_size=ROWS_PER_GROUP,
+        row_group_size=rows_per_group,
         use_dictionary=[column.name for column in schema if column.metadata == _REPETITIVE],
         write_statistics=[column.name for column in schema if pa.types.is_primitive(column.type)],
         store_schema=False,

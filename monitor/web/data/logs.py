@@ -32,10 +32,6 @@ class Key(NamedTuple):
         return f"{self.time_us}_{self.id_hash}"
 
 
-def key_of(row: Row) -> Key:
-    return Key((row["timestamp"] - EPOCH) // _TICK, row["id_hash"])
-
-
 def parse_key(text: str | None) -> Key | None:
     if text and not re.fullmatch("[0-9]{1,16}_[0-9]{1,19}", text):
         raise ConfigError(f"{text!r:.60} is not a place in the list; go back to its first page.")
