@@ -1,8 +1,21 @@
 """Every error that the package raises on purpose. Each message is written for the user."""
 
+from monitor.problems import Cause, Problem
+
 
 class MonitorError(Exception):
     """The root of all errors."""
+
+    cause = Cause(None, "The run failed.")  # what channels are told if it ends a step of a run
+
+    def __init__(self, *message: object, cause: Cause | None = None) -> None:
+        super().__init__(*message)
+        if cause:
+            self.cause = cause
+
+    @property
+    def problem(self) -> Problem:
+        return Problem(self.cause, str(self))
 
 
 class ConfigError(MonitorError, ValueError):
@@ -28,6 +41,8 @@ class QueryError(MonitorError):
 class SourceError(MonitorError):
     """A source, or one file of it, cannot be read."""
 
+    cause = Cause("source", "The source cannot be read.")
+
 
 class BadRowError(MonitorError):
     """One row cannot be read as a request. The message is the reason for setting it aside."""
@@ -36,9 +51,13 @@ class BadRowError(MonitorError):
 class StorageError(MonitorError):
     """The home folder, the registry or a table cannot be used."""
 
+    cause = Cause("storage", "The monitor's tables or registry cannot be read or written.")
+
 
 class PublishError(MonitorError):
     """The published table cannot be brought up to date."""
+
+    cause = Cause("publish", "The published table cannot be brought up to date.")
 
 
 class LeaseLostError(MonitorError):

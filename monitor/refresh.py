@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection
 from functools import partial
 
 from monitor.alerts.evaluate import evaluate_alerts
@@ -20,6 +20,7 @@ from monitor.pipeline.run import Run
 from monitor.pipeline.select import HeldBack, select_new_rows
 from monitor.pipeline.staggering import staggered
 from monitor.pipeline.tidy import expire, tidy
+from monitor.problems import Cause, Part, Problem
 from monitor.registry import leases, monitors, runs
 from monitor.registry.database import Registry
 from monitor.report import RefreshReport
@@ -27,6 +28,7 @@ from monitor.report import RefreshReport
 # A backlog is worked in rounds, so that first verdicts come soon, and new requests and alerts never wait for all of it.
 FIRST_INGEST_SECONDS, INGEST_SECONDS, JUDGING_SECONDS = 5.0, 60.0, 240.0
 ROWS_WHILE_INGESTING, ROWS_A_ROUND = 200, 100_000
+_UNDELIVERED = Cause(None, "A notice was not delivered.")
 
 
 def refresh(
@@ -58,10 +60,10 @@ def refresh(
                 deliver(registry, monitor, by_run=True)
             attempt.whole(lambda: _work(run, attempt))
             if run.monitor.active and not run.stop.is_set():
-                attempt.whole(lambda: _notify(run, attempt.problems, at_the_end=True))
+                attempt.whole(lambda: _notify(run, attempt.completed, at_the_end=True))
                 beat(run.monitor.config.heartbeat, report)
         except LeaseLostError as error:
-            report.add_problem(str(error))
+            report.add_problem(error.problem)
             return report
         report.seconds = round(time.monotonic() - started, 3)
         with lease.write() as db:
@@ -83,7 +85,7 @@ def _work(run: Run, attempt: Attempts) -> None:
         more_to_judge = attempt("judge", judge) is False
         if not (more_to_ingest or run.interrupted()):  # half a log would look like a drop in traffic
             attempt.whole(lambda: evaluate_alerts(run.lease, run.monitor, run.report))
-            attempt.whole(lambda: _notify(run, attempt.failures))  # what works is known only at the end
+            attempt.whole(lambda: _notify(run, ()))  # what works is known only at the end
             more_to_publish = attempt("publish", lambda: publish(run)) is False
             attempt("storage", lambda: tidy(run))
             if not (more_to_judge or more_to_publish):
@@ -94,7 +96,7 @@ def _work(run: Run, attempt: Attempts) -> None:
         run.report.status = "stopped"
 
 
-def _notify(run: Run, problems: Mapping[str, Sequence[str]], *, at_the_end: bool = False) -> None:
-    report_failures(run.lease, run.monitor, problems, run.report if at_the_end else None)
+def _notify(run: Run, completed: Collection[Part], *, at_the_end: bool = False) -> None:
+    report_failures(run.lease, run.monitor, run.report, completed, at_the_end=at_the_end)
     for problem in deliver(run.lease.registry, run.monitor, by_run=True, retry=not at_the_end):
-        run.report.add_problem(problem)
+        run.report.add_problem(Problem(_UNDELIVERED, problem))

@@ -1,7 +1,10 @@
 """What a refresh tells its caller."""
 
-from dataclasses import asdict, dataclass, field
+from copy import copy
+from dataclasses import dataclass, field, fields
 from typing import Any, Literal
+
+from monitor.problems import Cause, Problem
 
 _MOST_MESSAGES = 20
 
@@ -24,20 +27,22 @@ class RefreshReport:
     alerts: dict[str, str] = field(default_factory=dict)  # each rule's state
     problems: list[str] = field(default_factory=list)  # each needs someone to act
     notes: list[str] = field(default_factory=list)
+    by_cause: dict[Cause, Problem] = field(default_factory=dict, init=False, repr=False)  # the first of each
 
     @property
     def ok(self) -> bool:
         return not self.problems
 
-    def add_problem(self, message: str) -> None:
+    def add_problem(self, problem: Problem) -> None:
         self.status = "problems"
-        _add(self.problems, message)
+        self.by_cause.setdefault(problem.cause, problem)
+        _add(self.problems, str(problem))
 
     def add_note(self, message: str) -> None:
         _add(self.notes, message)
 
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self)
+        return {each.name: copy(getattr(self, each.name)) for each in fields(self) if each.init}
 
     def summary(self) -> str:
         if self.status == "busy":

@@ -14,6 +14,7 @@ from monitor.alerts.states import Observation, State
 from monitor.alerts.verdict_history import recent_verdicts
 from monitor.config.alerts import OWN, AlertRule, QualityRule, SqlRule
 from monitor.errors import ConfigError, MonitorError
+from monitor.problems import Cause, Problem
 from monitor.registry import alerts
 from monitor.registry.alerts import AlertState
 from monitor.registry.database import Registry
@@ -23,6 +24,7 @@ from monitor.report import RefreshReport
 from monitor.warehouse.guarded import guarding
 
 _REMOVED = Observation(State.OK, "The rule was removed from the monitor.")
+_BROKEN_RULE = Cause(None, "An alert cannot be evaluated.")
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +40,7 @@ def evaluate_alerts(lease: Lease, monitor: StoredMonitor, report: RefreshReport)
     report.alerts = {name: seen.state.value for name, seen in observed.items()}
     for name, seen in observed.items():
         if seen.state is State.ERROR:
-            report.add_problem(f"The alert {name!r} cannot be evaluated: {seen.full_detail}")
+            report.add_problem(Problem(_BROKEN_RULE, f"The alert {name!r} cannot be evaluated: {seen.full_detail}"))
 
 
 def observe_all(

@@ -3,7 +3,10 @@
 from monitor.alerts.channels.failures import DeliveryError
 from monitor.alerts.channels.http import call
 from monitor.errors import ConfigError
+from monitor.problems import Cause, Problem
 from monitor.report import RefreshReport
+
+_MISSED = Cause(None, "The heartbeat was not delivered.")
 
 
 def beat(url: str | None, report: RefreshReport) -> None:
@@ -11,4 +14,4 @@ def beat(url: str | None, report: RefreshReport) -> None:
         try:
             call("GET", url)
         except (DeliveryError, ConfigError) as error:
-            report.add_problem(f"The heartbeat was not delivered: {error}")
+            report.add_problem(Problem(_MISSED, f"The heartbeat was not delivered: {error}"))

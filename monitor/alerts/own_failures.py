@@ -1,7 +1,8 @@
 """The monitor's reports on itself. Each part that can fail is an alert of its own, in ERROR for as long as it does."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
 from datetime import datetime, timedelta
+from typing import get_args
 
 import sqlalchemy as sa
 
@@ -10,13 +11,14 @@ from monitor.alerts.record import record
 from monitor.alerts.states import Observation, State
 from monitor.config.alerts import OWN
 from monitor.config.schedule import trigger_for
+from monitor.problems import Cause, Part, Problem
 from monitor.registry import alerts, runs
 from monitor.registry.alerts import AlertState
 from monitor.registry.leases import Lease
 from monitor.registry.monitors import StoredMonitor
 from monitor.report import RefreshReport
 
-PARTS = ("source", "judge", "budget", "verdicts", "publish", "storage", "runs", "stale")
+PARTS = get_args(Part)
 STALE = f"{OWN}stale"
 STALE_AFTER = timedelta(hours=1)
 _BUDGET_QUIET = timedelta(hours=25)  # a budget runs out anew each day, which is one failure and not one a day
@@ -24,22 +26,33 @@ _RECENT_ROWS, _RECENT_RUNS = 20, 200
 _FEWEST_ERRORS, _FAILING_SHARE, _WORKING_SHARE = 5, 0.5, 0.2
 _KILLED_RUNS = 3
 WORKS = Observation(State.OK, "It works again.")
+_OVERDUE = Cause("stale", "No run has got as far as the alerts for {hours:.1f} hours, so a drop would go unseen.")
+_KILLED = Cause("runs", "The last {runs} runs were killed before they ended. Is the machine short of memory?")
+_NO_VERDICTS = Cause(
+    "verdicts",
+    "The judge refused or failed on about {share:.0%} of the latest requests. "
+    "The error_message columns of evaluated_traces say why.",
+)
 
 
 def report_failures(
-    lease: Lease, monitor: StoredMonitor, problems: Mapping[str, Sequence[str]], report: RefreshReport | None = None
+    lease: Lease, monitor: StoredMonitor, report: RefreshReport, completed: Collection[Part], *, at_the_end: bool
 ) -> None:
-    """`problems` has an entry for each part of which something is known. `report` is given once the run is over."""
-    if not (problems or report):
+    """A part is in ERROR if the report has a problem of it, and works if it was `completed` with none."""
+    problems: dict[str, list[Problem]] = {part: [] for part in completed}
+    for cause, problem in report.by_cause.items():
+        if cause.part:
+            problems.setdefault(cause.part, []).append(problem)
+    if not (problems or at_the_end):
         return
     with lease.write() as db:
         known = alerts.states(db, monitor.id)
         observed = {part: _failure(found) if found else WORKS for part, found in problems.items()}
         if observed.get("budget") is WORKS and _ran_out_lately(known.get(f"{OWN}budget")):
             del observed["budget"]
-        if report:
+        if at_the_end:
             observed["runs"] = WORKS
-        if report and (verdicts := _verdicts(db, monitor, report)):
+        if at_the_end and (verdicts := _verdicts(db, monitor, report)):
             observed["verdicts"] = verdicts
         record(db, monitor, {OWN + part: seen for part, seen in observed.items()})
 
@@ -47,8 +60,7 @@ def report_failures(
 def report_if_stale(db: sa.Connection, monitor: StoredMonitor, last_sign_of_life: datetime) -> None:
     if not is_stale(monitor, last_sign_of_life):
         return
-    since = f"{last_sign_of_life:%Y-%m-%d %H:%M} UTC"
-    seen = _failure([f"No run has got as far as the alerts since {since}, so a drop in quality would go unseen."])
+    seen = _failure([Problem(_OVERDUE, figures={"hours": (clock.now() - last_sign_of_life) / timedelta(hours=1)})])
     record(db, monitor, {STALE: seen})
 
 
@@ -61,13 +73,15 @@ def report_if_runs_keep_dying(db: sa.Connection, monitor: StoredMonitor) -> bool
     """For the start of a run, since a killed one can say nothing."""
     if sum(run.finished_at is None for run in runs.latest(db, monitor.id, _KILLED_RUNS)) < _KILLED_RUNS:
         return False
-    seen = _failure([f"The last {_KILLED_RUNS} runs were killed before they ended. Is the machine short of memory?"])
+    seen = _failure([Problem(_KILLED, figures={"runs": _KILLED_RUNS})])
     record(db, monitor, {f"{OWN}runs": seen})
     return True
 
 
-def _failure(problems: Sequence[str]) -> Observation:
-    return Observation(State.ERROR, " ".join(problems), memory={"last_seen": clock.now().isoformat()})
+def _failure(problems: Sequence[Problem]) -> Observation:
+    summary = " ".join(problem.summary for problem in problems)
+    details = [problem.detail for problem in problems if problem.detail]
+    return Observation(State.ERROR, summary, quotes=details, memory={"last_seen": clock.now().isoformat()})
 
 
 def _ran_out_lately(budget: AlertState | None) -> bool:
@@ -86,6 +100,5 @@ def _verdicts(db: sa.Connection, monitor: StoredMonitor, report: RefreshReport) 
             judged += round(earlier.report["judged"] * share)
             errors += round(earlier.report["judge_errors"] * share)
     if errors >= max(_FEWEST_ERRORS, judged * _FAILING_SHARE):
-        where = "The error_message columns of evaluated_traces say why."
-        return _failure([f"The judge refused or failed on about {errors / judged:.0%} of the latest requests. {where}"])
+        return _failure([Problem(_NO_VERDICTS, figures={"share": errors / judged})])
     return WORKS if errors <= judged * _WORKING_SHARE else None

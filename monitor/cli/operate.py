@@ -67,7 +67,7 @@ def refresh_all(
             try:
                 report = refresh(registry, endpoint_name, stop, on_progress, engine)
             except MonitorError as error:
-                report.add_problem(str(error))
+                report.add_problem(error.problem)
             if not quiet:
                 say(report)
             return report

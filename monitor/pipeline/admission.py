@@ -31,7 +31,8 @@ class Admission:
             piece.found = recent
         if redactor := self._redactor:
             piece.found = [row._replace(trace=redactor.trace(row.trace)) for row in piece.found]
-            piece.problems, piece.notes = (list(map(redactor.excerpt, said)) for said in (piece.problems, piece.notes))
+            piece.problems = [replace(each, detail=redactor.excerpt(each.detail)) for each in piece.problems]
+            piece.notes = list(map(redactor.excerpt, piece.notes))
         if self._forgotten.requests or self._forgotten.sessions:
             piece.found = self._not_forgotten(piece.found)
 

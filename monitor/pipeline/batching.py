@@ -10,12 +10,14 @@ from monitor.judges.batches import BatchError, Intent
 from monitor.judges.runner import Halt, is_free
 from monitor.pipeline.results import Results
 from monitor.pipeline.run import Run
+from monitor.problems import Cause, Problem
 from monitor.registry import batches, runs, spend
 from monitor.registry.batches import OpenBatch
 from monitor.warehouse.queue import Queue, Waiting
 
 DIRECT_ROWS = 1000  # under `auto`, the newest part of a backlog, so that first verdicts need not wait for a batch
 _SLACK = timedelta(hours=1)
+_UNCOLLECTED = Cause("judge", "A batch cannot be collected yet.")
 
 
 class Batching:
@@ -85,7 +87,7 @@ class Batching:
             try:
                 self._collect(batch, Intent.model_validate(batch.intent))
             except BatchError as error:
-                self._run.report.add_problem(f"A batch cannot be collected yet. {error.halt.reason}")
+                self._run.report.add_problem(Problem(_UNCOLLECTED, f"{_UNCOLLECTED.summary} {error.halt.reason}"))
                 return
 
     def _submit(self, prepared: service.Prepared) -> None:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from monitor.errors import PublishError
 from monitor.pipeline.publish import remove_rows
 from monitor.pipeline.run import Run
+from monitor.problems import Problem
 from monitor.registry import forgotten, items, pruning, quotes
 from monitor.registry.forgotten import Erasure
 from monitor.registry.summaries import recount
@@ -22,7 +23,8 @@ def finish_erasures(run: Run) -> bool:
         try:
             _erase(run, erasure)
         except PublishError as error:
-            run.report.add_problem(f"{error} Forgotten requests stay in the published table until a run reaches it.")
+            detail = f"{error} Forgotten requests stay in the published table until a run reaches it."
+            run.report.add_problem(Problem(error.cause, detail))
     return bool(due)
 
 

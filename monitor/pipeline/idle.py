@@ -29,6 +29,6 @@ def tidy_idle_monitors(registry: Registry) -> None:
                     expire(run)
                     tidy(run)
         except MonitorError as error:
-            report.add_problem(str(error))
+            report.add_problem(error.problem)
         for problem in report.problems:
             log.warning("%s: %s", monitor.endpoint_name, problem)

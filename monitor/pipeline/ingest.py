@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import partial
 from itertools import chain
@@ -12,6 +13,7 @@ from monitor import clock, secrets
 from monitor.collector import collecting_seldom
 from monitor.pipeline.admission import Admission
 from monitor.pipeline.run import Run
+from monitor.problems import Cause, Problem
 from monitor.registry import intake, runs
 from monitor.shared_storage import forward_inboxes, open_inbox
 from monitor.sources.inbox import read_inbox
@@ -20,6 +22,7 @@ from monitor.sources.slices import Context, Found, Slice
 from monitor.warehouse.intake import add_requests, have_ended, stored_traces
 
 BAD_ROWS_THAT_MEAN_A_NEW_LAYOUT = 10
+_NO_ROW_READ = Cause("source", "No row of the source could be read.")
 
 
 class Ingest:
@@ -130,7 +133,7 @@ class Ingest:
             report.add_note("No new row had a response. If its column has an unusual name, give it in source.columns.")
         self._why_empty = secrets.scrub(piece.why_empty, url) if piece.why_empty else self._why_empty
         for problem in piece.problems:
-            report.add_problem(secrets.scrub(problem, url))
+            report.add_problem(replace(problem, detail=secrets.scrub(problem.detail, url)))
         for note in piece.notes:
             report.add_note(secrets.scrub(note, url))
         run.on_progress(report)
@@ -159,10 +162,11 @@ class Ingest:
                 report.add_note(f"Every row is older than the {days:g} days of {key}; raise it to take them.")
             return
         if empty and self._why_empty:
-            report.add_problem(self._why_empty)
+            report.add_problem(Problem(_NO_ROW_READ, self._why_empty))
         if empty or report.set_aside >= (1 if self._from_the_start else BAD_ROWS_THAT_MEAN_A_NEW_LAYOUT):
             with run.lease.registry.read() as db:
                 if example := intake.latest_set_aside(db, run.monitor.id):
-                    report.add_problem(f"No {'' if empty else 'new '}row of the source could be read. {example}.")
+                    detail = f"No {'' if empty else 'new '}row of the source could be read. {example}."
+                    report.add_problem(Problem(_NO_ROW_READ, detail))
         if empty and report.ok and run.monitor.config.source:
             report.add_note("The source has no rows yet.")

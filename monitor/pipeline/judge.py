@@ -11,9 +11,17 @@ from monitor.pipeline.batching import Batching
 from monitor.pipeline.results import Results
 from monitor.pipeline.run import Run
 from monitor.pipeline.select import LIVE, HeldBack
+from monitor.problems import Cause, Problem
 from monitor.registry.database import storable_text
 from monitor.registry.spend import DailyBudget
 from monitor.warehouse.queue import Queue, Waiting
+
+_HALTED = Cause("judge", "Judging has halted.")
+_BUDGET_SPENT = Cause(
+    "budget",
+    "The daily budget of ${budget:g} is spent, or kept for today's new requests. "
+    "The waiting rows go on after midnight UTC, or when judge.daily_budget_usd is raised.",
+)
 
 
 class Judging:
@@ -53,20 +61,18 @@ class Judging:
 
     def _conclude(self, halt: Halt | None) -> None:
         run, judge = self._run, self._run.monitor.config.judge
-        problem = halt.reason if halt else None
-        if halt and halt.kind == "budget":
-            problem = (
-                f"The daily budget of ${judge.daily_budget_usd:g} is spent, or kept for today's new requests. "
-                "The waiting rows go on after midnight UTC, or when judge.daily_budget_usd is raised."
-            )
         # Said even when no row waits yet, since the next one will.
-        if problem := problem or missing_setup(judge, run.checks.values()):
+        reason = halt.reason if halt else missing_setup(judge, run.checks.values())
+        problem = Problem(_HALTED, reason) if reason else None
+        if halt and halt.kind == "budget":
+            problem = Problem(_BUDGET_SPENT, figures={"budget": judge.daily_budget_usd or 0})
+        if problem:
             self._halted_at_revision = run.monitor.revision
             run.report.add_problem(problem)
         batched = "Waiting for a batch, at half price. Most end within an hour." if self._batching.open else None
         with run.lease.write() as db:
             if problem or self._halted_at_revision != run.monitor.revision:
-                run.note(db, waiting_reason=storable_text(problem) if problem else batched)
+                run.note(db, waiting_reason=storable_text(str(problem)) if problem else batched)
             if not run.report.waiting:  # of rows whose sample is yet to be drawn, that says nothing
                 run.note(db, judged_through=run.monitor.selected_through, judged_revision=run.monitor.revision)
 

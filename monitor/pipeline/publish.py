@@ -7,6 +7,7 @@ from datetime import datetime
 from monitor.config.publish import PublishConfig
 from monitor.errors import PublishError
 from monitor.pipeline.run import Run
+from monitor.problems import Problem
 from monitor.publishing.opening import identity, open_target
 from monitor.publishing.publisher import Publisher
 from monitor.publishing.target import Target
@@ -31,7 +32,8 @@ def publish(run: Run) -> bool:
             publisher = Publisher(run.lease, snapshot, target, identity(config))
             return publisher.advance(PUBLISHING_SECONDS, run.interrupted)
     except PublishError as error:
-        run.report.add_problem(f"{error} Nothing is lost: the next run that succeeds catches up.")
+        detail = f"{error} Nothing is lost: the next run that succeeds catches up."
+        run.report.add_problem(Problem(error.cause, detail))
         return True
 
 

@@ -71,7 +71,7 @@ class _Reading:
     def stored_rows(self) -> Iterator[tuple[str, datetime | None, datetime]]:
         """Of each row that is stored: its id, its time as read now, and its stored time."""
         for piece in read_source(self._source, self._context):
-            self.problem = self.problem or next(iter(piece.problems), None)
+            self.problem = self.problem or next(map(str, piece.problems), None)
             read = [(row.trace.request_id or "", row.trace.timestamp) for row in piece.found]
             stored = stored_times(self._store, [request_id for request_id, _ in read])
             yield from ((request_id, moment, stored[request_id]) for request_id, moment in read if request_id in stored)

@@ -6,9 +6,11 @@ from monitor.judges.functions import was_not_imported
 from monitor.judges.runner import Result, rubric_version
 from monitor.judges.verdicts import Assessment, Outcome, Verdict
 from monitor.pipeline.run import Run
+from monitor.problems import Cause, Problem
 from monitor.registry import runs
 
 RUNS_BEFORE_GIVING_UP = 3
+_NOT_IMPORTED = Cause("judge", "The function of a custom metric cannot be imported.")
 
 
 class Results:
@@ -41,7 +43,8 @@ class Results:
             elif result.failure:
                 self.put_off.add(id_hash)
         for problem in {each.verdict.error_message for _, each in judged if was_not_imported(each.check, each.verdict)}:
-            run.report.add_problem(f"{problem} Once it can be, `monitor backfill` rates the rows that it missed.")
+            detail = f"{problem} Once it can be, `monitor backfill` rates the rows that it missed."
+            run.report.add_problem(Problem(_NOT_IMPORTED, detail))
         run.store.add_assessments(judged, run.lease.renew)
         if failing or settled:
             with run.lease.write() as db:

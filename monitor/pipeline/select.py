@@ -10,6 +10,7 @@ from monitor.config.judge import JudgeConfig
 from monitor.judges.batches import DISCOUNT
 from monitor.judges.runner import expected_cost, is_free, missing_setup
 from monitor.pipeline.run import Run
+from monitor.problems import Cause, Problem
 from monitor.registry import batches, selections, spend
 from monitor.risk import Bands, bands_for, still_fit
 from monitor.sampling import Selection
@@ -24,6 +25,11 @@ _TRACES_TO_TRUST_A_MEAN = 20
 _SCORES_READ = 5000
 _BUSY_DAY, _LEAST_KEPT = 1.5, 0.2  # times the last day's traffic; the share of the budget, after a day with none
 _MARGIN = 0.9  # a call reserves the most that it can cost, so not all of an estimate is held back
+_RATE_LOWERED = Cause(
+    "budget",
+    "The daily budget of ${budget:g} cannot cover today's traffic at a sample of {wanted:g}, so new requests are "
+    "sampled at {rate:g}. Raise judge.daily_budget_usd, or lower sample.",
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -145,10 +151,8 @@ def _covers_lowered_rows(run: Run, queue: Queue, outlook: _Outlook, now: datetim
 def _lowered(run: Run, queue: Queue, wanted: Selection, share: float, now: datetime) -> list[Selection]:
     """Live rows get the rate that can be kept up until midnight. Backlog keeps its rate, and waits."""
     rate = min(wanted.rate, float(f"{wanted.rate * share:.2g}"))
-    run.report.add_problem(
-        f"The daily budget of ${run.monitor.config.judge.daily_budget_usd:g} cannot cover today's traffic at a sample "
-        f"of {wanted.rate:g}, so new requests are sampled at {rate:g}. Raise judge.daily_budget_usd, or lower sample."
-    )
+    figures = {"budget": run.monitor.config.judge.daily_budget_usd or 0, "wanted": wanted.rate, "rate": rate}
+    run.report.add_problem(Problem(_RATE_LOWERED, figures=figures))
     arrived = replace(queue, selections=[wanted])
     if arrived.count() == arrived.live(now - LIVE).count():
         return [replace(wanted, rate=rate)]

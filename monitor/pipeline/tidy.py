@@ -10,6 +10,7 @@ from monitor.errors import PublishError
 from monitor.inbox import arrival_ns
 from monitor.pipeline.publish import remove_before
 from monitor.pipeline.run import Run
+from monitor.problems import Problem
 from monitor.registry import feedback, pruning, runs
 from monitor.registry.monitors import StoredMonitor
 from monitor.sampling import id_hash
@@ -71,7 +72,8 @@ def _follow_retention(run: Run, kept_since: datetime) -> None:
     try:
         remove_before(run.lease, run.monitor, kept_since)
     except PublishError as error:
-        run.report.add_problem(f"{error} Expired requests stay in the published table until a run reaches it.")
+        detail = f"{error} Expired requests stay in the published table until a run reaches it."
+        run.report.add_problem(Problem(error.cause, detail))
 
 
 def _clear_inbox(run: Run, before: datetime) -> None:

@@ -11,6 +11,7 @@ from typing import IO, Any
 from monitor import secrets
 from monitor.config.source import SourceConfig
 from monitor.errors import BadRowError, SourceError
+from monitor.problems import Cause
 from monitor.sources.file_cursors import MARK_BYTES, UNREADABLE, FileCursor, Unit, continues, mark, plan
 from monitor.sources.folders import bytes_passed, matching_files, opened
 from monitor.sources.formats import Format, format_of
@@ -26,6 +27,8 @@ Stored = Callable[[Sequence[str]], Collection[str]]
 
 
 class NoFilesError(SourceError):
+    cause = Cause("source", "The source has no file to read.")
+
     def __init__(self, source: SourceConfig) -> None:
         super().__init__(f"No JSONL, JSON, CSV, Parquet or OTLP file is at {source.url}.")
 
@@ -83,6 +86,7 @@ class _FileReading:
         self._taker = Taker(shared.reader, self._name)
         self._last: Record | None = None
         self._head = b""
+        self._appended_to = False
         self._format: Format | None = None
 
     def slices(self) -> Generator[Slice, None, Slice]:
@@ -120,7 +124,7 @@ class _FileReading:
             self._slice.why_empty = f"{self._name} is cut short; it is read when it is whole."
             self._slice.notes.append(self._slice.why_empty)
         else:
-            self._slice.problems.append(f"Cannot read {self._name}: {getattr(error, 'strerror', None) or error}.")
+            self._slice.cannot_read(self._name, error)
 
     def _records(self, stream: IO[bytes]) -> Records:
         # The file may have been swapped since the plan was made, so the cursor is checked against what is open.
@@ -131,6 +135,7 @@ class _FileReading:
         self._format = format_of(self._file.path, self._head, stream)
         stream.seek(0)
         cursor, shared = self._cursor, self._shared
+        self._appended_to = cursor.finished and cursor.offset > 0
         earlier = None
         if shared.stored and cursor.first_row:
             earlier = Earlier(partial(self._rows_without_id, self._format, cursor), shared.stored)
@@ -151,6 +156,8 @@ class _FileReading:
 
     def _cut(self, *, finished: bool) -> Slice:
         self._taker.hand_over(self._slice)
+        if not self._appended_to:
+            self._slice.reread.add(self._name)
         cursor = self._cursor._replace(size=self._file.size, mtime_ns=self._file.mtime_ns, finished=finished)
         if self._last and self._last.after and self._format:
             cursor = cursor._replace(offset=self._last.after.offset, lines=self._last.after.lines)

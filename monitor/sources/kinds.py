@@ -10,6 +10,7 @@ from monitor import databases, s3, secrets
 from monitor.config.locations import is_database
 from monitor.config.source import SourceConfig
 from monitor.errors import ConfigError, SourceError
+from monitor.problems import Problem
 from monitor.sources.delta import check_delta, read_delta
 from monitor.sources.files import NoFilesError, check_files, read_files
 from monitor.sources.folders import DELTA_LOG
@@ -36,7 +37,8 @@ def read_source(source: SourceConfig, context: Context) -> Generator[Slice, None
             ]
             yield piece
     except _FAULTS as error:
-        yield Slice(problems=[_explained(source, error)])
+        cause = (error if isinstance(error, SourceError) else SourceError).cause
+        yield Slice(problems=[Problem(cause, _explained(source, error))])
 
 
 def why_unreadable(source: SourceConfig, home: Path) -> str | None:

@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from monitor.config.source import SourceConfig
+from monitor.errors import SourceError
+from monitor.problems import Cause, Problem
 from monitor.registry.database import storable_text
 from monitor.registry.intake import EXCERPT_CHARACTERS, BadRow
 from monitor.traces.jsontext import clean
@@ -21,6 +23,7 @@ SLICE_BYTES = 48 * 2**20
 SLICE_ROWS = 50_000
 MEMORY_PER_SPAN_BYTE = 3  # parsed spans are larger than their file
 SLICE_SECONDS = 10  # a slow source still shows progress, and can be stopped
+_UNREADABLE_FILE = Cause("source", "A file of the source cannot be read.")
 
 # A reader can be pickled, and gives the same rows however its units are grouped. A spread runs it on other machines.
 UnitReader = Callable[[Sequence[Any]], Iterator["Slice"]]
@@ -68,9 +71,10 @@ class Slice:
     too_old: int = 0  # rows left unread, since they are from before the look-back period
     bad_rows: list[BadRow] = field(default_factory=list)
     cursors: dict[str, Any] = field(default_factory=dict)
-    problems: list[str] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     size: int = 0
+    reread: set[str] = field(default_factory=set)  # files and tables whose rows may be stored under other ids
     pushed: bool = False  # sent to us and kept nowhere else, so stored however old
     when_stored: Callable[[], None] | None = None
     why_empty: str | None = None  # a problem only if the monitor has no row at all
@@ -103,6 +107,10 @@ class Slice:
     def note_unfound(self, unfound: dict[str, str] | None) -> None:
         if unfound is not None:
             self.unfound = unfound if self.unfound is None else dict(self.unfound.items() & unfound.items())
+
+    def cannot_read(self, file: str, error: Exception) -> None:
+        cause = error.cause if isinstance(error, SourceError) and error.cause != SourceError.cause else _UNREADABLE_FILE
+        self.problems.append(Problem(cause, f"Cannot read {file}: {getattr(error, 'strerror', None) or error}."))
 
     def set_aside(self, file: str, line: int | None, reason: object, content: str) -> None:
         excerpt = (content[: EXCERPT_CHARACTERS - 1] + "…" if len(content) > EXCERPT_CHARACTERS else content).strip()

@@ -58,6 +58,6 @@ def _add(seen: Survey, piece: Slice, earliest: datetime) -> None:
     seen.too_old += piece.too_old
     seen.set_aside += len(piece.bad_rows)
     seen.bad_rows = (seen.bad_rows + piece.bad_rows)[:1]
-    seen.problems += piece.problems
+    seen.problems += map(str, piece.problems)
     seen.notes += piece.notes
     seen.why_empty = piece.why_empty or seen.why_empty

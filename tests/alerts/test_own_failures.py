@@ -22,7 +22,7 @@ def test_an_unreadable_source_is_told_once_to_the_rules_channels(log, receiver):
     assert run().alerts == run().alerts == {"always": "OK"}
     run(log, traffic("."))
     assert receiver.heard() == [("monitor/source", "ERROR"), ("monitor/source", "OK")]
-    assert str(log) in receiver.taken()[0]["message"]
+    assert receiver.taken()[0]["message"] == "The source has no file to read."
 
 
 def test_a_halted_judge_is_told_to_notify_and_each_row_says_why_it_waits(log, judge, receiver, monkeypatch):
@@ -30,7 +30,7 @@ def test_a_halted_judge_is_told_to_notify_and_each_row_says_why_it_waits(log, ju
     watch(log, notify=receiver.channel, alerts=[ALWAYS | {"notify": {"webhook": f"{receiver.url}/rule"}}])
     run(log, traffic("..."))
     [(reason,)] = rows("select distinct status_reason from evaluated_traces")
-    assert "ANTHROPIC_API_KEY" in reason and receiver.taken()[0]["message"] == reason
+    assert "ANTHROPIC_API_KEY" in reason and "halted" in receiver.taken()[0]["message"]
     monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
     run()
     assert receiver.heard() == [("monitor/judge", "ERROR"), ("monitor/judge", "OK")]

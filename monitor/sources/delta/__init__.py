@@ -95,7 +95,7 @@ def _read_files(
                         piece = Slice()
             piece.cursors[file.name] = table_id
         except (SourceError, OSError) as error:
-            piece.problems.append(f"Cannot read {name}: {getattr(error, 'strerror', None) or error}.")
+            piece.cannot_read(name, error)
         piece.unnumbered += ids.give_stems()
         taker.hand_over(piece)
         bytes_done += file.size

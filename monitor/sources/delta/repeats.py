@@ -28,7 +28,7 @@ def numbered(
         if read_earlier and piece.unnumbered and stored([f"{trace.request_id}-1" for trace in piece.unnumbered]):
             for earlier in read_earlier():
                 if earlier.problems:
-                    raise SourceError(earlier.problems[0])
+                    raise SourceError(earlier.problems[0].detail)
                 seen.update(trace.request_id for trace in earlier.unnumbered)
             read_earlier = None
         for trace in piece.unnumbered:
