@@ -1,17 +1,22 @@
 """Spans come in any order, over many deliveries and sometimes twice. This puts each trace together."""
 
 import math
+import sqlite3
+import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from monitor.errors import BadRowError
 from monitor.sources.formats.records import LARGEST_ROW_BYTES
 from monitor.sources.slices import Context, Found, Slice
+from monitor.traces.conventions import read_step
+from monitor.traces.jsontext import to_json
 from monitor.traces.span import Span
 from monitor.traces.spans import spans_of, trace_from_spans
 from monitor.traces.tree import has_root
 
 MOST_SPANS_HELD = 20_000  # a trace that never ends is stored as it stands, and added to later
+_BATCH_TRACES = 2000
 
 
 @dataclass(slots=True)
@@ -22,10 +27,56 @@ class Unfinished:
     line: int | None = None
 
 
+class PlainSpans:
+    """The spans of traces that have no gen-AI span so far. Work that outlives its request may yet bring one.
+
+    They can outnumber the others by far, so they wait in a temporary database, which SQLite deletes when it is closed.
+    """
+
+    def __init__(self) -> None:
+        self._db = sqlite3.connect("", check_same_thread=False)
+        weakref.finalize(self, self._db.close)
+        self._db.execute(
+            "CREATE TABLE spans (number INTEGER PRIMARY KEY, trace_id TEXT, arrived_ns INTEGER, spans TEXT)"
+        )
+        self._db.execute("CREATE INDEX by_trace ON spans (trace_id, arrived_ns)")
+        self._count = self._saved_up_to = 0
+
+    def put(self, trace_id: str, held: Unfinished) -> None:
+        self._count += 1
+        row = (self._count, trace_id, held.arrived_ns, to_json(held.spans))
+        self._db.execute("INSERT INTO spans VALUES (?, ?, ?, ?)", row)
+
+    def take(self, trace_id: str) -> list[Span]:
+        rows = self._db.execute("SELECT spans FROM spans WHERE trace_id = ?", (trace_id,)).fetchall()
+        if rows:
+            self._db.execute("DELETE FROM spans WHERE trace_id = ?", (trace_id,))
+        return [span for (spans,) in rows for span in spans_of(spans)]
+
+    def latest(self) -> Iterator[tuple[int, bytes]]:
+        """Those that were put since the last call, in batches."""
+        start, self._saved_up_to = self._saved_up_to, self._count
+        return self._batches("number > ?", start)
+
+    def still_waiting(self, quiet_since_ns: float) -> Iterator[tuple[int, bytes]]:
+        """Those whose trace got a span since that time, in batches."""
+        recent = "SELECT 1 FROM spans AS other WHERE other.trace_id = spans.trace_id AND other.arrived_ns > ?"
+        return self._batches(f"EXISTS ({recent})", quiet_since_ns)
+
+    def _batches(self, condition: str, value: float) -> Iterator[tuple[int, bytes]]:
+        """Each is the earliest arrival in it, and a JSON list of [arrival, spans]."""
+        sql = f"SELECT arrived_ns, spans FROM spans WHERE {condition} ORDER BY number"
+        rows = self._db.execute(sql, (value,))
+        while batch := rows.fetchmany(_BATCH_TRACES):
+            items = ",".join(f"[{arrived_ns},{spans}]" for arrived_ns, spans in batch)
+            yield min(arrived_ns for arrived_ns, _ in batch), f"[{items}]".encode()
+
+
 class Gathering:
     def __init__(self, context: Context) -> None:
         self._context = context
         self.unfinished: dict[str, Unfinished] = {}
+        self.plain = PlainSpans()
         self._being_stored: dict[str, str | None] = {}  # the last slice's traces, which the table may not show yet
 
     def add(self, spans: list[Span], arrived_ns: int, file: str, line: int | None = None) -> None:
@@ -42,6 +93,10 @@ class Gathering:
         stored, self._being_stored = stored | self._being_stored, {}
         for trace_id, held in list(self.unfinished.items()):
             earlier = stored.get(trace_id)
+            if not (earlier or any(map(_is_gen_ai, held.spans))):
+                self.plain.put(trace_id, self.unfinished.pop(trace_id))
+                continue
+            held.spans += self.plain.take(trace_id)
             overdue = held.arrived_ns <= quiet_since_ns or len(held.spans) > MOST_SPANS_HELD
             if not (overdue or earlier or has_root(held.spans)):
                 continue
@@ -57,9 +112,16 @@ class Gathering:
                 if trace:
                     into.found.append(Found(trace, held.file, held.line))
                     self._being_stored[trace_id] = trace.trace
-                elif not overdue:
-                    continue  # no gen-AI span so far, but work that outlives its request may bring one
+                else:
+                    self.plain.put(trace_id, held)
             del self.unfinished[trace_id]
+
+
+def _is_gen_ai(span: Span) -> bool:
+    try:
+        return span.fragment or read_step(span) is not None
+    except BadRowError:
+        return True  # its trace is set aside when it is put together
 
 
 def with_saved_traces(slices: Iterator[Slice], context: Context) -> Iterator[Slice]:
@@ -67,14 +129,10 @@ def with_saved_traces(slices: Iterator[Slice], context: Context) -> Iterator[Sli
     gathering = Gathering(context)
     for piece in slices:
         if piece.spans:
-            carried = set(gathering.unfinished)
             for spans, file, line in piece.spans:
                 gathering.add(spans, 0, file, line)
-            held, piece.spans = dict(gathering.unfinished), []
+            piece.spans = []
             gathering.finish(piece, quiet_since_ns=math.inf)
-            # An HTTP root means nothing yet if the slice was cut between it and its gen-AI spans.
-            done = carried | {found.trace.request_id for found in piece.found}
-            gathering.unfinished = {trace_id: spans for trace_id, spans in held.items() if trace_id not in done}
             if not piece.found:
                 piece.why_empty = "The OTLP files hold no gen-AI span, so none of their traces is a request."
         yield piece

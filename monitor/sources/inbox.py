@@ -1,18 +1,17 @@
 """The inbox as a source. A file is deleted once its spans are in the table, or in a file of unfinished traces."""
 
-import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import timedelta
 
 from monitor import clock
 from monitor.errors import BadRowError
 from monitor.inbox import Inbox, InboxFile, arrival_ns
+from monitor.sources.formats.otlp_protobuf import BYTES_PER_SPAN
 from monitor.sources.gathering import Gathering
 from monitor.sources.slices import MEMORY_PER_SPAN_BYTE, Context, Slice
 from monitor.traces.jsontext import parse_json, to_json
 from monitor.traces.otlp import decode_spans
 from monitor.traces.spans import Span, spans_in
-from monitor.traces.tree import has_root
 
 QUIET = timedelta(minutes=5)
 ORIGIN = "inbox"
@@ -29,10 +28,13 @@ def read_inbox(inbox: Inbox, context: Context) -> Iterator[Slice]:
         if current.is_full() or file is files[-1]:
             # In a backlog, a trace's next span may be in the next file, however long ago both arrived.
             reached_ns = now_ns if file is files[-1] else arrival_ns(file)
-            gathering.finish(current, quiet_since_ns=reached_ns - QUIET.total_seconds() * 1e9)
-            clearing.follow(current, read, gathering)
+            quiet_since_ns = reached_ns - QUIET.total_seconds() * 1e9
+            gathering.finish(current, quiet_since_ns=quiet_since_ns)
             if file is files[-1]:
+                clearing.follow(current, read, gathering, gathering.plain.still_waiting(quiet_since_ns), last=True)
                 _note_the_waiting(current, gathering)
+            else:  # read out now, since the next slice is gathered while this one is stored
+                clearing.follow(current, read, gathering, list(gathering.plain.latest()), last=False)
             yield current
             current, read = Slice(pushed=True), []
 
@@ -51,12 +53,13 @@ def _read(file: InboxFile, gathering: Gathering, into: Slice) -> None:
     try:
         for arrived_ns, spans in deliveries(file, content):
             gathering.add(spans, arrived_ns, ORIGIN)
+            into.size += len(spans) * BYTES_PER_SPAN * MEMORY_PER_SPAN_BYTE
     except BadRowError as error:
         into.set_aside(ORIGIN, None, f"{file.name} is damaged: {error}", content[:4096].decode(errors="replace"))
 
 
 def _note_the_waiting(last: Slice, gathering: Gathering) -> None:
-    if count := sum(not has_root(held.spans) for held in gathering.unfinished.values()):
+    if count := len(gathering.unfinished):
         last.notes.append(
             f"Traces that wait for their root span: {count:,}. "
             f"Each is stored when it comes, or after {QUIET.seconds // 60} minutes without a span."
@@ -66,18 +69,33 @@ def _note_the_waiting(last: Slice, gathering: Gathering) -> None:
 class _Clearing:
     def __init__(self, inbox: Inbox) -> None:
         self._inbox = inbox
-        self._last_written: list[InboxFile] = []
+        self._unfinished: list[InboxFile] = []
+        self._plain: list[InboxFile] = []
 
-    def follow(self, piece: Slice, read: list[InboxFile], gathering: Gathering) -> None:
-        """Have the slice, once it is stored, replace the files that were read by one of the unfinished traces."""
-        held = gathering.unfinished.values()
-        earliest_ns = min((trace.arrived_ns for trace in held), default=math.inf)
-        content = to_json([(trace.arrived_ns, trace.spans) for trace in held]).encode() if held else None
+    def follow(
+        self,
+        piece: Slice,
+        read: list[InboxFile],
+        gathering: Gathering,
+        plain: Iterable[tuple[int, bytes]],
+        *,
+        last: bool,
+    ) -> None:
+        """Have the slice, once it is stored, replace the files that were read by files of the spans that still wait.
+
+        Each slice saves only its own plain spans. The last one replaces those files by all that are worth keeping.
+        """
+        held = [(trace.arrived_ns, trace.spans) for trace in gathering.unfinished.values()]
+        unfinished = [(min(arrived_ns for arrived_ns, _ in held), to_json(held).encode())] if held else []
 
         def clear() -> None:
-            written = [self._inbox.put(content, "waiting", int(earliest_ns))] if content else []
-            for file in (*self._last_written, *read):
+            replaced = [*read, *self._unfinished, *(self._plain if last else ())]
+            self._unfinished = self._write(unfinished)
+            self._plain += self._write(plain)
+            for file in replaced:
                 file.unlink(missing_ok=True)
-            self._last_written = written
 
         piece.when_stored = clear
+
+    def _write(self, batches: Iterable[tuple[int, bytes]]) -> list[InboxFile]:
+        return [self._inbox.put(content, "waiting", arrived_ns) for arrived_ns, content in batches]

@@ -17,6 +17,7 @@ from monitor.traces.span import Span
 
 _FIRST_FIELD = b"\x0a"  # as the first byte of a length, it would mean over 160 MB
 _LENGTH_BYTES = 4
+BYTES_PER_SPAN = 400  # added to its size, since even an empty span takes memory once it is parsed
 
 
 class Spans(list[Span]):
@@ -41,7 +42,7 @@ def read_otlp_protobuf(stream: IO[bytes], reading: Reading) -> Records:
         spans = None if framed and (len(prefix), len(body)) != (_LENGTH_BYTES, length) else _decoded(body)
         if spans is None:
             raise SourceError("not whole OTLP protobuf") if reading.settled else StillBeingWrittenError
-        yield Record(number if framed else None, spans, b"", len(body), Position(number))
+        yield Record(number if framed else None, spans, b"", len(body) + len(spans) * BYTES_PER_SPAN, Position(number))
 
 
 def _decoded(body: bytes) -> Spans | None:
