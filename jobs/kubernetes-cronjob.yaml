@@ -23,6 +23,7 @@ spec:
   jobTemplate:
     spec:
       backoffLimit: 0  # the next pass takes up where a failed one stopped
+      activeDeadlineSeconds: 7200  # or a pass that hangs would keep all later ones from starting
       template:
         spec:
           restartPolicy: Never

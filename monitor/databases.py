@@ -1,41 +1,47 @@
 """Users' own databases, by SQLAlchemy URL. No message holds a secret or a bound value."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
 
 from monitor import secrets
-from monitor.errors import ConfigError
+from monitor.database_timeouts import POSTGRES_CONNECT_OPTIONS, set_postgres_timeouts, timeout_cause, watched
+from monitor.errors import ConfigError, MonitorError
+from monitor.problems import Cause
 
 LOCK_WAIT_SECONDS = 30
 _FILES = ("sqlite", "duckdb")
 _SECRET_OPTION = re.compile("pass|pwd|secret|token|key|credential|odbc_connect", re.IGNORECASE)
-_POSTGRES_PATIENCE = {"connect_timeout": "10", "tcp_user_timeout": "60000", "keepalives_idle": "30"}
+_UNREACHABLE = Cause(None, "The database cannot be reached. Check that it is up, and its address and password.")
 
 
 @contextmanager
-def connect(url: str, *, read_only: bool, failure: Callable[[str], Exception]) -> Iterator[sa.Connection]:
+def connect(url: str, *, read_only: bool, failure: type[MonitorError]) -> Iterator[sa.Connection]:
     """A connection for the block, closed after it, so that a database file is not kept locked between runs.
 
-    `url` is as the user wrote it. Whatever goes wrong with the database is raised as `failure(cause)`.
+    `url` is as the user wrote it. Whatever goes wrong with the database is raised as a `failure`.
     """
     try:
         address = _parsed(url)
         engine = _engine(address, read_only)
     except ConfigError as error:
         raise failure(str(error)) from None
+    connected = False
     try:
-        with engine.connect() as db:
+        with watched(engine), engine.connect() as db:
+            connected = True
             if read_only and db.dialect.name == "postgresql":
                 db.execution_options(postgresql_readonly=True)
             yield db
-    except (sa.exc.SQLAlchemyError, engine.dialect.loaded_dbapi.Error) as error:
+    except (sa.exc.SQLAlchemyError, engine.dialect.loaded_dbapi.Error, TimeoutError) as error:
+        cause = timeout_cause(error) or (failure.cause if connected else _UNREACHABLE)
         # Not chained: the driver's own message may quote the URL.
-        raise failure(_cause(error, url, address)) from None
+        raise failure(_reason(error, url, address), cause=replace(cause, part=failure.cause.part)) from None
     finally:
         engine.dispose()
 
@@ -72,7 +78,7 @@ def _parsed(url: str) -> sa.URL:
     if address.drivername in ("postgres", "postgresql"):
         address = address.set(drivername="postgresql+psycopg")
     if address.drivername in ("postgresql+psycopg", "postgresql+psycopg2"):
-        address = address.set(query={**_POSTGRES_PATIENCE, **address.query})
+        address = address.set(query={**POSTGRES_CONNECT_OPTIONS, **address.query})
     return address
 
 
@@ -97,6 +103,8 @@ def _engine(address: sa.URL, read_only: bool) -> sa.Engine:
         raise ConfigError(f"The driver {error.name or address.drivername!r} is missing; install {package}.") from None
     except (sa.exc.ArgumentError, TypeError, ValueError):
         raise ConfigError(f"The URL has a part or an option that {backend} does not take.") from None
+    if backend == "postgresql":
+        set_postgres_timeouts(engine, LOCK_WAIT_SECONDS)
     if backend == "sqlite" and read_only:
         sa.event.listen(engine, "connect", lambda connection, _: connection.execute("PRAGMA query_only = ON"))
     if backend == "duckdb":  # the bar would go to stdout
@@ -104,7 +112,7 @@ def _engine(address: sa.URL, read_only: bool) -> sa.Engine:
     return engine
 
 
-def _cause(error: BaseException, url: str, address: sa.URL) -> str:
+def _reason(error: BaseException, url: str, address: sa.URL) -> str:
     """The first line alone, since the later ones quote the statement and its rows."""
     reason = getattr(error, "orig", None) or error
     cause = secrets.scrub(str(reason), url)

@@ -3,12 +3,14 @@
 import threading
 import time
 from collections.abc import Callable, Collection
+from datetime import timedelta
 from functools import partial
 
+from monitor import clock
 from monitor.alerts.evaluate import evaluate_alerts
 from monitor.alerts.heartbeat import beat
 from monitor.alerts.outbox import deliver
-from monitor.alerts.own_failures import report_failures, report_if_runs_keep_dying
+from monitor.alerts.own_failures import is_stale, report_failures, report_if_runs_keep_dying, report_if_stale
 from monitor.errors import LeaseLostError
 from monitor.pipeline.attempts import Attempts
 from monitor.pipeline.engine import THIS_MACHINE, Engine
@@ -21,14 +23,21 @@ from monitor.pipeline.select import HeldBack, select_new_rows
 from monitor.pipeline.staggering import staggered
 from monitor.pipeline.tidy import expire, tidy
 from monitor.problems import Cause, Part, Problem
-from monitor.registry import leases, monitors, runs
+from monitor.registry import alerts, leases, monitors, runs
 from monitor.registry.database import Registry
+from monitor.registry.monitors import StoredMonitor
 from monitor.report import RefreshReport
 
 # A backlog is worked in rounds, so that first verdicts come soon, and new requests and alerts never wait for all of it.
 FIRST_INGEST_SECONDS, INGEST_SECONDS, JUDGING_SECONDS = 5.0, 60.0, 240.0
 ROWS_WHILE_INGESTING, ROWS_A_ROUND = 200, 100_000
 _UNDELIVERED = Cause(None, "A notice was not delivered.")
+_LONGEST_STEP = timedelta(minutes=30)
+_HOLDER_HANGS = Cause(
+    "stale",
+    "The run that has this monitor has made no progress for {minutes:,.0f} minutes. "
+    "End its process, and the next run takes up where it stopped.",
+)
 
 
 def refresh(
@@ -48,7 +57,9 @@ def refresh(
     if monitor.config.paused:
         return RefreshReport(name, status="paused")
     with staggered(), leases.hold(registry, monitor.id) as lease:
-        if lease is None or not still_due():
+        if lease is None:
+            return _report_busy(registry, monitor)
+        if not still_due():
             return RefreshReport(name, status="busy")
         report, started = RefreshReport(name), time.monotonic()
         run, attempt = Run(lease, monitor, report, stop or threading.Event(), on_progress, engine), Attempts(report)
@@ -69,6 +80,22 @@ def refresh(
         with lease.write() as db:
             runs.finish(db, run_id, report.to_dict())
         return report
+
+
+def _report_busy(registry: Registry, monitor: StoredMonitor) -> RefreshReport:
+    """A run that hangs cannot report itself, and under cron only the runs that it keeps out can."""
+    report = RefreshReport(monitor.endpoint_name)
+    with registry.read() as db:
+        idle_for = clock.now() - (leases.last_progress(db, monitor.id) or clock.now())
+        checked_at = alerts.checks(db).get(monitor.id, monitor.created_at)
+    if idle_for > _LONGEST_STEP and is_stale(monitor, checked_at):
+        report.add_problem(Problem(_HOLDER_HANGS, figures={"minutes": idle_for / timedelta(minutes=1)}))
+        with registry.write() as db:
+            report_if_stale(db, monitor, checked_at)
+        for problem in deliver(registry, monitor, by_run=False):
+            report.add_problem(Problem(_UNDELIVERED, problem))
+    report.status = "busy"
+    return report
 
 
 def _work(run: Run, attempt: Attempts) -> None:

@@ -1,7 +1,6 @@
 """Commands that run monitors and say how they are doing."""
 
 import logging
-import signal
 import threading
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict
@@ -13,6 +12,7 @@ import typer
 
 from monitor.cli.output import JsonFlag, OptionalName, log_to_stderr, print_json, print_table, progress, say
 from monitor.errors import MonitorError, MonitorNotFoundError
+from monitor.shutdown import stop_on_signal
 
 if TYPE_CHECKING:
     from monitor.pipeline.engine import Engine
@@ -57,7 +57,7 @@ def refresh_all(
     stop = threading.Event()
     log_to_stderr(logging.WARNING)
     with _engine(engine_name) as engine, progress() as show, ThreadPoolExecutor(len(names)) as threads:
-        _stop_on_signal(stop)  # after Spark has set its own handler
+        stop_on_signal(stop, cut_off_status=1)  # after Spark has set its own handler
 
         def on_progress(report: RefreshReport) -> None:
             show(report.endpoint_name, f"{report.ingested:,} new, {report.judged:,} judged")
@@ -85,17 +85,6 @@ def _engine(name: EngineName) -> AbstractContextManager["Engine"]:
     from monitor.spark.engine import spark_engine
 
     return spark_engine()
-
-
-def _stop_on_signal(stop: threading.Event) -> None:
-    """The first signal lets the runs save their work; a second ends the process at once."""
-
-    def wind_down(signal_number: int, _frame: object) -> None:
-        stop.set()
-        signal.signal(signal_number, signal.SIG_DFL)
-
-    for signal_number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(signal_number, wind_down)
 
 
 def status(name: OptionalName = None, as_json: JsonFlag = False) -> None:

@@ -12,6 +12,7 @@ from filelock import FileLock
 from sqlalchemy.dialects import postgresql
 
 from monitor import databases, secrets
+from monitor.database_timeouts import statement_seconds
 from monitor.publishing.sql_table import SqlTable
 from monitor.publishing.target import Target, Unusable
 from monitor.registry.leases import Lease
@@ -23,7 +24,7 @@ def open_database(url: str, table: str, lease: Lease, endpoint_name: str) -> Ite
     # DuckDB refuses a second writer and does not wait for the first, so monitors take turns.
     is_duckdb = secrets.expand(url).startswith("duckdb")
     with (
-        FileLock(lease.registry.folder("locks") / "duckdb") if is_duckdb else nullcontext(),
+        FileLock(lease.registry.folder("locks") / "duckdb", statement_seconds()) if is_duckdb else nullcontext(),
         databases.connect(url, read_only=False, failure=Unusable) as db,
     ):
         kinds = {"sqlite": SqliteTable, "duckdb": DuckDbTable, "postgresql": PostgresTable}
@@ -58,12 +59,12 @@ class DuckDbTable(SqlTable):
         columns = self._listed([self._columns[name] for name in rows.column_names])
         driver: Any = self._db.connection.driver_connection
         driver.register("agent_monitor_page", rows)
-        driver.execute(
+        self._db.exec_driver_sql(
             f"""DELETE FROM {self._name}
             WHERE endpoint_name = ? AND date = ? AND request_id IN (SELECT request_id FROM agent_monitor_page)""",
-            [self._endpoint_name, day],
+            (self._endpoint_name, day),
         )
-        driver.execute(f"INSERT INTO {self._name} ({columns}) FROM agent_monitor_page")
+        self._db.exec_driver_sql(f"INSERT INTO {self._name} ({columns}) FROM agent_monitor_page")
         driver.unregister("agent_monitor_page")
 
 

@@ -8,6 +8,7 @@ from monitor import databases, secrets
 from monitor.config.locations import is_database
 from monitor.config.publish import PublishConfig, why_unfit
 from monitor.errors import ConfigError, MonitorError, PublishError
+from monitor.problems import Cause
 from monitor.publishing.database import open_database
 from monitor.publishing.delta import open_delta
 from monitor.publishing.target import Target, Unusable
@@ -28,7 +29,9 @@ def open_target(config: PublishConfig, lease: Lease, endpoint_name: str) -> Iter
             opened = open_delta(f"{location.rstrip('/')}/{config.table or ''}".rstrip("/"), lease, endpoint_name)
         with opened as target:
             yield target
-    except (Unusable, ConfigError) as error:
+    except Unusable as error:
+        raise _failure(config, str(error), error.cause) from None
+    except ConfigError as error:
         raise _failure(config, str(error)) from None
     except MonitorError:
         raise
@@ -36,8 +39,8 @@ def open_target(config: PublishConfig, lease: Lease, endpoint_name: str) -> Iter
         raise _failure(config, f"{type(error).__name__}: {str(error).partition(chr(10))[0].rstrip('.')}.") from None
 
 
-def _failure(config: PublishConfig, cause: str) -> PublishError:
-    return PublishError(f"Cannot publish to {described(config)}: {secrets.scrub(cause, config.url)}")
+def _failure(config: PublishConfig, reason: str, cause: Cause | None = None) -> PublishError:
+    return PublishError(f"Cannot publish to {described(config)}: {secrets.scrub(reason, config.url)}", cause=cause)
 
 
 def described(config: PublishConfig) -> str:

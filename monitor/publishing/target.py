@@ -6,6 +6,8 @@ from typing import Protocol
 
 import pyarrow as pa
 
+from monitor.errors import PublishError
+
 
 class Target(Protocol):
     """One monitor's rows in a table that others may share. Every method is safe to repeat."""
@@ -30,5 +32,5 @@ class Target(Protocol):
         """Called once a day."""
 
 
-class Unusable(Exception):
+class Unusable(PublishError):
     """Why the target cannot be written to, as a sentence with no secret in it."""

@@ -6,6 +6,7 @@ import os
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ import sqlalchemy as sa
 from filelock import FileLock
 
 from monitor import secrets
+from monitor.database_timeouts import POSTGRES_CONNECT_OPTIONS, set_postgres_timeouts, statement_seconds, timeout_cause
 from monitor.errors import StorageError
 from monitor.home import home_path, private_folder, shared_setting
 from monitor.registry.schema import REVISION
@@ -24,8 +26,7 @@ VERSION_TABLE = "agent_monitor_version"
 LOCK_WAIT_SECONDS = 60
 # Writers take turns, as they do in SQLite, so that each transaction is right on both. One that freezes is cut off.
 _POSTGRES_BEGIN = f"""
-    SELECT set_config('lock_timeout', '{LOCK_WAIT_SECONDS}s', true),
-        set_config('idle_in_transaction_session_timeout', '{LOCK_WAIT_SECONDS // 2}s', true),
+    SELECT set_config('idle_in_transaction_session_timeout', '{LOCK_WAIT_SECONDS // 2}s', true),
         pg_advisory_xact_lock(hashtext('agent-monitor'))"""
 _one_migration_at_a_time = threading.Lock()  # alembic keeps its state in globals
 
@@ -48,8 +49,9 @@ class Registry:
             with self._engine.connect() as db:
                 yield db
         except (sa.exc.DBAPIError, sa.exc.TimeoutError) as error:
-            cause = str(getattr(error, "orig", error)).strip().splitlines()[0].rstrip(".")
-            raise StorageError(f"Cannot use the registry in {self.place}: {cause}.") from error
+            reason = str(getattr(error, "orig", error)).strip().splitlines()[0].rstrip(".")
+            cause = replace(timeout_cause(error) or StorageError.cause, part="storage")
+            raise StorageError(f"Cannot use the registry in {self.place}: {reason}.", cause=cause) from error
 
     @contextmanager
     def write(self) -> Iterator[sa.Connection]:
@@ -69,7 +71,7 @@ class Registry:
         from alembic import command
         from alembic.config import Config
 
-        with FileLock(self.folder("locks") / "migration"), _one_migration_at_a_time:
+        with FileLock(self.folder("locks") / "migration", statement_seconds()), _one_migration_at_a_time:
             if (found := self._revision()) and found > REVISION:
                 raise StorageError(f"{self.place} was written by a newer release of agent-monitor; upgrade to open it.")
             with self.read() as db:
@@ -124,11 +126,12 @@ def _postgres_engine(text: str, _process_id: int) -> sa.Engine:
             pool_size=4,
             max_overflow=16,
             pool_timeout=LOCK_WAIT_SECONDS,
-            connect_args={"connect_timeout": 10, "tcp_user_timeout": 60_000, "keepalives_idle": 30},
+            connect_args=POSTGRES_CONNECT_OPTIONS,
             hide_parameters=True,
         )
     except ImportError:
         raise StorageError(f"{URL_VARIABLE} needs the `postgres` extra of agent-monitor; install it.") from None
+    set_postgres_timeouts(engine, LOCK_WAIT_SECONDS)
     atexit.register(engine.dispose)
     return engine
 

@@ -6,11 +6,13 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 
 import sqlalchemy as sa
 from filelock import FileLock, Timeout
 
+from monitor import clock
 from monitor.errors import LeaseLostError, StorageError
 from monitor.registry.database import Registry, database_clock
 from monitor.registry.schema.core import leases
@@ -26,10 +28,11 @@ class Lease:
     epoch: int
 
     @contextmanager
-    def write(self) -> Iterator[sa.Connection]:
+    def write(self, *, is_progress: bool = True) -> Iterator[sa.Connection]:
         """A transaction that fails if another run has taken the monitor over."""
         with self.registry.write() as db:
-            if not db.execute(self.update().values(expires_at=database_clock(db) + LEASE_SECONDS)).rowcount:
+            renewal = self.update().values(expires_at=database_clock(db) + LEASE_SECONDS)
+            if not db.execute(renewal.values(progressed_at=clock.now()) if is_progress else renewal).rowcount:
                 raise LeaseLostError("Another run took this monitor over, so this one stopped.")
             yield db
 
@@ -78,13 +81,21 @@ def is_held(registry: Registry, db: sa.Connection, monitor_id: int) -> bool:
         return True
 
 
+def last_progress(db: sa.Connection, monitor_id: int) -> datetime | None:
+    """When the holder last stored anything. A run that hangs still renews its lease."""
+    progressed_at: datetime | None = db.scalar(
+        sa.select(leases.c.progressed_at).where(leases.c.monitor_id == monitor_id)
+    )
+    return progressed_at
+
+
 def _take(registry: Registry, monitor_id: int, holder: str) -> Lease | None:
     with registry.write() as db:
         if is_held(registry, db, monitor_id):
             return None
         last = db.execute(leases.select().where(leases.c.monitor_id == monitor_id)).one()
         taken = {"epoch": last.epoch + 1, "holder": holder, "expires_at": database_clock(db) + LEASE_SECONDS}
-        db.execute(leases.update().where(leases.c.monitor_id == monitor_id).values(taken))
+        db.execute(leases.update().where(leases.c.monitor_id == monitor_id).values(**taken, progressed_at=clock.now()))
     if last.holder:
         _lock_file(registry, last.holder).unlink(missing_ok=True)
     return Lease(registry, monitor_id, last.epoch + 1)
@@ -97,7 +108,8 @@ def _renewed(lease: Lease) -> Iterator[None]:
     def renew() -> None:
         while not done.wait(LEASE_SECONDS / 6):
             try:
-                lease.renew()
+                with lease.write(is_progress=False):
+                    pass
             except LeaseLostError:
                 return
             except StorageError as error:

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import signal
 import socket
 import threading
 
@@ -11,6 +10,7 @@ import uvicorn
 from monitor.errors import MonitorError
 from monitor.registry.database import Registry
 from monitor.scheduler import Scheduler
+from monitor.shutdown import cut_off, stop_on_signal
 from monitor.web.access import token_for
 from monitor.web.app import create_app
 
@@ -21,8 +21,7 @@ log = logging.getLogger(__name__)
 
 def serve(registry: Registry, host: str, port: int) -> None:
     token, stop = token_for(host), threading.Event()
-    for signal_number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(signal_number, lambda *_: stop.set())
+    stop_on_signal(stop, cut_off_status=0)
     listener = _listen(host, port)
     url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
     scheduler = Scheduler(registry, url)
@@ -37,8 +36,7 @@ def serve(registry: Registry, host: str, port: int) -> None:
         pass
     server.should_exit = True
     if not scheduler.stop(STOP_SECONDS):
-        log.warning("A run did not end in %g s. It is safe to cut it off: the next one takes it up.", STOP_SECONDS)
-        os._exit(0)
+        cut_off(0)
     http.join(STOP_SECONDS)
     if not stop.is_set():
         raise MonitorError("The HTTP server stopped by itself; see the log above.")

@@ -35,6 +35,7 @@ leases = sa.Table(
     required("epoch", sa.Integer, default=0),
     sa.Column("holder", sa.Text),
     required("expires_at", sa.Double, default=0),  # epoch seconds on the database's clock
+    sa.Column("progressed_at", UtcTime),  # when the holder last stored something
 )
 
 schedulers = sa.Table(

@@ -21,6 +21,7 @@ selections = sa.Table(
     required("redo_through", sa.Integer),
     required("is_backfill", sa.Boolean),
     required("recorded_at", UtcTime),
+    required("status", sa.Text, server_default="open"),
 )
 
 spend = sa.Table(
