@@ -1,7 +1,8 @@
 """A schedule is an interval, or a five-field cron expression read in UTC."""
 
 import re
-from datetime import UTC
+from datetime import UTC, timedelta
+from itertools import pairwise
 from typing import Any
 
 from monitor import clock
@@ -28,6 +29,16 @@ def trigger_for(schedule: str) -> Any:
     return OrTrigger(
         [CronTrigger(minute=minute, hour=hour, day=d, month=month, day_of_week=w, timezone=UTC) for d, w in pairs]
     )
+
+
+def longest_pause(schedule: str) -> timedelta:
+    """Between two of the next few runs."""
+    if len(schedule.split()) != 5:
+        return parse_duration(schedule)
+    trigger, times = trigger_for(schedule), [clock.now()]
+    for _ in range(3):
+        times.append(trigger.get_next_fire_time(None, times[-1] + timedelta(seconds=1)))
+    return max(later - earlier for earlier, later in pairwise(times))
 
 
 def _weekday_names(field: str) -> str:

@@ -1,7 +1,6 @@
 """Sending waiting rows to the judge by batch, and collecting the results in a later run."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from datetime import timedelta
 
 from monitor import clock
@@ -126,7 +125,7 @@ class Batching:
             run.report.add_note(f"The batch {batch_id} no longer exists, so its rows are judged again.")
             self._close(batch, batch.reserved_usd)
         elif state == "ended":
-            queue = replace(run.queue(), only=batch.id_hashes)
+            queue = run.queue().of_batch(batch.id_hashes)
             tasks = queue.tasks(queue.head(len(batch.id_hashes)))
             collected = service.collect(intent, batch_id, tasks, stop=run.interrupted)
             self._results.save(collected.results)

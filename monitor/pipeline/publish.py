@@ -53,8 +53,9 @@ def remove_before(lease: Lease, monitor: StoredMonitor, moment: datetime) -> Non
         with lease.write() as db:
             earlier = publishing.load(db, monitor.id).remove_before or moment
             publishing.note(db, monitor.id, remove_before=max(earlier, moment))
-        with _after_removals(lease, monitor, monitor.config.publish):
-            pass
+        with _after_removals(lease, monitor, monitor.config.publish) as target:
+            if not monitor.active and target.exists():  # nothing else deletes its old files
+                target.tidy()
 
 
 @contextmanager

@@ -4,18 +4,19 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from typing import Any
 
 import sqlalchemy as sa
 
 from monitor import clock
+from monitor.config.schedule import longest_pause
 from monitor.errors import StorageError
 from monitor.judges.verdicts import Check, checks_for
 from monitor.pipeline.engine import THIS_MACHINE, Engine
 from monitor.redact import redactor_for
-from monitor.registry import monitors, selections
+from monitor.registry import intake, monitors, selections
 from monitor.registry.database import Registry
 from monitor.registry.leases import Lease
 from monitor.registry.monitors import StoredMonitor
@@ -25,7 +26,8 @@ from monitor.warehouse.selected import asked_checks
 from monitor.warehouse.store import Store
 
 _EDIT_POLL_SECONDS = 1.0
-_SUSPICIOUS_GAP, _DOUBTED_FOR = timedelta(days=7), timedelta(days=1)
+_LONGEST_STEP = timedelta(hours=12)
+_SET_BACK_SECONDS = 3600  # more than the clocks of two machines differ
 
 
 @dataclass
@@ -41,7 +43,7 @@ class Run:
 
     @cached_property
     def store(self) -> Store:
-        store = Store(self.lease.registry.home, self.monitor.folder)
+        store = Store(self.lease.registry.home, self.monitor.folder, finds_expired=True)
         if store.requests.version < self.monitor.selected_through:  # going on would skip the rows that it lacks
             raise StorageError(
                 f"The table in {store.requests.folder} is missing, or older than the registry. Check "
@@ -56,19 +58,25 @@ class Run:
 
     @property
     def kept_since(self) -> datetime | None:
-        config = self.monitor.config
-        return config.kept_since(self.believed_now) if config.retention_days else None
+        """Older rows are not stored. One that only a doubted clock calls expired is stored, and hidden."""
+        return self.monitor.config.kept_since(self.sure_now)
 
     @cached_property
-    def believed_now(self) -> datetime:
-        """A clock that jumps far ahead must not expire everything, so a long gap counts only once it has lasted."""
-        now, believed = clock.now(), self.monitor.clock_believed_at or self.monitor.created_at
-        doubted = min(self.monitor.clock_doubted_since or now, now)
-        sure = now - believed <= _SUSPICIOUS_GAP or now - doubted >= _DOUBTED_FOR
-        believed = now if sure else believed
+    def longest_step(self) -> timedelta:
+        """The most that the clock can advance between two runs without that counting as a jump."""
+        return max(_LONGEST_STEP, 1.5 * longest_pause(self.monitor.config.schedule))
+
+    @cached_property
+    def sure_now(self) -> datetime:
+        """The earliest time that it may be. Whatever cannot be undone goes by this, and not by the clock."""
+        monitor = self.monitor
+        earlier = monitor.clock_readings or [(int((monitor.vacuumed_at or monitor.created_at).timestamp()), 0)]
+        readings = clock.with_reading(earlier, clock.now(), self.longest_step)
         with self.lease.write() as db:
-            self.note(db, clock_believed_at=believed, clock_doubted_since=None if sure else doubted)
-        return believed
+            if readings[-1][0] < earlier[-1][0] - _SET_BACK_SECONDS:  # it was ahead, and may have had rows skipped
+                intake.start_over(db, monitor.id, retry_bad_rows=False)
+            self.note(db, clock_readings=readings)
+        return datetime.fromtimestamp(readings[0][0], UTC)
 
     def reload(self) -> None:
         with self.lease.registry.read() as db:

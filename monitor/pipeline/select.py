@@ -55,7 +55,7 @@ class _Outlook:
 def select_new_rows(run: Run) -> HeldBack:
     monitor, config, now = run.monitor, run.monitor.config, clock.now()
     # Until something is judged, the settings can still change for the whole look-back period.
-    starting_over = not run.store.assessments.files
+    starting_over = not run.store.assessments.stored_files
     first, last = 1 if starting_over else monitor.selected_through + 1, run.store.requests.version
     queue, new = run.queue(), []
     if first <= last:

@@ -3,15 +3,15 @@
 import shutil
 import time
 from contextlib import suppress
-from datetime import datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 
 from monitor import clock
 from monitor.errors import PublishError
 from monitor.inbox import arrival_ns
-from monitor.pipeline.publish import remove_before
+from monitor.pipeline.publish import publish, remove_before
 from monitor.pipeline.run import Run
 from monitor.problems import Problem
-from monitor.registry import feedback, pruning, runs
+from monitor.registry import feedback, pruning, publishing, runs
 from monitor.registry.monitors import StoredMonitor
 from monitor.sampling import id_hash
 from monitor.shared_storage import all_inboxes
@@ -23,11 +23,35 @@ INBOX_OF_A_DELETED_MONITOR = timedelta(days=7)  # long enough to create it again
 
 
 def expire(run: Run) -> None:
-    """Before anything is judged or published, so that no expired request is."""
-    if kept_since := run.kept_since:
-        tables = (run.store.requests, run.store.assessments)
-        if sum(drop_days_before(table, kept_since.date(), run.lease.renew) for table in tables):
-            _prune(run)
+    """Hide the days that are too old by the clock, and show again any that a wrong clock had hidden.
+
+    It comes before anything is judged or published, so that no expired request is.
+    """
+    kept_since = run.monitor.config.kept_since(max(run.sure_now, clock.now()))
+    first_day = kept_since.date() if kept_since else date.min
+    requests, assessments = run.store.requests, run.store.assessments
+    # A request is never shown without its verdicts, or it would be judged again.
+    if first_day > min(requests.first_day, assessments.first_day):
+        shown = len(requests.files)
+        for table in (requests, assessments):
+            table.start_at(max(first_day, table.first_day), run.lease.renew)
+        if len(requests.files) < shown:
+            _unpublish_expired(run)
+    if first_day < max(requests.first_day, assessments.first_day):
+        _bring_back(run, first_day)
+
+
+def _bring_back(run: Run, first_day: date) -> None:
+    requests = run.store.requests
+    returning = any(file.day >= first_day for file in requests.expired_files)
+    if returning:
+        with run.lease.write() as db:
+            run.note(db, judged_through=0)  # some may still wait for the judge
+            publishing.note(db, run.monitor.id, progress=None)
+    for table in (run.store.assessments, requests):
+        table.start_at(first_day, run.lease.renew)
+    while returning and not run.monitor.active and not (publish(run) or run.interrupted()):
+        pass  # no refresh would do it
 
 
 def tidy(run: Run) -> None:
@@ -49,17 +73,21 @@ def sweep_is_due(monitor: StoredMonitor) -> bool:
 
 
 def _prune(run: Run) -> None:
-    now = run.believed_now
+    now = run.sure_now - 2 * run.longest_step  # a short jump looks like an ordinary step
     with run.lease.write() as db:
         pruning.prune_history(db, run.monitor.id, now)
-    if kept_since := run.kept_since:
-        _follow_retention(run, kept_since)
+    if kept_since := run.monitor.config.kept_since(now):
+        _delete_expired(run, kept_since)
+        _unpublish_expired(run)
     if run.monitor.deleted:
         _clear_inbox(run, now - INBOX_OF_A_DELETED_MONITOR)
 
 
-def _follow_retention(run: Run, kept_since: datetime) -> None:
+def _delete_expired(run: Run, kept_since: datetime) -> None:
     monitor_id = run.monitor.id
+    for table in (run.store.requests, run.store.assessments):
+        table.delete_retired_files(before=kept_since.date())  # first, so that a query has until the next sweep
+        drop_days_before(table, kept_since.date(), run.lease.renew)
     with run.lease.registry.read() as db:
         rated = {id_hash(request_id): request_id for request_id, _, _ in feedback.ratings(db, monitor_id)}
         failing = runs.failing_rows(db, monitor_id)
@@ -69,8 +97,11 @@ def _follow_retention(run: Run, kept_since: datetime) -> None:
         pruning.prune_selections(db, monitor_id, first)
         pruning.expire_text(db, monitor_id, kept_since)
     _clear_inbox(run, kept_since)
+
+
+def _unpublish_expired(run: Run) -> None:
     try:
-        remove_before(run.lease, run.monitor, kept_since)
+        remove_before(run.lease, run.monitor, datetime.combine(run.store.requests.first_day, datetime.min.time(), UTC))
     except PublishError as error:
         detail = f"{error} Expired requests stay in the published table until a run reaches it."
         run.report.add_problem(Problem(error.cause, detail))

@@ -40,8 +40,7 @@ class StoredMonitor:
     judged_revision: int = 0
     waiting_reason: str | None = None
     vacuumed_at: datetime | None = None
-    clock_believed_at: datetime | None = None
-    clock_doubted_since: datetime | None = None
+    clock_readings: clock.Readings | None = None
 
     @property
     def active(self) -> bool:

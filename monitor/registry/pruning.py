@@ -17,6 +17,8 @@ RUN_HISTORY = timedelta(days=30)
 RUNS_ALWAYS_KEPT = 20
 LONG_HISTORY = timedelta(days=400)  # so that a month can be compared with the same month of the year before
 MOST_SET_ASIDE = 100_000
+# The tables that may quote a request, and so follow the requests' retention.
+DATED_BY = {set_aside: set_aside.c.set_aside_at, runs: runs.c.finished_at, alert_events: alert_events.c.time}
 
 
 def prune_history(db: sa.Connection, monitor_id: int, now: datetime) -> None:
@@ -24,17 +26,16 @@ def prune_history(db: sa.Connection, monitor_id: int, now: datetime) -> None:
     latest = sa.select(runs.c.id).where(own_runs).order_by(runs.c.id.desc()).limit(RUNS_ALWAYS_KEPT)
     db.execute(runs.delete().where(own_runs, runs.c.started_at < now - RUN_HISTORY, runs.c.id.not_in(latest)))
     db.execute(spend.delete().where(spend.c.monitor_id == monitor_id, spend.c.day < (now - LONG_HISTORY).date()))
-    _remove_events(db, monitor_id, now - LONG_HISTORY)
+    own_events = alert_events.c.monitor_id == monitor_id
+    db.execute(alert_events.delete().where(own_events, alert_events.c.time < now - LONG_HISTORY))
     own_rows = set_aside.c.monitor_id == monitor_id
     newest_first = sa.select(set_aside.c.digest).where(own_rows).order_by(set_aside.c.set_aside_at.desc())
     db.execute(set_aside.delete().where(own_rows, set_aside.c.digest.in_(newest_first.offset(MOST_SET_ASIDE))))
 
 
 def expire_text(db: sa.Connection, monitor_id: int, before: datetime) -> None:
-    """Whatever may quote a request follows the requests' retention."""
-    db.execute(set_aside.delete().where(set_aside.c.monitor_id == monitor_id, set_aside.c.set_aside_at < before))
-    db.execute(runs.delete().where(runs.c.monitor_id == monitor_id, runs.c.finished_at < before))
-    _remove_events(db, monitor_id, before)
+    for table, time in DATED_BY.items():
+        db.execute(table.delete().where(table.c.monitor_id == monitor_id, time < before))
 
 
 def prune_selections(db: sa.Connection, monitor_id: int, first_arrival: int) -> None:
@@ -65,7 +66,3 @@ def wipe_deleted_rows(registry: Registry) -> None:
         for table in metadata.tables:
             db.exec_driver_sql(f"VACUUM FULL {table}")
         db.exec_driver_sql("RESET lock_timeout")
-
-
-def _remove_events(db: sa.Connection, monitor_id: int, before: datetime) -> None:
-    db.execute(alert_events.delete().where(alert_events.c.monitor_id == monitor_id, alert_events.c.time < before))

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Sequence
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, time
 from functools import cached_property
+from typing import Any
 
 import duckdb
 import pyarrow as pa
@@ -13,6 +14,7 @@ from monitor import clock
 from monitor.registry import runs, selections
 from monitor.registry.database import Registry
 from monitor.registry.monitors import StoredMonitor
+from monitor.registry.pruning import DATED_BY
 from monitor.registry.schema import core, metadata
 from monitor.registry.schema.columns import UtcTime
 from monitor.warehouse.engine import literal, own_query, scan, scan_by_age, shipped_sql, union
@@ -21,6 +23,7 @@ from monitor.warehouse.rows import ASSESSMENTS, REQUESTS, TIME
 from monitor.warehouse.selected import asked_checks, bearing_on
 from monitor.warehouse.store import Store
 from monitor.warehouse.table import DataFile, Table
+from monitor.warehouse.upkeep import expired_among
 
 _ARROW_TYPES = {
     sa.Text: pa.string(),
@@ -80,6 +83,14 @@ class Snapshot:
             return scan_by_age(self.files(table), table.schema, clock.now())
         return scan(self.files(table), table.schema)
 
+    def unexpired(self, table: sa.Table) -> sa.ColumnElement[bool]:
+        """The condition on a table of the registry for this monitor's rows, less those that are too old to show."""
+        own = table.c.monitor_id == self.monitor.id
+        if table not in DATED_BY or not self.monitor.config.retention_days:
+            return own
+        kept_since = datetime.combine(self.store.requests.first_day, time(), UTC)
+        return own & (DATED_BY[table].is_(None) | (DATED_BY[table] >= kept_since))
+
     def assessments_sql(self) -> str:
         rows = scan(self.files(self.store.assessments), ASSESSMENTS)
         columns = ", ".join(ASSESSMENTS.names)
@@ -127,7 +138,7 @@ def install_views(
             empty = f"SELECT '' AS endpoint_name, * EXCLUDE (filename) FROM {scan([], ASSESSMENTS)}"
             create("assessments", [s.assessments_sql() for s in snapshots] or [empty])
         for name in named & _FROM_REGISTRY.keys():
-            db.from_arrow(_registry_rows(registry, scope, _FROM_REGISTRY[name])).to_table(name)
+            db.from_arrow(_registry_rows(registry, snapshots, _FROM_REGISTRY[name])).to_table(name)
     opened = [snapshot for snapshot in snapshots if "store" in vars(snapshot)]
     return [file.path for s in opened for table in (s.store.requests, s.store.assessments) for file in s.files(table)]
 
@@ -141,9 +152,15 @@ def _shared_plans(snapshots: Sequence[Snapshot]) -> list[EvaluatedTraces]:
     return [EvaluatedTraces(*inputs) for inputs in list(alike.values()) or [[nothing]]]
 
 
-def _registry_rows(registry: Registry, scope: Sequence[StoredMonitor], table: sa.Table) -> pa.Table:
+def _registry_rows(registry: Registry, snapshots: Sequence[Snapshot], table: sa.Table) -> pa.Table:
     columns = [core.monitors.c.endpoint_name, *(table.c[name] for name in table.info["columns"])]
-    select = sa.select(*columns).join_from(table, core.monitors).where(table.c.monitor_id.in_(m.id for m in scope))
-    with registry.read() as db:
-        rows = [dict(row) for row in db.execute(select).mappings()]
+    select = sa.select(*columns).join_from(table, core.monitors)
+    rows: list[dict[str, Any]] = []
+    for snapshot in snapshots:
+        with registry.read() as db:
+            own = list(map(dict, db.execute(select.where(snapshot.unexpired(table))).mappings()))
+        if own and "request_id" in table.c and snapshot.monitor.config.retention_days:
+            expired = expired_among(snapshot.store, [row["request_id"] for row in own])
+            own = [row for row in own if row["request_id"] not in expired]
+        rows += own
     return pa.Table.from_pylist(rows, pa.schema((c.name, _ARROW_TYPES.get(type(c.type), pa.int64())) for c in columns))

@@ -14,7 +14,7 @@ import pyarrow as pa
 from monitor import clock, s3
 from monitor.errors import QueryError, StorageError
 from monitor.shared_storage import TABLES_URL
-from monitor.warehouse.table import DataFile
+from monitor.warehouse.table import DataFile, name_ending
 
 _AGES_IN_DAYS, _FILES_WORTH_SKIPPING = (32, 2), 16
 _SQL_TYPES = {
@@ -73,16 +73,28 @@ def sql_type(kind: pa.DataType) -> str:
         return f"{sql_type(kind.value_type)}[]"
     if pa.types.is_struct(kind):
         return f"STRUCT({', '.join(f'{member.name} {sql_type(member.type)}' for member in kind)})"
+    if pa.types.is_map(kind):
+        return f"MAP({sql_type(kind.key_type)}, {sql_type(kind.item_type)})"
     return _SQL_TYPES[kind]
 
 
 def scan(files: Sequence[DataFile], schema: pa.Schema) -> str:
-    """A table expression for these files, with `date` and `filename`. It has its columns even with no files."""
+    """A table expression for these files, with `date` and `filename`.
+
+    It has the schema's columns even with no files. A column that was added after a file was written is NULL there.
+    """
     if not files:
         columns = ", ".join(f"NULL::{sql_type(column.type)} AS {quoted(column.name)}" for column in schema)
         return f"(SELECT {columns}, NULL::DATE AS date, '' AS filename LIMIT 0)"
     paths = ", ".join(literal(file.path) for file in files)
-    return f"read_parquet([{paths}], hive_partitioning = true, hive_types = {{'date': 'DATE'}})"
+    options, ending = "hive_partitioning = true, hive_types = {'date': 'DATE'}", name_ending(schema)
+    if not all(file.name.endswith(ending) for file in files):  # declaring the columns costs a query 3 ms
+        declared = ", ".join(
+            f"{literal(c.name)}: {{name: {literal(c.name)}, type: {literal(sql_type(c.type))}, default_value: NULL}}"
+            for c in schema
+        )
+        options += f", schema = MAP {{{declared}}}"
+    return f"read_parquet([{paths}], {options})"
 
 
 def scan_by_age(files: Sequence[DataFile], schema: pa.Schema, now: datetime) -> str:

@@ -15,7 +15,7 @@ from monitor.warehouse.table import Change, DataFile, Table
 def stored_ids(store: Store, request_ids: Collection[str], session_ids: Collection[str]) -> dict[str, str | None]:
     """Those of these requests and conversations that the table holds, each with its session."""
     rows = store.select(
-        f"""SELECT request_id, session_id FROM {scan(store.requests.files, REQUESTS)}
+        f"""SELECT request_id, session_id FROM {scan(store.requests.stored_files, REQUESTS)}
         WHERE request_id IN (FROM requests) OR session_id IN (FROM sessions)""",
         requests={"id": _array(request_ids)},
         sessions={"id": _array(session_ids)},
@@ -65,9 +65,10 @@ def _remove(
 
 
 def _files_with(store: Store, table: Table, request_ids: Collection[str]) -> list[DataFile]:
-    sql = f"SELECT DISTINCT filename FROM {scan(table.files, table.schema)} WHERE request_id IN (FROM wanted)"
+    files = table.stored_files
+    sql = f"SELECT DISTINCT filename FROM {scan(files, table.schema)} WHERE request_id IN (FROM wanted)"
     paths = set(store.select(sql, wanted={"id": _array(request_ids)})["filename"].to_pylist())
-    return [file for file in table.files if file.path in paths]
+    return [file for file in files if file.path in paths]
 
 
 def _chosen(rows: pa.Table, request_ids: Collection[str], session_ids: Collection[str]) -> pa.ChunkedArray:

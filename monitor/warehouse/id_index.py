@@ -31,8 +31,8 @@ class _Part(NamedTuple):
 
 
 class IdIndex:
-    def __init__(self, folder: Path, table: Table) -> None:
-        self._folder, self._table = folder, table
+    def __init__(self, folder: Path, table: Table, *, finds_expired: bool = False) -> None:
+        self._folder, self._table, self._finds_expired = folder, table, finds_expired
 
     def files_to_search(self, id_hashes: Sequence[int]) -> list[DataFile]:
         wanted, ruled_out = np.sort(np.array(id_hashes, np.int64)), set[str]()
@@ -42,14 +42,15 @@ class IdIndex:
             found = starts < ends
             keys = (key for start, end in zip(starts[found], ends[found], strict=True) for key in part.keys[start:end])
             ruled_out |= set(part.names) - {part.names[key & _FILE_BITS] for key in keys}
-        return [file for file in self._table.files if file.name not in ruled_out]
+        files = self._table.stored_files if self._finds_expired else self._table.files
+        return [file for file in files if file.name not in ruled_out]
 
     def update(self, before: date) -> None:
         """Take in the files of earlier days, which are no longer being merged."""
-        rows = {file.name: file.rows for file in self._table.files}
+        rows = {file.name: file.rows for file in self._table.stored_files}
         parts = list(self._parts())
         indexed = {name for part in parts for name in part.names}
-        settled = [file for file in self._table.files if file.day < before]
+        settled = [file for file in self._table.stored_files if file.day < before]
         if sum(file.name not in indexed for file in settled) >= FILES_WORTH_INDEXING:
             parts = [part for part in parts if sum(rows.get(name, 0) for name in part.names) >= ROWS_A_PART // 2]
             indexed = {name for part in parts for name in part.names}

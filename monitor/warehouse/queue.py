@@ -41,6 +41,12 @@ class Queue:
     only: Collection[int] | None = None  # id hashes
     without: Collection[int] = ()
     redactor: Redactor | None = None  # for rows that were stored before `redact` was set
+    with_expired: bool = False
+
+    def of_batch(self, id_hashes: Collection[int]) -> Self:
+        """Its answers are paid for, so they are kept also for rows that have expired: a wrong clock may be why."""
+        hidden = bool(self.store.requests.expired_files)
+        return replace(self, only=id_hashes, with_expired=hidden, after_version=0 if hidden else self.after_version)
 
     def with_selections(self, more: Sequence[Selection]) -> Self:
         return replace(self, selections=[*self.selections, *more])
@@ -82,7 +88,8 @@ class Queue:
 
     def _files(self) -> list[DataFile]:
         first_day = self.since.date() if self.since else date.min
-        return [f for f in self.store.requests.files if f.written_in > self.after_version and f.day >= first_day]
+        files = self.store.requests.stored_files if self.with_expired else self.store.requests.files
+        return [f for f in files if f.written_in > self.after_version and f.day >= first_day]
 
     def _select(self, sql: str) -> pa.Table:
         lists = {"only_these": self.only or (), "not_these": self.without}
@@ -91,7 +98,7 @@ class Queue:
     def _missing(self) -> str:
         files = self._files()
         days = {file.day for file in files}
-        assessed = scan([file for file in self.store.assessments.files if file.day in days], ASSESSMENTS)
+        assessed = scan([file for file in self.store.assessments.stored_files if file.day in days], ASSESSMENTS)
         if backfills := [s for s in self.selections if s.is_backfill]:
             assessed = f"""(
                 SELECT request_id, revision, lower(metric) AS metric, max(written_in) AS assessed_in,

@@ -19,11 +19,12 @@ from monitor.warehouse.table import Change, Table
 
 
 class Store:
-    def __init__(self, home: Path, folder: str) -> None:
+    def __init__(self, home: Path, folder: str, *, finds_expired: bool = False) -> None:
+        """With `finds_expired`, a search by id also finds expired requests, so that a writer stores none twice."""
         tables = storage_root(home) / "tables" / folder
         self.requests = Table(tables / "requests", REQUESTS)
         self.assessments = Table(tables / "assessments", ASSESSMENTS)
-        self.ids = IdIndex(home / "cache" / "ids" / folder, self.requests)
+        self.ids = IdIndex(home / "cache" / "ids" / folder, self.requests, finds_expired=finds_expired)
         self._home = home
 
     @cached_property

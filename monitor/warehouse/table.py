@@ -9,11 +9,12 @@ from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
 from typing import TypeVar
+from zlib import crc32
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
-from deltalake import DeltaTable
+from deltalake import DeltaTable, Schema
 from deltalake.exceptions import CommitFailedError, DeltaError
 from deltalake.transaction import AddAction, CommitProperties, RemoveAction, Transaction
 from filelock import FileLock
@@ -27,6 +28,8 @@ from monitor.s3 import S3Path
 ROWS_PER_GROUP = 2048
 READER_GRACE_HOURS = 24  # how long a file outlives its removal, for readers that listed it earlier
 _COMMIT_TRIES = 10
+_FIRST_DAY = "agent-monitor.first-day"
+_WRITER = "agent-monitor"
 _REPETITIVE = {b"encoding": b"dictionary"}
 UNUSABLE_IN_PATHS = "[]*?^|"
 
@@ -51,17 +54,24 @@ class Change:
     parts: Iterable[tuple[date, pa.Table]]
     replaces: Sequence[DataFile] = field(default_factory=list)
     moves_rows_only: bool = False
+    label: str | None = None  # by which `Table.version_labelled` finds the commit
 
 
 class Table:
-    """`version` and `files` are a snapshot, which only `reload` and `commit` move."""
+    """`version` and the lists of files are a snapshot, which only `reload` and this handle's own writes move.
+
+    The days before `first_day` have expired. Their files are `stored_files` until a commit removes them, but are not
+    among the `files` that readers see.
+    """
 
     def __init__(self, folder: Path | S3Path, schema: pa.Schema) -> None:
         self.folder, self.schema = folder, schema
         self._uri, self._options = str(folder), s3.delta_options(folder)
         self._versions = [name for name in ("written_in", "arrival") if name in schema.names]
         self.version = 0
+        self.first_day = date.min
         self.files: list[DataFile] = []
+        self.stored_files: list[DataFile] = []
         self._delta: DeltaTable | None = None
         self.reload()
 
@@ -72,13 +82,35 @@ class Table:
             elif self._exists():
                 self._delta = DeltaTable(self._uri, storage_options=self._options)
             if self._delta is not None and self._delta.version() != self.version:
-                self.version, self.files = self._delta.version(), self._list(self._delta)
+                first_day = self._delta.metadata().configuration.get(_FIRST_DAY)
+                self.first_day = date.fromisoformat(first_day) if first_day else date.min
+                self.version, self.stored_files = self._delta.version(), self._list(self._delta)
+                self.files = [file for file in self.stored_files if file.day >= self.first_day]
+
+    @property
+    def expired_files(self) -> list[DataFile]:
+        return [file for file in self.stored_files if file.day < self.first_day]
+
+    def start_at(self, first_day: date, fence: Callable[[], None]) -> None:
+        """Hide the earlier days from readers, and show the later ones."""
+        if first_day != self.first_day:
+            with self._explained():
+                delta = self._delta or self._create()
+                fence()
+                delta.alter.set_table_properties({_FIRST_DAY: str(first_day)}, raise_if_not_exists=False)
+            self.reload()
+
+    def version_labelled(self, label: str) -> int | None:
+        """That of the latest commit whose change had this label."""
+        with self._explained():
+            return self._delta and self._delta.transaction_version(label)
 
     def commit(self, plan: Callable[[], tuple[Change, T]], fence: Callable[[], None]) -> T:
         """Commit what `plan` derives from the snapshot, as version + 1. If someone else commits first, plan again.
 
         `fence` runs just before the commit, and raises if this writer may no longer write.
         """
+        self._add_missing_columns(fence)
         for _ in range(_COMMIT_TRIES):
             change, outcome = plan()
             if self._try(change, fence):
@@ -87,7 +119,7 @@ class Table:
 
     def read(self, file: DataFile, columns: Sequence[str] | None = None) -> pa.Table:
         with self._explained():
-            return self._opened(file).read(columns)
+            return self._completed(self._opened(file).read(columns), columns)
 
     def unpacked_size(self, file: DataFile) -> int:
         with self._explained():
@@ -103,6 +135,12 @@ class Table:
                     if not any(day.iterdir()):
                         day.rmdir()
             self.reload()
+
+    def delete_retired_files(self, before: date) -> None:
+        """Of earlier days, without waiting for the vacuum: it goes by the clock at their removal, right or wrong."""
+        with self._explained():
+            for path in self._retired(before):
+                path.unlink()
 
     def rewrite_retired_files(self, columns: Sequence[str], keep: Callable[[pa.Table], pa.Table]) -> None:
         """Leave only what `keep` chooses, by these columns, in the files that await the vacuum.
@@ -120,13 +158,29 @@ class Table:
                 if keep(file.read(columns)).num_rows < file.metadata.num_rows:
                     _replace_file(path, parquet_content(keep(file.read()), self.schema))
 
-    def _retired(self) -> list[Path | S3Path]:
+    def _retired(self, before: date = date.max) -> list[Path | S3Path]:
         filesystem, root = s3.locate(self.folder)
         listed = filesystem.get_file_info(FileSelector(root, recursive=True, allow_not_found=True))
         names = {found.path.removeprefix(f"{root}/") for found in listed if found.is_file} - {
-            f.name for f in self.files
+            f.name for f in self.stored_files
         }
-        return [self.folder / name for name in names if name.startswith("date=")]
+        return [self.folder / name for name in names if "date=" < name < f"date={before}"]
+
+    def _add_missing_columns(self, fence: Callable[[], None]) -> None:
+        if self._delta is not None:
+            with self._explained():
+                held = {column.name for column in self._delta.schema().fields}
+                if missing := [column for column in self.schema if column.name not in held]:
+                    fence()
+                    self._delta.alter.add_columns(Schema.from_arrow(pa.schema(missing)).fields)
+                    self.reload()
+
+    def _completed(self, rows: pa.Table, columns: Sequence[str] | None) -> pa.Table:
+        """With the schema's order and types, and NULL in the columns that were added after the file was written."""
+        schema = pa.schema(map(self.schema.field, columns)) if columns else self.schema
+        held = set(rows.column_names)
+        arrays = [rows[c.name] if c.name in held else pa.nulls(rows.num_rows, c.type) for c in schema]
+        return pa.Table.from_arrays(arrays, schema=schema)
 
     def _exists(self) -> bool:
         if isinstance(self.folder, Path):  # asking deltalake would create the folder
@@ -151,14 +205,15 @@ class Table:
             try:
                 fence()
                 # Two commits that name one application id conflict, so a stale snapshot cannot be committed from.
-                guard = CommitProperties(app_transactions=[Transaction("agent-monitor", self.version + 1)])
+                names = filter(None, (_WRITER, change.label))
+                guard = CommitProperties(app_transactions=[Transaction(name, self.version + 1) for name in names])
                 delta.create_write_transaction(
                     [*added, *removed], "append", delta.schema(), ["date"], commit_properties=guard
                 )
             except CommitFailedError:
                 self.reload()
                 # The error can also come from the log's upkeep, after the commit itself went through.
-                if added and any(file.name == added[0].path for file in self.files):
+                if added and any(file.name == added[0].path for file in self.stored_files):
                     return True
                 for action in added:
                     (self.folder / action.path).unlink()
@@ -186,7 +241,7 @@ class Table:
         return self._delta
 
     def _write(self, day: date, rows: pa.Table, now_ms: int, changes_data: bool) -> AddAction:
-        name = f"date={day}/{uuid.uuid4().hex}.parquet"
+        name = f"date={day}/{uuid.uuid4().hex}{name_ending(rows.schema)}"
         content = parquet_content(rows, self.schema)
         save_file(self.folder / name, content)
         stats = {
@@ -213,6 +268,11 @@ class Table:
             yield
         except (DeltaError, OSError, pa.ArrowException) as error:
             raise StorageError(f"Cannot use the table in {self.folder}: {error}") from error
+
+
+def name_ending(schema: pa.Schema) -> str:
+    """A file's name ends in a checksum of its columns, so that a scan knows them without opening the file."""
+    return f"-{crc32(' '.join(schema.names).encode()):08x}.parquet"
 
 
 def save_file(path: Path | S3Path, content: pa.Buffer) -> None:

@@ -29,15 +29,14 @@ def drop_days_before(table: Table, first_day: date, fence: Callable[[], None]) -
     """The number of files that were dropped."""
 
     def plan() -> tuple[Change, int]:
-        expired = [file for file in table.files if file.day < first_day]
+        expired = [file for file in table.stored_files if file.day < first_day]
         return Change([], expired), len(expired)
 
     return table.commit(plan, fence)
 
 
 def first_arrival(store: Store) -> int:
-    requests = store.requests
-    return store.count(f"SELECT coalesce(min(arrival), {requests.version + 1}) FROM {scan(requests.files, REQUESTS)}")
+    return min((file.first_arrival for file in store.requests.stored_files), default=store.requests.version + 1)
 
 
 def missing(store: Store, id_hashes: set[int]) -> set[int]:
@@ -47,6 +46,11 @@ def missing(store: Store, id_hashes: set[int]) -> set[int]:
     files = store.ids.files_to_search(list(id_hashes))
     sql = f"SELECT id_hash FROM {scan(files, REQUESTS)} WHERE id_hash IN (FROM wanted)"
     return id_hashes - set(store.select(sql, wanted={"id_hash": list(id_hashes)})["id_hash"].to_pylist())
+
+
+def expired_among(store: Store, request_ids: list[str]) -> set[str]:
+    sql = f"SELECT request_id FROM {scan(store.requests.expired_files, REQUESTS)} WHERE request_id IN (FROM wanted)"
+    return set(store.select(sql, wanted={"id": pa.array(request_ids, pa.string())})["request_id"].to_pylist())
 
 
 def _groups(table: Table) -> Iterator[list[DataFile]]:

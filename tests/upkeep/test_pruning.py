@@ -11,7 +11,7 @@ from monitor.warehouse.rows import Request, requests_to_arrow
 from monitor.warehouse.store import Store
 from monitor.warehouse.table import Change
 from tests.helpers import NAME, append, row, rows, value, watch
-from tests.upkeep.helpers import in_registry, live_files, table_folder
+from tests.upkeep.helpers import in_registry, keep_running, live_files, table_folder
 
 
 def age(paths, days):
@@ -57,14 +57,14 @@ def test_the_log_of_a_table_is_cut_at_a_checkpoint(home):
 
 def test_old_runs_and_spend_are_pruned(log, home, model_server, travel, monkeypatch):
     monkeypatch.setattr(pruning, "RUNS_ALWAYS_KEPT", 2)
-    watch(log)
-    for number, days in enumerate((0, 1, 399, 1)):
+    watch(log, schedule="300d")
+    for number, days in enumerate((0, 400, 400, 400, 110)):
         travel(days=days)
         append(log, [row(number)])
         refresh_monitor(NAME)
-    assert in_registry(home, "select id from runs order by id") == [3, 4]
-    assert value("select count(*) from judge_spend") == 3
-    assert value("select count(*) from assessments") == 4
+    assert in_registry(home, "select id from runs order by id") == [2, 3, 4, 5]
+    assert value("select count(*) from judge_spend") == 4
+    assert value("select count(*) from assessments") == 5
 
 
 def test_only_the_latest_set_aside_rows_are_kept(log, travel, monkeypatch):
@@ -92,9 +92,7 @@ def test_the_inbox_of_a_deleted_monitor_is_emptied_after_a_week(home, travel, cl
     inbox = Inbox(home, NAME)
     inbox.put(b"[]", "json")
     recent = inbox.put(b"[]", "json", time.time_ns() + int(timedelta(days=2).total_seconds() * 1e9))
-    for _ in range(2):
-        travel(days=4)
-        cli("run")
+    keep_running(travel, 8.5, lambda: cli("run"))
     assert inbox.files() == [recent]
 
 

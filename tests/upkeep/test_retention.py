@@ -12,16 +12,16 @@ from monitor import (
     update_monitor,
 )
 from monitor.inbox import Inbox
-from monitor.warehouse import table
 from tests.helpers import NAME, append, row, rows, value, watch
-from tests.upkeep.helpers import in_registry
+from tests.privacy.helpers import files_holding
+from tests.upkeep.helpers import in_registry, keep_running
 
 
 def ids(view="evaluated_traces"):
     return [request_id for (request_id,) in rows(f"select distinct request_id from {view} order by 1")]
 
 
-def test_expired_requests_go_with_all_that_hangs_on_them(log, home, model_server, travel, monkeypatch):
+def test_expired_requests_go_with_all_that_hangs_on_them(log, home, model_server, travel):
     append(log, [row(1, age=timedelta(days=5)), row(2), {"request": "unreadable", "timestamp": "never"}])
     watch(log, retention_days=7)
     refresh_monitor(NAME)
@@ -34,11 +34,9 @@ def test_expired_requests_go_with_all_that_hangs_on_them(log, home, model_server
     assert value("select count(*) from set_aside_rows") == 1
 
     travel(days=5)
-    monkeypatch.setattr(table, "READER_GRACE_HOURS", 0)
-    assert refresh_monitor(NAME).ok
+    refresh_monitor(NAME)
     assert ids() == ids("assessments") == ids("feedback") == []
     assert value("select count(*) from set_aside_rows") == 0
-    assert not list(home.glob("tables/*/*/date=*"))
 
     append(log, [row(3)])
     assert refresh_monitor(NAME).judged == 1
@@ -68,17 +66,26 @@ def test_a_log_that_has_wholly_expired_says_so(log):
     assert "7 days of retention_days" in refresh_monitor(NAME).notes[0]
 
 
-def test_a_clock_that_jumps_ahead_expires_nothing_until_it_has_lasted_a_day(log, travel):
-    watch(append(log, [row(1)]), retention_days=30, metrics=[])
+def test_expired_requests_are_off_the_disk_within_two_days(log, home, model_server, travel, tmp_path):
+    travel(to=clock.now().replace(hour=23, minute=50))
+    watch(append(log, [row(1, age=timedelta(days=7, minutes=-1)), row(2)]), retention_days=7)
     refresh_monitor(NAME)
-    append(log, [row(2)])
-    for days in (400, -400, 400):
-        travel(days=days)
-        refresh_monitor(NAME)
-        assert ids() == ["r1", "r2"]
-    travel(days=1)
+    add_feedback(NAME, "r1", "safety", "no", "a comment")
+    assert len(files_holding(home / "tables", "r1")) >= 2
+    keep_running(travel, days=2)
+    assert files_holding(home / "tables", '"r1"', "Question 1") == []
+    assert (ids(), in_registry(home, "select comment from feedback")) == (["r2"], [])
+
+
+def test_after_downtime_they_are_off_the_disk_once_the_new_time_has_lasted(log, home, travel, monkeypatch):
+    monkeypatch.setattr(clock, "JUMP_DOUBTED_FOR", timedelta(days=2))
+    watch(append(log, [row(1), {"request": "unreadable", "timestamp": "never"}]), retention_days=7, metrics=[])
     refresh_monitor(NAME)
-    assert ids() == []
+    travel(days=60)
+    keep_running(travel, days=2)
+    assert (ids(), len(files_holding(home / "tables", "Question 1"))) == ([], 1)
+    keep_running(travel, days=1)
+    assert files_holding(home / "tables", "Question 1") == in_registry(home, "select line from set_aside") == []
 
 
 def test_without_retention_everything_stays(log, travel):
@@ -95,8 +102,7 @@ def test_retention_goes_on_for_a_monitor_that_does_not_run(log, home, travel, cl
     refresh_monitor(NAME)
     stop(NAME)
     Inbox(home, NAME).put(b"[]", "json")
-    travel(days=4)
-    cli("run")
+    keep_running(travel, 4.5, lambda: cli("run"))
     assert ids() == Inbox(home, NAME).files() == []
 
 
@@ -104,7 +110,7 @@ def test_selections_go_with_their_requests_and_the_others_keep_their_chance(log,
     watch(append(log, [row(1)]), retention_days=3)
     for number, sample in ((2, 0.999), (3, 0.998)):
         refresh_monitor(NAME)
-        travel(days=3)
+        keep_running(travel, days=3)
         update_monitor(NAME, {"sample": sample})
         append(log, [row(number)])
     refresh_monitor(NAME)

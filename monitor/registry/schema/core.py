@@ -24,8 +24,7 @@ monitors = sa.Table(
     required("judged_revision", sa.Integer, default=0),  # ...under this revision
     sa.Column("waiting_reason", sa.Text),
     sa.Column("vacuumed_at", UtcTime),
-    sa.Column("clock_believed_at", UtcTime),  # the time that retention goes by
-    sa.Column("clock_doubted_since", UtcTime),
+    sa.Column("clock_readings", sa.JSON),  # a clock.Readings
 )
 
 leases = sa.Table(

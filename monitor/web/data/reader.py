@@ -28,7 +28,7 @@ class Reader:
 
     def __init__(self, registry: Registry, monitor: StoredMonitor) -> None:
         self.registry, self.monitor = registry, monitor
-        self._whole = Snapshot(registry, monitor)
+        self.whole = Snapshot(registry, monitor)
 
     def __enter__(self) -> Self:
         return self
@@ -39,7 +39,7 @@ class Reader:
 
     @property
     def store(self) -> Store:
-        return self._whole.store
+        return self.whole.store
 
     @cached_property
     def days(self) -> list[date]:
