@@ -13,11 +13,13 @@ _MOST_MESSAGES = 20
 class RefreshReport:
     endpoint_name: str
     status: Literal["ok", "problems", "paused", "busy", "stopped"] = "ok"  # busy: another run has the monitor
+    read: int = 0  # rows and traces: the sum of the next six
     ingested: int = 0
     replaced: int = 0  # stored earlier, and filled in now
     duplicates: int = 0
     too_old: int = 0  # from before the look-back period
     set_aside: int = 0
+    forgotten: int = 0
     judged: int = 0
     judge_errors: int = 0  # of those judged, the rows with a metric that the judge failed or refused
     batched: int = 0  # sent by batch; they count as waiting until a later run collects them
@@ -54,6 +56,7 @@ class RefreshReport:
             "seen before": self.duplicates,
             "older than the look-back period": self.too_old,
             "set aside": self.set_aside,
+            "forgotten": self.forgotten,
             "with a judge error": self.judge_errors,
             "sent by batch": self.batched,
             "waiting": self.waiting,

@@ -6,6 +6,7 @@ from monitor.pipeline.run import Run
 from monitor.redact import Redactor, redactor_for
 from monitor.registry import forgotten
 from monitor.registry.intake import BadRow
+from monitor.repeats import other_names
 from monitor.sampling import id_hash
 from monitor.sources.slices import Found, Slice
 from monitor.traces.jsontext import to_json
@@ -56,7 +57,8 @@ class Admission:
         kept, of_sessions = [], []
         for row in found:
             request_id, session_id = row.trace.request_id or "", row.trace.session_id
-            if id_hash(request_id) in self._forgotten.requests:
+            names = (request_id, *other_names(row.trace, dated=row.dated))
+            if not self._forgotten.requests.isdisjoint(map(id_hash, names)):
                 continue
             if session_id and id_hash(session_id) in self._forgotten.sessions:
                 of_sessions.append(request_id)
@@ -66,6 +68,5 @@ class Admission:
             self._forgotten.requests.update(map(id_hash, of_sessions))
             with self._run.lease.write() as db:
                 forgotten.bar(db, self._run.monitor.id, "request", of_sessions)
-        if dropped := len(found) - len(kept):
-            self._run.report.add_note(f"Left out because they were forgotten: {dropped:,}.")
+        self._run.report.forgotten += len(found) - len(kept)
         return kept

@@ -1,27 +1,30 @@
 """From a source's slices to stored rows. One thread reads ahead while another commits."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import partial
-from itertools import chain
+from itertools import chain, groupby
 from typing import Any
 
 from monitor import clock, secrets
 from monitor.collector import collecting_seldom
 from monitor.pipeline.admission import Admission
+from monitor.pipeline.row_watch import RowWatch
 from monitor.pipeline.run import Run
 from monitor.problems import Cause, Problem
 from monitor.registry import intake, runs
+from monitor.registry.intake import BadRow
 from monitor.shared_storage import forward_inboxes, open_inbox
 from monitor.sources.inbox import read_inbox
 from monitor.sources.kinds import read_source
-from monitor.sources.slices import Context, Found, Slice
-from monitor.warehouse.intake import add_requests, have_ended, stored_traces
+from monitor.sources.slices import CLOCK_SKEW, Context, Found, Slice
+from monitor.warehouse.copies import originals
+from monitor.warehouse.intake import Intake, add_requests, have_ended, stored_times, traces_logged_as
 
-BAD_ROWS_THAT_MEAN_A_NEW_LAYOUT = 10
+_ROW_WATCH = "#row_watch"  # among the cursors, so that it starts afresh with them
 _NO_ROW_READ = Cause("source", "No row of the source could be read.")
 
 
@@ -33,7 +36,9 @@ class Ingest:
         self._slices: Iterator[Slice] | None = None
         self._settings: dict[str, Any] | None = None
         self._admission = Admission(run)
-        self._from_the_start = False
+        self._watch = RowWatch(None)
+        self._from_the_start = self._any_readable = False
+        self._table_version = 0  # when this reading began
         self._why_empty: str | None = None
         with run.lease.registry.read() as db:  # a clock that is set back must not put new rows in the future
             self._latest_run_at = runs.latest_start(db, run.monitor.id) or clock.now()
@@ -60,6 +65,7 @@ class Ingest:
                 committing.result()
         if finished:
             self._slices = None
+            self._conclude_the_watch()
             self._refuse_an_empty_success()
         return finished
 
@@ -83,6 +89,7 @@ class Ingest:
             self._from_the_start = True
         with run.lease.registry.read() as db:
             saved = intake.load_cursors(db, monitor.id)
+        self._watch, self._table_version = RowWatch(saved.pop(_ROW_WATCH, None)), run.store.requests.version
         cursors = {secrets.revealed(key, self._settings.get("url", "")): state for key, state in saved.items()}
         home, earliest = run.lease.registry.home, self._earliest()
         context = Context(
@@ -90,7 +97,8 @@ class Ingest:
             cursors,
             monitor.config.prices,
             earliest=max(earliest, run.kept_since or earliest),
-            stored=partial(stored_traces, run.store),
+            stored=partial(stored_times, run.store),
+            logged_as=partial(traces_logged_as, run.store),
             spread=run.engine.spread,
             masked=self._admission.masked_spans,
             ended=partial(have_ended, run.store),
@@ -98,62 +106,108 @@ class Ingest:
         )
         forward_inboxes(home)
         inbox = read_inbox(open_inbox(home, monitor.endpoint_name), context)
-        return chain(inbox, read_source(monitor.config.source, context)) if monitor.config.source else inbox
+        source = read_source(monitor.config.source, context) if monitor.config.source else ()
+        return chain(inbox, source, self._rows_whose_time_has_come())
+
+    def _rows_whose_time_has_come(self) -> Iterator[Slice]:
+        """Last, so that a row which the source now reads with another time is stored with that."""
+        run, after = self._run, ""
+        while True:
+            with run.lease.registry.read() as db:
+                due = intake.held_rows(db, run.monitor.id, after=after, due_by=self._now() + CLOCK_SKEW)
+            if not due:
+                return
+            found = [Found(row.held, row.file, row.line) for row in due.values() if row.held]
+            files, after = {row.file for row in found}, max(due)
+            yield Slice(found, rows_read=len(found), reread=files, pushed=True, when_stored=partial(self._release, due))
+
+    def _release(self, digests: Collection[str]) -> None:
+        with self._run.lease.write() as db:
+            intake.remove_set_aside(db, self._run.monitor.id, digests)
+
+    def _now(self) -> datetime:
+        return max(clock.now(), self._latest_run_at)
 
     def _earliest(self) -> datetime:
         monitor = self._run.monitor
         return min(monitor.first_run_at or clock.now(), clock.now()) - timedelta(days=monitor.config.lookback_days)
 
     def _commit(self, piece: Slice) -> None:
-        run, report = self._run, self._run.report
+        run, report, url = self._run, self._run.report, (self._settings or {}).get("url", "")
         self._admission.screen(piece)
-        found = self._within_time(piece)
-        screen = run.monitor.config.sampling == "risk"
-        traces = [row.trace for row in found]
-        stored = add_requests(run.store, traces, run.lease.renew, screen=screen, mask=self._admission.masked)
-        for position, reason in stored.refused.items():
-            row = found[position]
-            piece.set_aside(row.file, row.line, reason, row.excerpt)
-        url = run.monitor.config.source.url if run.monitor.config.source else ""
+        self._keep_within_time(piece)
+        self._give_copies_their_ids(piece)
+        stored = add_requests(
+            run.store,
+            [row.trace for row in piece.found],
+            run.lease.renew,
+            undated={position for position, row in enumerate(piece.found) if not row.dated},
+            screen=run.monitor.config.sampling == "risk",
+            mask=self._admission.masked,
+        )
+        bad_rows = []
         if piece.bad_rows or piece.cursors:
             cursors = {secrets.hidden(key, url): state for key, state in piece.cursors.items()}
             with run.lease.write() as db:
                 bad_rows = intake.put_aside(db, run.monitor.id, self._admission.bad_rows(piece.bad_rows))
                 intake.save_cursors(db, run.monitor.id, cursors)
-            if bad_rows and not report.set_aside:
-                report.add_note(f"Set aside: {bad_rows[0]}. All such rows are in the table set_aside_rows.")
-            report.set_aside += len(bad_rows)
         if piece.when_stored:
             piece.when_stored()
-        report.ingested += stored.added
+        self._watch.count([] if piece.pushed else stored.added, bad_rows, self._now())
+        self._report(piece, stored, bad_rows, url)
+        run.on_progress(report)
+
+    def _keep_within_time(self, piece: Slice) -> None:
+        piece.keep_within(self._earliest(), self._now())
+        if untimed := [row for row in piece.found if row.trace.timestamp is None]:
+            self._run.report.add_note(
+                f"Rows of {untimed[-1].file} have no time, so they are dated by their arrival. "
+                "If the column has an unusual name, give it in source.columns."
+            )
+        now = clock.now()
+        for row in untimed:
+            row.trace.timestamp = now
+
+    def _give_copies_their_ids(self, piece: Slice) -> None:
+        for file, group in groupby(piece.found, lambda row: row.file) if piece.reread else ():
+            rows = list(group) if file in piece.reread else []
+            undated = {position for position, row in enumerate(rows) if not row.dated}
+            copies = originals(self._run.store, [row.trace for row in rows], undated, self._table_version)
+            for position, request_id in copies.items():
+                rows[position].trace.request_id = request_id
+
+    def _report(self, piece: Slice, stored: Intake, bad_rows: list[BadRow], url: str) -> None:
+        report = self._run.report
+        if bad_rows and not report.set_aside:
+            report.add_note(f"Set aside: {bad_rows[0]}. All such rows are in the table set_aside_rows.")
+        report.read += piece.rows_read
+        report.ingested += len(stored.added)
         report.replaced += stored.replaced
-        report.duplicates += stored.duplicates
+        report.duplicates += stored.duplicates + len(piece.bad_rows) - len(bad_rows)
         report.too_old += piece.too_old
-        if stored.added and not piece.pushed and not any(row.trace.has_reply or row.trace.error for row in found):
+        report.set_aside += len(bad_rows)
+        self._any_readable = self._any_readable or bool(piece.found)
+        if stored.renamed:
+            report.add_note("Some requests came with the id of another. Each is stored under that id and a ~suffix.")
+        if stored.added and not (piece.pushed or any(row.trace.has_reply or row.trace.error for row in piece.found)):
             report.add_note("No new row had a response. If its column has an unusual name, give it in source.columns.")
         self._why_empty = secrets.scrub(piece.why_empty, url) if piece.why_empty else self._why_empty
         for problem in piece.problems:
             report.add_problem(replace(problem, detail=secrets.scrub(problem.detail, url)))
         for note in piece.notes:
             report.add_note(secrets.scrub(note, url))
-        run.on_progress(report)
 
-    def _within_time(self, piece: Slice) -> list[Found]:
-        now = clock.now()
-        piece.keep_within(self._earliest(), max(now, self._latest_run_at))
-        if untimed := [row for row in piece.found if row.trace.timestamp is None]:
-            self._run.report.add_note(
-                f"Rows of {untimed[-1].file} have no time, so they are dated by their arrival. "
-                "If the column has an unusual name, give it in source.columns of a monitor with a new name."
-            )
-        for row in untimed:
-            row.trace.timestamp = now
-        return piece.found
+    def _conclude_the_watch(self) -> None:
+        run = self._run
+        with run.lease.write() as db:
+            intake.save_cursors(db, run.monitor.id, {_ROW_WATCH: self._watch.conclude(clock.now())})
+        for problem in self._watch.problems():
+            run.report.add_problem(problem)
 
     def _refuse_an_empty_success(self) -> None:
         run, report = self._run, self._run.report
         empty = not run.store.requests.files
-        if report.ingested or report.replaced or report.duplicates:
+        if self._any_readable:
             return
         if report.too_old:
             if empty:
@@ -163,7 +217,7 @@ class Ingest:
             return
         if empty and self._why_empty:
             report.add_problem(Problem(_NO_ROW_READ, self._why_empty))
-        if empty or report.set_aside >= (1 if self._from_the_start else BAD_ROWS_THAT_MEAN_A_NEW_LAYOUT):
+        if empty or (report.set_aside and self._from_the_start):
             with run.lease.registry.read() as db:
                 if example := intake.latest_set_aside(db, run.monitor.id):
                     detail = f"No {'' if empty else 'new '}row of the source could be read. {example}."

@@ -1,18 +1,24 @@
 """How far each source has been read, and the rows that could not be."""
 
-from collections.abc import Mapping, Sequence
+import zlib
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from hashlib import sha256
 from typing import Any
 
+import orjson
 import sqlalchemy as sa
 
 from monitor import clock
+from monitor.problems import Cause
 from monitor.registry.database import upsert
 from monitor.registry.schema.intake import cursors, set_aside
+from monitor.traces.model import Trace
 
 EXCERPT_CHARACTERS = 1000
 _IDS_PER_QUERY = 5000
+_HELD_ROWS_A_QUERY = 2000
 
 
 @dataclass(frozen=True)
@@ -21,6 +27,8 @@ class BadRow:
     line: int | None
     reason: str
     excerpt: str
+    cause: Cause | None = None
+    held: Trace | None = None  # a request that is only early
 
     @property
     def digest(self) -> str:
@@ -48,21 +56,44 @@ def save_cursors(db: sa.Connection, monitor_id: int, states: Mapping[str, Any]) 
 
 
 def start_over(db: sa.Connection, monitor_id: int, *, retry_bad_rows: bool) -> None:
-    for table in (cursors, set_aside) if retry_bad_rows else (cursors,):
-        db.execute(table.delete().where(table.c.monitor_id == monitor_id))
+    db.execute(cursors.delete().where(cursors.c.monitor_id == monitor_id))
+    if retry_bad_rows:
+        db.execute(set_aside.delete().where(set_aside.c.monitor_id == monitor_id, set_aside.c.held.is_(None)))
 
 
 def put_aside(db: sa.Connection, monitor_id: int, rows: Sequence[BadRow]) -> list[BadRow]:
     """Record the rows; returns those that were not there from an earlier reading."""
-    new = {row.digest: row for row in rows}
+    all_digests = [row.digest for row in rows]
+    new = dict(zip(all_digests, rows, strict=True))
     digests = list(new)
     for start in range(0, len(digests), _IDS_PER_QUERY):
         known = set_aside.c.digest.in_(digests[start : start + _IDS_PER_QUERY])
         for digest in db.scalars(sa.select(set_aside.c.digest).where(set_aside.c.monitor_id == monitor_id, known)):
             del new[digest]
     shared = {"monitor_id": monitor_id, "set_aside_at": clock.now()}
-    upsert(db, set_aside, [{**shared, "digest": digest, **vars(row)} for digest, row in new.items()])
-    return list(new.values())
+    upsert(db, set_aside, [{**shared, "digest": digest, **_cells(row)} for digest, row in new.items()])
+    return [row for row, digest in zip(rows, all_digests, strict=True) if digest in new]
+
+
+def _cells(row: BadRow) -> dict[str, Any]:
+    held = {"due_at": row.held and row.held.timestamp, "held": row.held and zlib.compress(orjson.dumps(row.held), 1)}
+    return {"file": row.file, "line": row.line, "reason": row.reason, "excerpt": row.excerpt} | held
+
+
+def held_rows(
+    db: sa.Connection, monitor_id: int, *, after: str = "", due_by: datetime | None = None
+) -> dict[str, BadRow]:
+    """By digest, the next page of the rows that wait for their time."""
+    due = set_aside.c.due_at <= due_by if due_by else set_aside.c.due_at.is_not(None)
+    page = set_aside.select().where(set_aside.c.monitor_id == monitor_id, due, set_aside.c.digest > after)
+    return {
+        row.digest: BadRow(row.file, row.line, row.reason, row.excerpt, held=Trace.from_json(zlib.decompress(row.held)))
+        for row in db.execute(page.order_by(set_aside.c.digest).limit(_HELD_ROWS_A_QUERY))
+    }
+
+
+def remove_set_aside(db: sa.Connection, monitor_id: int, digests: Collection[str]) -> None:
+    db.execute(set_aside.delete().where(set_aside.c.monitor_id == monitor_id, set_aside.c.digest.in_(digests)))
 
 
 def count_set_aside(db: sa.Connection, monitor_id: int) -> int:

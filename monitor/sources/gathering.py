@@ -4,16 +4,17 @@ import math
 import sqlite3
 import weakref
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import timedelta
 
 from monitor.errors import BadRowError
 from monitor.sources.formats.records import LARGEST_ROW_BYTES
 from monitor.sources.slices import Context, Found, Slice
 from monitor.traces.conventions import read_step
 from monitor.traces.jsontext import to_json
-from monitor.traces.span import Span
+from monitor.traces.span import EPOCH, Span
 from monitor.traces.spans import spans_of, trace_from_spans
-from monitor.traces.tree import has_root
+from monitor.traces.tree import has_root, separate_traces
 
 MOST_SPANS_HELD = 20_000  # a trace that never ends is stored as it stands, and added to later
 _BATCH_TRACES = 2000
@@ -77,7 +78,7 @@ class Gathering:
         self._context = context
         self.unfinished: dict[str, Unfinished] = {}
         self.plain = PlainSpans()
-        self._being_stored: dict[str, str | None] = {}  # the last slice's traces, which the table may not show yet
+        self._being_stored: dict[str, list[str | None]] = {}  # the last slice's, which the table may not show yet
 
     def add(self, spans: list[Span], arrived_ns: int, file: str, line: int | None = None) -> None:
         for span in spans:
@@ -89,32 +90,48 @@ class Gathering:
 
     def finish(self, into: Slice, *, quiet_since_ns: float) -> None:
         """Move to the slice each trace that has its root, adds to a stored one, or got no span since that time."""
-        stored = {trace_id: trace.trace for trace_id, trace in self._context.stored(list(self.unfinished)).items()}
-        stored, self._being_stored = stored | self._being_stored, {}
-        for trace_id, held in list(self.unfinished.items()):
-            earlier = stored.get(trace_id)
-            if not (earlier or any(map(_is_gen_ai, held.spans))):
-                self.plain.put(trace_id, self.unfinished.pop(trace_id))
+        starts = [span.start_ns for held in self.unfinished.values() for span in held.spans if span.start_ns]
+        times = [EPOCH + timedelta(microseconds=ns // 1000) for ns in (min(starts), max(starts))] if starts else []
+        stored = self._context.logged_as(list(self.unfinished), times)
+        being_stored, self._being_stored = self._being_stored, {}
+        waiting, self.unfinished = self.unfinished, {}
+        for trace_id, held in waiting.items():
+            texts = [*being_stored.get(trace_id, ()), *(trace.trace for trace in stored.get(trace_id, ()))]
+            if not (texts or any(map(_is_gen_ai, held.spans))):
+                self.plain.put(trace_id, held)
                 continue
             held.spans += self.plain.take(trace_id)
             overdue = held.arrived_ns <= quiet_since_ns or len(held.spans) > MOST_SPANS_HELD
-            if not (overdue or earlier or has_root(held.spans)):
-                continue
-            try:
-                # Masked alike, so that what was sent again equals what is stored.
-                spans = self._context.masked(held.spans + spans_of(earlier)) if earlier else held.spans
-                trace = trace_from_spans(spans, self._context.prices)
-                if trace and len(trace.trace or "") > LARGEST_ROW_BYTES:
-                    raise BadRowError(f"the trace is larger than {LARGEST_ROW_BYTES // 2**20} MB")
-            except BadRowError as error:
-                into.set_aside(held.file, held.line, error, f"trace {trace_id}")
-            else:
-                if trace:
-                    into.found.append(Found(trace, held.file, held.line))
-                    self._being_stored[trace_id] = trace.trace
+            for new, earlier in _by_request(held.spans, [span for text in texts for span in spans_of(text)]):
+                if overdue or earlier or has_root(new):
+                    self._assemble(trace_id, replace(held, spans=new), earlier, into)
                 else:
-                    self.plain.put(trace_id, held)
-            del self.unfinished[trace_id]
+                    self.add(new, held.arrived_ns, held.file, held.line)
+
+    def _assemble(self, trace_id: str, held: Unfinished, earlier: list[Span], into: Slice) -> None:
+        try:
+            # Masked alike, so that what was sent again equals what is stored.
+            spans = self._context.masked(held.spans + earlier) if earlier else held.spans
+            trace = trace_from_spans(spans, self._context.prices)
+            if trace is None:
+                self.plain.put(trace_id, held)
+                return
+            if len(trace.trace or "") > LARGEST_ROW_BYTES:
+                raise BadRowError(f"the trace is larger than {LARGEST_ROW_BYTES // 2**20} MB")
+        except BadRowError as error:
+            into.set_aside(held.file, held.line, error, f"trace {trace_id}")
+        else:
+            into.found.append(Found(trace, held.file, held.line))
+            self._being_stored.setdefault(trace_id, []).append(trace.trace)
+        into.rows_read += 1
+
+
+def _by_request(new: list[Span], earlier: list[Span]) -> Iterator[tuple[list[Span], list[Span]]]:
+    """The new and the earlier spans of each request that has new ones. As a rule one trace id is one request."""
+    new_ones = set(map(id, new))
+    for spans in separate_traces(new + earlier):
+        if own := [span for span in spans if id(span) in new_ones]:
+            yield own, spans[len(own) :]
 
 
 def _is_gen_ai(span: Span) -> bool:

@@ -55,6 +55,7 @@ def _read(file: InboxFile, gathering: Gathering, into: Slice) -> None:
             gathering.add(spans, arrived_ns, ORIGIN)
             into.size += len(spans) * BYTES_PER_SPAN * MEMORY_PER_SPAN_BYTE
     except BadRowError as error:
+        into.rows_read += 1
         into.set_aside(ORIGIN, None, f"{file.name} is damaged: {error}", content[:4096].decode(errors="replace"))
 
 

@@ -1,14 +1,14 @@
 """What every source hands to ingest."""
 
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from monitor.config.source import SourceConfig
-from monitor.errors import SourceError
+from monitor.errors import BadRowError, SourceError
 from monitor.problems import Cause, Problem
 from monitor.registry.database import storable_text
 from monitor.registry.intake import EXCERPT_CHARACTERS, BadRow
@@ -19,10 +19,12 @@ from monitor.traces.span import Span
 from monitor.traces.usage import Prices
 
 CLOCK_SKEW = timedelta(days=1)  # how far ahead of ours a row's time may be
+_LONGEST_WAIT = timedelta(days=31)  # a time that is further ahead is a mistake, and no fast clock's
 SLICE_BYTES = 48 * 2**20
 SLICE_ROWS = 50_000
 MEMORY_PER_SPAN_BYTE = 3  # parsed spans are larger than their file
 SLICE_SECONDS = 10  # a slow source still shows progress, and can be stopped
+_EARLY = Cause("source", "They are dated over a day ahead, as by a fast clock, and are taken when their time comes.")
 _UNREADABLE_FILE = Cause("source", "A file of the source cannot be read.")
 
 # A reader can be pickled, and gives the same rows however its units are grouped. A spread runs it on other machines.
@@ -38,10 +40,12 @@ class Context:
     cursors: Mapping[str, Any]
     prices: Prices
     earliest: datetime  # older rows will not be kept
-    stored: Callable[[Sequence[str]], Mapping[str, Trace]]  # by request id; it may lack the slice before this one
+    # The next three look at the table, which may lack the slice before this one. See warehouse/intake.py.
+    stored: Callable[[Sequence[str]], Collection[str]] = lambda _: ()
+    ended: Callable[[Sequence[tuple[str, datetime | None]]], Sequence[bool | None]] = lambda rows: [None] * len(rows)
+    logged_as: Callable[[Sequence[str], Sequence[datetime]], Mapping[str, list[Trace]]] = lambda *_: {}
     spread: Spread | None = None
     masked: Callable[[list[Span]], list[Span]] = list  # as `redact` has the table hold them
-    ended: Callable[[Sequence[str]], Mapping[str, bool]] = lambda _: {}  # for the stored: has it a reply or an error?
     lookback: timedelta = timedelta()
 
     def read(self, reader: UnitReader, units: Sequence[Any]) -> Iterator["Slice"]:
@@ -53,6 +57,7 @@ class Found(NamedTuple):
     trace: Trace  # with its id; without a time only if the source keeps none
     file: str
     line: int | None
+    dated: bool = True  # its time is its own, and not a neighbour's or that of its arrival
 
     @property
     def excerpt(self) -> str:
@@ -68,7 +73,8 @@ class Slice:
     found: list[Found] = field(default_factory=list)
     spans: list[tuple[list[Span], str, int | None]] = field(default_factory=list)  # still to be made into traces
     unnumbered: list[Trace] = field(default_factory=list)  # those found whose made id lacks its occurrence number
-    too_old: int = 0  # rows left unread, since they are from before the look-back period
+    rows_read: int = 0  # and traces; counted apart from what becomes of them, so that a loss would show
+    too_old: int = 0  # from before the look-back period
     bad_rows: list[BadRow] = field(default_factory=list)
     cursors: dict[str, Any] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
@@ -91,13 +97,14 @@ class Slice:
         )
 
     def keep_within(self, earliest: datetime, now: datetime) -> None:
-        """Count the rows that are too old, and set aside those from the future."""
+        """Count the rows that are too old, and set aside those from the future until their time has come."""
         latest, kept = now + CLOCK_SKEW, []
         for row in self.found:
             moment = row.trace.timestamp or now
             if moment > latest:
                 reason = f"its time, {moment:%Y-%m-%d %H:%M} UTC, is over a day in the future"
-                self.set_aside(row.file, row.line, reason, row.excerpt)
+                held = row.trace if moment <= now + _LONGEST_WAIT else None
+                self.set_aside(row.file, row.line, BadRowError(reason, cause=_EARLY), row.excerpt, held)
             elif moment < earliest and not self.pushed:
                 self.too_old += 1
             else:
@@ -112,9 +119,10 @@ class Slice:
         cause = error.cause if isinstance(error, SourceError) and error.cause != SourceError.cause else _UNREADABLE_FILE
         self.problems.append(Problem(cause, f"Cannot read {file}: {getattr(error, 'strerror', None) or error}."))
 
-    def set_aside(self, file: str, line: int | None, reason: object, content: str) -> None:
+    def set_aside(self, file: str, line: int | None, reason: object, content: str, held: Trace | None = None) -> None:
         excerpt = (content[: EXCERPT_CHARACTERS - 1] + "…" if len(content) > EXCERPT_CHARACTERS else content).strip()
-        self.bad_rows.append(BadRow(clean(file), line, storable_text(str(reason)), storable_text(excerpt)))
+        cause = reason.cause if isinstance(reason, BadRowError) and reason.cause.part else None
+        self.bad_rows.append(BadRow(clean(file), line, storable_text(str(reason)), storable_text(excerpt), cause, held))
 
 
 def row_reader(source: SourceConfig, prices: Prices) -> RowReader:

@@ -48,7 +48,7 @@ def survey(source: SourceConfig, context: Context, rows: int) -> Survey:
 
 def _add(seen: Survey, piece: Slice, earliest: datetime) -> None:
     piece.keep_within(earliest, clock.now())
-    for trace, _, _ in piece.found:
+    for trace, *_ in piece.found:
         if (request_id := trace.request_id or "") not in seen.times:
             seen.times[request_id] = trace.timestamp
             seen.examples.append(trace)

@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Any
 
 from monitor.errors import BadRowError
+from monitor.problems import Cause
 from monitor.sources.formats.otlp_protobuf import Spans
 from monitor.sources.formats.records import Record
 from monitor.sources.made_ids import MadeIds
@@ -15,6 +16,10 @@ from monitor.traces.otlp import decode_logs, decode_spans, is_otlp_json
 from monitor.traces.rows import RowReader
 
 _SHOWN_BYTES = 4096
+_NO_TIME = BadRowError(
+    "the row has no time, though others have",
+    cause=Cause("source", "They have no time, though others have; was its field renamed? Name it in source.columns."),
+)
 
 
 class Taker:
@@ -39,6 +44,7 @@ class Taker:
     def take(self, record: Record, into: Slice) -> None:
         row = record.row
         into.size += record.size
+        into.rows_read += 1
         if isinstance(row, BadRowError):
             into.set_aside(self._origin, record.line, row, record.raw[:_SHOWN_BYTES].decode(errors="replace"))
             return
@@ -60,6 +66,7 @@ class Taker:
             self._note_an_unread_duration(row.get(self._duration), into)
         if trace.request_id is None:
             if self._must_wait and self._must_wait(trace):
+                into.rows_read -= 1
                 return
             self.ids.want(trace, row)
         self.held.append(Found(trace, self._origin, record.line))
@@ -70,6 +77,7 @@ class Taker:
             spans = Spans(decode_spans(spans, rejected) + decode_logs(spans))
         if type(spans) is not Spans:
             return False
+        into.rows_read += len(rejected) - 1  # its traces are counted when they are put together
         for reason in rejected:
             into.set_aside(self._origin, record.line, reason, reason)
         into.spans.append((spans, self._origin, record.line))
@@ -82,11 +90,11 @@ class Taker:
         for found in self.held:
             trace = found.trace
             if trace.timestamp is None and self.timed:
-                into.set_aside(found.file, found.line, "the row has no time, though others have", found.excerpt)
+                into.set_aside(found.file, found.line, _NO_TIME, found.excerpt)
                 continue
             # Where times come from the responses, a failed request has none. Dated today, it would look like an outage.
+            into.found.append(found if trace.timestamp else found._replace(dated=False))
             self._latest = trace.timestamp = trace.timestamp or self._latest
-            into.found.append(found)
         self.held = []
         into.note_unfound(self._unfound)
 

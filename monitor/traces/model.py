@@ -1,7 +1,9 @@
 """One request to an app, whatever format it was logged in."""
 
 from dataclasses import dataclass, field, fields
-from datetime import datetime
+from datetime import UTC, datetime
+
+import orjson
 
 from monitor.traces.jsontext import clean
 
@@ -46,6 +48,16 @@ class Trace:
     output_tokens: int | None = None
     cost_usd: float | None = None
     span_count: int | None = None
+
+    @classmethod
+    def from_json(cls, text: bytes) -> "Trace":
+        """The reverse of `orjson.dumps`."""
+        trace = cls(**(cells := orjson.loads(text)))
+        trace.timestamp = cells["timestamp"] and datetime.fromisoformat(cells["timestamp"]).astimezone(UTC)
+        trace.history = [Turn(**turn) for turn in cells["history"]]
+        trace.tool_calls = [ToolCall(**call) for call in cells["tool_calls"]]
+        trace.chunks = [Chunk(**chunk) for chunk in cells["chunks"]]
+        return trace
 
     @property
     def has_reply(self) -> bool:

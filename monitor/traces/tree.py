@@ -1,6 +1,7 @@
 """The spans of one trace as a tree. Nothing here recurses, so no depth or cycle can break it."""
 
 from dataclasses import dataclass
+from datetime import timedelta
 
 from monitor.traces.conventions import read_step
 from monitor.traces.conventions.step import Step
@@ -8,6 +9,7 @@ from monitor.traces.span import Span
 
 # Steps that serve a request, and whose own input and output are not the request's.
 SUPPORTING = frozenset(("retriever", "reranker", "embedding", "tool", "guardrail", "evaluator"))
+ONE_REQUEST = timedelta(minutes=15)  # after a longer pause, an id alone does not show that a request goes on
 
 
 @dataclass(slots=True, eq=False)
@@ -37,6 +39,40 @@ def has_root(spans: list[Span]) -> bool:
     if not orphans or not all(span.remote_parent for span in orphans):
         return False
     return any((step := read_step(span)) and step.kind not in SUPPORTING for span in whole)
+
+
+def separate_traces(spans: list[Span]) -> list[list[Span]]:
+    """Spans that share a trace id, parted where the id was used again: after a pause, by spans that are no kin."""
+    pause_ns = ONE_REQUEST.total_seconds() * 1e9
+    timed = sorted((span for span in spans if span.start_ns), key=lambda span: span.start_ns)
+    if not timed or timed[-1].start_ns - timed[0].start_ns <= pause_ns:
+        return [spans]
+    bursts: list[list[Span]] = []
+    reached_ns = 0
+    for span in timed:
+        if not bursts or span.start_ns > reached_ns + pause_ns:
+            bursts.append([])
+        bursts[-1].append(span)
+        reached_ns = max(reached_ns, span.start_ns, span.end_ns)
+    traces: list[list[Span]] = []
+    number_of: dict[int, int] = {}  # by the span object, since span ids may have been used again too
+    latest_with: dict[str | None, int] = {}
+    awaited: dict[str | None, int] = {}  # parents that start after their children, by another host's clock
+    for burst in bursts:
+        own = {span.span_id for span in burst if not span.fragment}
+        outside = {span.span_id if span.fragment else span.parent_id for span in burst} - own - {None}
+        kin = [latest_with[key] for key in outside if key in latest_with] + [
+            awaited[key] for key in own & awaited.keys()
+        ]
+        if not kin or any(latest_with.get(key) == max(kin) for key in own):
+            kin = [len(traces)]
+            traces.append([])
+        number_of |= dict.fromkeys(map(id, burst), max(kin))
+        latest_with |= dict.fromkeys(own, max(kin))
+        awaited |= dict.fromkeys(outside - latest_with.keys(), max(kin))
+    for span in spans:
+        traces[number_of.get(id(span), latest_with.get(span.span_id, -1))].append(span)
+    return traces
 
 
 def in_tree_order(spans: list[Span]) -> list[tuple[Span, int]]:

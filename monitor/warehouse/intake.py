@@ -1,33 +1,54 @@
-"""Storing requests, each exactly once."""
+"""Storing requests, each exactly once, and finding them again by id."""
 
-from collections.abc import Callable, Iterator, Sequence
+from bisect import bisect
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import date, datetime
-from typing import Any
+from datetime import date, datetime, timedelta
+from operator import itemgetter
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from monitor import clock
-from monitor.errors import BadRowError
-from monitor.repeats import checksum, judges_see_a_change, merged
+from monitor.repeats import DERIVED_SUFFIX, checksum, derived_ids, judges_see_a_change, merged, same_request
 from monitor.risk import risk_of
 from monitor.sampling import id_hash
 from monitor.traces.model import Trace
-from monitor.warehouse.engine import scan
+from monitor.warehouse.engine import literal, scan
 from monitor.warehouse.rows import REQUESTS, Request, request_from_row, requests_to_arrow
 from monitor.warehouse.store import Store
 from monitor.warehouse.table import Change, DataFile
 
+_MILLISECOND = timedelta(milliseconds=1)
+_NAMESAKES_WITHIN = timedelta(hours=1)
+_LATE_SPANS_WITHIN = timedelta(days=1)
+_NAMESAKES_COMPARED = 2  # on each side in time, so that an id which every row shares costs no more than another
+
 
 @dataclass(slots=True)
 class Intake:
-    """What became of the traces."""
+    """What became of the traces: each was added, replaced its stored request, or is a duplicate."""
 
-    added: int = 0
+    added: list[datetime] = field(default_factory=list)  # their times
     replaced: int = 0
     duplicates: int = 0
-    refused: dict[int, str] = field(default_factory=dict)  # the reason, by position
+    renamed: int = 0  # of those added: their id belonged to another request
+
+
+class _Entry(NamedTuple):
+    """The narrow columns of a stored request, which settle most questions without a look at its text."""
+
+    request_id: str
+    timestamp: datetime
+    logged_over_ms: int
+    checksum: int
+    has_ended: bool
+    file: DataFile
+
+    def was_logged_at(self, moment: datetime) -> bool:
+        return self.timestamp <= moment <= self.timestamp + self.logged_over_ms * _MILLISECOND
 
 
 def add_requests(
@@ -35,128 +56,245 @@ def add_requests(
     traces: Sequence[Trace],
     fence: Callable[[], None],
     *,
+    undated: Collection[int] = (),
     screen: bool = False,
     mask: Callable[[Trace], Trace] = lambda trace: trace,
 ) -> Intake:
-    """Each trace must have its id and its time. With `screen`, its risk is stored too.
+    """Each trace must have an id and a time. `undated` holds the positions of those whose time is not their own.
 
-    `mask` is what `redact` did to the traces; a row from before it was set gets the same before it is compared.
+    With `screen`, each trace's risk is stored too. `mask` is what `redact` did to the traces; a row from before it
+    was set gets the same before it is compared.
     """
     risks = [risk_of(trace) if screen else None for trace in traces]
-    return store.requests.commit(lambda: _plan(store, traces, risks, mask), fence)
+
+    def plan() -> tuple[Change, Intake]:
+        version, now = store.requests.version + 1, clock.now()
+        arrivals = [
+            Request(trace, id_hash(trace.request_id or ""), checksum(trace), version, now, version, 0, risk)
+            for trace, risk in zip(traces, risks, strict=True)
+        ]
+        placing = _Placing(store, arrivals, undated, mask)
+        for position, arrival in enumerate(arrivals):
+            placing.place(arrival, dated=position not in undated)
+        return placing.change(), placing.intake
+
+    return store.requests.commit(plan, fence)
 
 
-def stored_traces(store: Store, request_ids: Sequence[str]) -> dict[str, Trace]:
-    _, homes = _look_up(store, list(map(id_hash, request_ids)))
-    found = _load(store, [request_id for request_id in request_ids if request_id in homes], homes)
+def stored_traces(store: Store, request_ids: Iterable[str]) -> dict[str, Trace]:
+    found = _load(store, _look_up(store, list(map(id_hash, request_ids))).values())
     return {request_id: request.trace for request_id, request in found.items()}
 
 
-def have_ended(store: Store, request_ids: Sequence[str]) -> dict[str, bool]:
-    """For those that are stored: whether with a reply or an error."""
-    return _by_id(store, request_ids, "has_reply OR error IS NOT NULL")
+def stored_times(store: Store, request_ids: Iterable[str]) -> dict[str, datetime]:
+    return {key: entry.timestamp for key, entry in _look_up(store, list(map(id_hash, request_ids))).items()}
 
 
-def stored_times(store: Store, request_ids: Sequence[str]) -> dict[str, datetime]:
-    return _by_id(store, request_ids, "timestamp")
+def traces_logged_as(store: Store, ids: Sequence[str], times: Sequence[datetime]) -> dict[str, list[Trace]]:
+    """For each id: the request that has it, and those near these times that came with it too."""
+    entries = _logged_as(store, ids, times, _LATE_SPANS_WITHIN)
+    found = _load(store, [entry for own in entries.values() for entry in own])
+    return {key: [found[entry.request_id].trace for entry in own] for key, own in entries.items()}
 
 
-def _by_id(store: Store, request_ids: Sequence[str], expression: str) -> dict[str, Any]:
-    by_hash = {id_hash(request_id): request_id for request_id in request_ids}
-    if not (request_ids and (files := store.ids.files_to_search(list(by_hash)))):
-        return {}
-    sql = f"SELECT id_hash, {expression} FROM {scan(files, REQUESTS)} WHERE id_hash IN (SELECT id_hash FROM wanted)"
-    hashes, values = store.select(sql, wanted={"id_hash": list(by_hash)}).to_pydict().values()
-    return dict(zip(map(by_hash.__getitem__, hashes), values, strict=True))
-
-
-def _plan(
-    store: Store, traces: Sequence[Trace], risks: Sequence[int | None], mask: Callable[[Trace], Trace]
-) -> tuple[Change, Intake]:
-    version, now, intake = store.requests.version + 1, clock.now(), Intake()
-    arrivals = [
-        Request(t, id_hash(t.request_id or ""), checksum(t), version, now, version, 0, risk)
-        for t, risk in zip(traces, risks, strict=True)
-    ]
-    checksums, homes = _look_up(store, [request.id_hash for request in arrivals])
-    differing = [r.request_id for r in arrivals if checksums.get(r.request_id, r.checksum) != r.checksum]
-    known = {key: replace(row, trace=mask(row.trace)) for key, row in _load(store, differing, homes).items()}
-    changed: dict[str, Request] = {}
-    for position, arrival in enumerate(arrivals):
-        request_id = arrival.request_id
-        if request_id not in checksums:
-            checksums[request_id] = arrival.checksum
-            changed[request_id] = known[request_id] = arrival
-            intake.added += 1
-            continue
-        try:
-            fuller = None if checksums[request_id] == arrival.checksum else _with_more(known[request_id], arrival)
-        except BadRowError as error:
-            intake.refused[position] = str(error)
-            continue
-        if fuller:
-            changed[request_id] = known[request_id] = fuller
-        if fuller and request_id in homes:
-            intake.replaced += 1
+def have_ended(store: Store, rows: Sequence[tuple[str, datetime | None]]) -> list[bool | None]:
+    """For each id and time: whether its request is stored with a reply or an error; None if it is not stored."""
+    times = [moment for _, moment in rows if moment]
+    entries = _logged_as(store, [request_id for request_id, _ in rows], times, _NAMESAKES_WITHIN)
+    by_time: dict[tuple[str, datetime | None], list[_Entry]] = {}
+    for request_id, own in entries.items():
+        for entry in own:
+            by_time.setdefault((request_id, entry.timestamp), []).append(entry)
+    states: list[bool | None] = []
+    for request_id, moment in rows:
+        if (request_id, moment) in by_time:  # each stored request stands for one row with its id and time
+            alike = by_time[request_id, moment]
+            states.append(alike.pop().has_ended if alike else None)
+        elif (own := entries.get(request_id, [])) and (moment is None or own[0].was_logged_at(moment)):
+            states.append(own[0].has_ended)
         else:
-            intake.duplicates += 1
-    return _change(store, changed, homes), intake
+            states.append(None)
+    return states
 
 
-def _with_more(known: Request, arrival: Request) -> Request | None:
-    trace = merged(known.trace, arrival.trace)
-    if trace == known.trace:
-        return None
-    revision = known.revision + judges_see_a_change(known.trace, trace)
-    # Once a request could be judged, its chance stays what it was.
-    risk = known.risk if known.trace.has_reply else arrival.risk
-    return replace(
-        known, trace=trace, checksum=checksum(trace), written_in=arrival.written_in, revision=revision, risk=risk
-    )
+def namesake_ids(store: Store, ids: Sequence[str]) -> list[str]:
+    """The ids that were derived for other requests which came with these."""
+    return [entry.request_id for own in _namesakes(store, ids, store.requests.files).values() for entry in own]
 
 
-def _look_up(store: Store, hashes: list[int]) -> tuple[dict[str, int], dict[str, DataFile]]:
-    """The checksum and the file of those that are stored. Every day is searched: a resend may carry another time."""
-    files = store.ids.files_to_search(hashes)
-    if not files or not hashes:
-        return {}, {}
-    wanted = {"id_hash": hashes}
-    matching = "WHERE id_hash IN (SELECT id_hash FROM wanted)"
-    # Mostly nothing matches, and finding that out needs only the one narrow column.
-    hits = store.select(f"SELECT DISTINCT filename FROM {scan(files, REQUESTS)} {matching}", wanted=wanted)
-    paths = set(hits["filename"].to_pylist())
-    by_path = {file.path: file for file in files if file.path in paths}
-    if not by_path:
-        return {}, {}
-    sql = f"SELECT request_id, checksum, filename FROM {scan(list(by_path.values()), REQUESTS)} {matching}"
-    ids, checksums, found_in = store.select(sql, wanted=wanted).to_pydict().values()
-    return dict(zip(ids, checksums, strict=True)), {i: by_path[path] for i, path in zip(ids, found_in, strict=True)}
+class _Placing:
+    """Decides for each arrival whether it is a new request, more of a stored one, or another request with its id."""
+
+    def __init__(
+        self, store: Store, arrivals: Sequence[Request], undated: Collection[int], mask: Callable[[Trace], Trace]
+    ) -> None:
+        self.intake = Intake()
+        self._store = store
+        self._changed: dict[str, Request] = {}
+        self._stored = _look_up(store, [arrival.id_hash for arrival in arrivals])
+        ids = Counter(arrival.request_id for arrival in arrivals)
+        namesakes = _namesakes_near(store, list(ids), [arrival.timestamp for arrival in arrivals], _NAMESAKES_WITHIN)
+        self._stored |= {entry.request_id: entry for own in namesakes.values() for entry in own}
+        self._namesakes = {key: sorted((e.timestamp, e.request_id) for e in own) for key, own in namesakes.items()}
+        in_doubt = [
+            (arrival, position not in undated)
+            for position, arrival in enumerate(arrivals)
+            if ((key := arrival.request_id) in self._stored or key in namesakes or ids[key] > 1)
+            and not self._is_resend(arrival, dated=position not in undated)
+        ]
+        candidates = {key for arrival, dated in in_doubt for key in self._candidates(arrival, dated=dated)}
+        self._stored |= _look_up(store, list(map(id_hash, candidates - self._stored.keys() - ids.keys())))
+        loaded = _load(store, [self._stored[key] for key in candidates if key in self._stored])
+        self._known = {key: replace(row, trace=mask(row.trace)) for key, row in loaded.items()}
+
+    def place(self, arrival: Request, *, dated: bool) -> None:
+        logged_as = arrival.request_id
+        if not (logged_as in self._stored or logged_as in self._known or logged_as in self._namesakes):
+            self._add(arrival)
+            return
+        if self._is_resend(arrival, dated=dated):
+            self.intake.duplicates += 1
+            return
+        again = arrival.trace if dated else replace(arrival.trace, timestamp=None)
+        candidates = [self._known[key] for key in self._candidates(arrival, dated=dated) if key in self._known]
+        candidates.sort(key=lambda known: abs(known.timestamp - arrival.timestamp))
+        for known in candidates:
+            if same_request(known.trace, again, known.logged_over_ms * _MILLISECOND):
+                self._merge(known, arrival, dated=dated)
+                if not dated and known.request_id != logged_as:  # where its next row will look
+                    self._note_namesake(arrival, known.request_id)
+                return
+        own_ids = (logged_as, *derived_ids(arrival.trace, dated=dated))
+        free = next((key for key in own_ids if key not in self._known and key not in self._stored), None)
+        if free is None:  # the last of those ids stands for its time and all of its text
+            self.intake.duplicates += 1
+            return
+        self._add(replace(arrival, trace=replace(arrival.trace, request_id=free), id_hash=id_hash(free)))
+        if free != logged_as:
+            self._note_namesake(arrival, free)
+            self.intake.renamed += 1
+
+    def change(self) -> Change:
+        """A stored row is replaced by writing its file again, in the same commit."""
+        days: dict[date, list[Request]] = {}
+        outdated: dict[DataFile, list[str]] = {}
+        for request_id, request in self._changed.items():
+            days.setdefault(request.day, []).append(request)
+            if entry := self._stored.get(request_id):
+                outdated.setdefault(entry.file, []).append(request_id)
+
+        def parts() -> Iterator[tuple[date, pa.Table]]:
+            for day, requests in days.items():
+                yield day, requests_to_arrow(requests)
+            for file, ids in outdated.items():
+                rows = self._store.requests.read(file)
+                if (kept := rows.filter(pc.invert(pc.is_in(rows["request_id"], pa.array(ids))))).num_rows:
+                    yield file.day, kept
+
+        return Change(parts(), list(outdated))
+
+    def _is_resend(self, arrival: Request, *, dated: bool) -> bool:
+        for key in (arrival.request_id, *self._nearest_namesakes(arrival)):
+            entry = self._stored.get(key)
+            if entry and entry.checksum == arrival.checksum and (not dated or entry.was_logged_at(arrival.timestamp)):
+                return True
+        return False
+
+    def _candidates(self, arrival: Request, *, dated: bool) -> list[str]:
+        own_ids = [arrival.request_id, *derived_ids(arrival.trace, dated=dated)]
+        return list(dict.fromkeys(own_ids + self._nearest_namesakes(arrival)))
+
+    def _note_namesake(self, arrival: Request, stored_as: str) -> None:
+        by_time = self._namesakes.setdefault(arrival.request_id, [])
+        by_time.insert(bisect(by_time, arrival.timestamp, key=itemgetter(0)), (arrival.timestamp, stored_as))
+
+    def _nearest_namesakes(self, arrival: Request) -> list[str]:
+        if not (by_time := self._namesakes.get(arrival.request_id)):
+            return []
+        at = bisect(by_time, arrival.timestamp, key=itemgetter(0))
+        return [key for _, key in by_time[max(0, at - _NAMESAKES_COMPARED) : at + _NAMESAKES_COMPARED]]
+
+    def _add(self, request: Request) -> None:
+        self._changed[request.request_id] = self._known[request.request_id] = request
+        self.intake.added.append(request.timestamp)
+
+    def _merge(self, known: Request, arrival: Request, *, dated: bool) -> None:
+        trace = merged(known.trace, arrival.trace)
+        if trace != known.trace:
+            later_by = -((known.timestamp - arrival.timestamp) // _MILLISECOND) if dated else 0
+            self._changed[known.request_id] = self._known[known.request_id] = replace(
+                known,
+                trace=trace,
+                checksum=checksum(trace),
+                written_in=arrival.written_in,
+                revision=known.revision + judges_see_a_change(known.trace, trace),
+                risk=known.risk if known.trace.has_reply else arrival.risk,  # a chance of being judged stays as it was
+                logged_over_ms=max(known.logged_over_ms, later_by),
+            )
+        if trace != known.trace and known.request_id in self._stored:
+            self.intake.replaced += 1
+        else:
+            self.intake.duplicates += 1
 
 
-def _load(store: Store, wanted: Sequence[str], homes: dict[str, DataFile]) -> dict[str, Request]:
-    if not wanted:
+def _logged_as(
+    store: Store, ids: Sequence[str], times: Sequence[datetime], within: timedelta
+) -> dict[str, list[_Entry]]:
+    found = {key: [entry] for key, entry in _look_up(store, list(map(id_hash, ids))).items()}
+    for key, namesakes in _namesakes_near(store, ids, times, within).items():
+        found.setdefault(key, []).extend(namesakes)
+    return found
+
+
+def _look_up(store: Store, hashes: list[int]) -> dict[str, _Entry]:
+    """Every day is searched: a resend may carry another time."""
+    files = store.ids.files_to_search(hashes) if hashes else []
+    entries = _entries(store, files, "id_hash IN (SELECT id_hash FROM wanted)", {"id_hash": hashes})
+    return {entry.request_id: entry for entry in entries}
+
+
+def _namesakes_near(
+    store: Store, ids: Sequence[str], times: Sequence[datetime], within: timedelta
+) -> dict[str, list[_Entry]]:
+    if not times:
         return {}
-    files = list({homes[request_id] for request_id in wanted})
+    first, last = min(times), max(times)
+    days = {(moment + shift).date() for moment in (first, last) for shift in (-within, within)}
+    files = [file for file in store.requests.files if min(days) <= file.day <= max(days)]
+    return _namesakes(store, ids, files, f"timestamp BETWEEN {literal(first - within)} AND {literal(last + within)}")
+
+
+def _namesakes(
+    store: Store, ids: Sequence[str], files: Sequence[DataFile], condition: str = "true"
+) -> dict[str, list[_Entry]]:
+    """The stored requests that have a derived id, by the id that they were logged with."""
+    logged_as = f"regexp_replace(request_id, '{DERIVED_SUFFIX.pattern}', '')"
+    derived = f"contains(request_id, '~') AND {logged_as} != request_id"
+    found: dict[str, list[_Entry]] = {}
+    wanted = {"id": pa.array(ids, pa.string())}
+    for entry in _entries(store, files, f"{condition} AND {derived} AND {logged_as} IN (FROM wanted)", wanted):
+        found.setdefault(DERIVED_SUFFIX.sub("", entry.request_id), []).append(entry)
+    return found
+
+
+def _entries(store: Store, files: Sequence[DataFile], condition: str, wanted: dict[str, object]) -> list[_Entry]:
+    if not files:
+        return []
+    # Mostly nothing matches, and finding that out needs only the columns of the condition.
+    hits = store.select(f"SELECT DISTINCT filename FROM {scan(files, REQUESTS)} WHERE {condition}", wanted=wanted)
+    paths = set(hits["filename"].to_pylist())
+    if not (by_path := {file.path: file for file in files if file.path in paths}):
+        return []
+    columns = "request_id, timestamp, coalesce(logged_over_ms, 0), checksum, has_reply OR error IS NOT NULL, filename"
+    rows = store.select(f"SELECT {columns} FROM {scan([*by_path.values()], REQUESTS)} WHERE {condition}", wanted=wanted)
+    *cells, paths = (column.to_pylist() for column in rows.columns)
+    return list(map(_Entry, *cells, map(by_path.__getitem__, paths)))
+
+
+def _load(store: Store, entries: Collection[_Entry]) -> dict[str, Request]:
+    if not entries:
+        return {}
+    files = list({entry.file for entry in entries})
     sql = f"SELECT * FROM {scan(files, REQUESTS)} WHERE id_hash IN (SELECT id_hash FROM wanted)"
-    rows = store.select(sql, wanted={"id_hash": list(map(id_hash, wanted))})
+    rows = store.select(sql, wanted={"id_hash": [id_hash(entry.request_id) for entry in entries]})
     return {row["request_id"]: request_from_row(row) for row in rows.to_pylist()}
-
-
-def _change(store: Store, changed: dict[str, Request], homes: dict[str, DataFile]) -> Change:
-    """A stored row is replaced by writing its file again, in the same commit."""
-    days: dict[date, list[Request]] = {}
-    outdated: dict[DataFile, list[str]] = {}
-    for request_id, request in changed.items():
-        days.setdefault(request.day, []).append(request)
-        if request_id in homes:
-            outdated.setdefault(homes[request_id], []).append(request_id)
-
-    def parts() -> Iterator[tuple[date, pa.Table]]:
-        for day, requests in days.items():
-            yield day, requests_to_arrow(requests)
-        for file, ids in outdated.items():
-            rows = store.requests.read(file)
-            if (kept := rows.filter(pc.invert(pc.is_in(rows["request_id"], pa.array(ids))))).num_rows:
-                yield file.day, kept
-
-    return Change(parts(), list(outdated))

@@ -57,6 +57,7 @@ REQUESTS = pa.schema(
         ("has_reply", pa.bool_()),
         ("retrieved_context", pa.list_(_CHUNK)),
         ("conversation", pa.string()),  # JSON: earlier turns, tool calls and tool results
+        ("logged_over_ms", pa.int64()),  # from its time to that of the last row that added to it
     ]
 )
 ASSESSMENTS = pa.schema(
@@ -94,6 +95,7 @@ class Request:
     written_in: int
     revision: int = 0
     risk: int | None = None
+    logged_over_ms: int = 0
 
     @property
     def request_id(self) -> str:
@@ -101,9 +103,13 @@ class Request:
         return self.trace.request_id
 
     @property
-    def day(self) -> date:
+    def timestamp(self) -> datetime:
         assert self.trace.timestamp is not None
-        return self.trace.timestamp.date()
+        return self.trace.timestamp
+
+    @property
+    def day(self) -> date:
+        return self.timestamp.date()
 
 
 def requests_to_arrow(requests: Iterable[Request]) -> pa.Table:
@@ -117,6 +123,7 @@ def requests_to_arrow(requests: Iterable[Request]) -> pa.Table:
         pa.array([trace.has_reply for trace in traces], pa.bool_()),
         _chunks_to_arrow(traces),
         pa.array([_conversation(trace) for trace in traces], pa.string()),
+        pa.array([request.logged_over_ms for request in ordered], pa.int64()),
     ]
     return pa.Table.from_arrays(columns, schema=REQUESTS)
 
@@ -148,7 +155,7 @@ def request_from_row(row: Mapping[str, Any]) -> Request:
         trace.history = [Turn(**turn) for turn in conversation["history"]]
         trace.tool_calls = [ToolCall(**call) for call in conversation["tool_calls"]]
         trace.tool_results = conversation["tool_results"]
-    return Request(trace, *(row[name] for name in _BOOKKEEPING.names))
+    return Request(trace, *(row[name] for name in _BOOKKEEPING.names), row.get("logged_over_ms") or 0)
 
 
 def assessments_to_arrow(judged: Iterable[tuple[Request, Assessment]], version: int, now: datetime) -> pa.Table:

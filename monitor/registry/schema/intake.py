@@ -22,5 +22,7 @@ set_aside = sa.Table(
     required("reason", sa.Text),
     required("excerpt", sa.Text),
     required("set_aside_at", UtcTime),
+    sa.Column("due_at", UtcTime, index=True),  # the time of a row that is dated ahead of the clock...
+    sa.Column("held", sa.LargeBinary),  # ...and its request, which is stored when that time has come
     info=shown_as("set_aside_rows", "file", "line", "reason", "excerpt", "set_aside_at"),
 )

@@ -48,12 +48,15 @@ def read_delta(source: SourceConfig, context: Context) -> Iterator[Slice]:
         earlier = [file for file in table.files_since(None) if file.name not in names]
         return context.read(read, overlapping(earlier, recent, time_column))
 
-    for piece in numbered(context.read(read, recent), read_earlier if context.cursors else None, context.ended):
+    for piece in numbered(context.read(read, recent), read_earlier if context.cursors else None, context.stored):
+        if since is None:
+            piece.reread |= {row.file for row in piece.found}
         whole = whole and not piece.problems
         yield piece
     if whole:
         done = dict.fromkeys([*context.cursors, *(file.name for file in recent)])
-        yield Slice(cursors=done | {_VERSION: reached}, too_old=sum(file.rows for file in due if is_old(file)))
+        too_old = sum(file.rows for file in due if is_old(file))
+        yield Slice(cursors=done | {_VERSION: reached}, rows_read=too_old, too_old=too_old)
 
 
 def _known_columns(table: Snapshot, reader: RowReader) -> dict[str, str]:

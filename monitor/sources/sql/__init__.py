@@ -42,8 +42,11 @@ def read_database(source: SourceConfig, context: Context) -> Iterator[Slice]:
         listing = Listing(db, source, layout, context, Progress.loaded(saved) if saved else None, now)
         units = listing.units()
     patience = now - parse_duration(source.late_window)
-    yield from context.read(partial(_read_units, source, context.prices, layout, patience), units)
-    yield Slice(cursors={_PROGRESS: listing.progress.saved()}, too_old=listing.too_old, notes=listing.notes)
+    for piece in context.read(partial(_read_units, source, context.prices, layout, patience), units):
+        piece.reread.add(origin(source))
+        yield piece
+    cursors = {_PROGRESS: listing.progress.saved()}
+    yield Slice(cursors=cursors, rows_read=listing.too_old, too_old=listing.too_old, notes=listing.notes)
 
 
 def _read_units(

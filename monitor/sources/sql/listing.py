@@ -64,6 +64,8 @@ class Listing:
         self._arrival_floor: Floor | None = None
         self.too_old, self.notes = 0, list[str]()
         marks = self._marks()
+        if last and last.marks and marks and not self._arrival_floor and marks[-1].greatest < last.marks[-1].greatest:
+            self._sweeping, marks = True, marks[-1:]  # the table was made anew, and its counter with it
         self.progress = Progress(now, last.swept_at if last and not self._sweeping else now, marks)
 
     def units(self) -> list[Unit]:
@@ -148,19 +150,18 @@ class Listing:
 
     def _judged(self, rows: Iterator[Any]) -> Iterable[Listed]:
         earliest, last = self._context.earliest, self._last
+        ids_may_be_reused = self._sweeping and not self._layout.time  # with no times, only their text would show it
         while batch := list(islice(rows, _IDS_A_LOOK_UP)):
-            ids = [read_id(row[1]) for row in batch]
-            ended = self._context.ended([request_id for request_id in ids if request_id])
-            for (key, raw_id, time, arrival), request_id in zip(batch, ids, strict=True):
-                moment, state = self._moment(time), ended.get(request_id or "")
+            listed = [(read_id(row[1]) or "", self._moment(row[2])) for row in batch]
+            states = self._context.ended(listed) if self._layout.id else [None] * len(listed)
+            for (key, raw_id, _, arrival), (_, moment), state in zip(batch, listed, states, strict=True):
                 if moment and moment < earliest:
                     self.too_old += not last
                     wanted = False
-                elif state is None or not last:
+                elif state is None or not last or ids_may_be_reused:
                     wanted = True
                 else:
-                    is_new = moment is not None and last.listed_at < moment <= self._now
-                    wanted = (self._layout.has_response and not state) or is_new or self._moved(arrival, last)
+                    wanted = (self._layout.has_response and not state) or self._moved(arrival, last)
                 yield Listed(key, raw_id, wanted)
 
     def _moved(self, arrival: Any, last: Progress) -> bool:

@@ -1,0 +1,86 @@
+"""Noticing that more than a trickle of a source's rows are unreadable or misdated, at any volume."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from datetime import datetime, timedelta
+from typing import Any
+
+from monitor.problems import Cause, Problem
+from monitor.registry.intake import BadRow
+
+_TRICKLE, _FEWEST_ROWS, _Z = 0.05, 10, 3.29
+_MOST_ROWS = 1000  # counted before the older half is forgotten
+_ROWS_MISSED_TO_RECOVER = 7  # faulty rows that would have come at the failing share
+_FORGOTTEN_AFTER = timedelta(days=1)
+_AHEAD = timedelta(minutes=20)  # less than any zone's offset, and more than clocks differ by
+
+_SET_ASIDE = Cause("source", "About {share:.0%} of the source's latest rows were set aside, and are not monitored.")
+_DATED_AHEAD = Cause(
+    "source",
+    "About {share:.0%} of the source's latest rows are dated ahead of the clock. If their times have no zone, set "
+    "source.timezone, which moves the stored rows too; otherwise a host's clock is fast.",
+)
+
+
+@dataclass(slots=True)
+class _Tally:
+    """A sequential test: rows are counted from run to run until they show that the share is high, or low again."""
+
+    faulty: float = 0
+    rows: float = 0
+    failing_share: float = 0  # 0 while all is well
+    last_seen: float = 0  # a faulty row, in epoch seconds
+
+    def add(self, faulty: int, rows: int, now: datetime) -> None:
+        self.faulty, self.rows = self.faulty + faulty, self.rows + rows
+        self.last_seen = now.timestamp() if faulty else self.last_seen
+        expected = _TRICKLE * self.rows
+        if self.faulty >= _FEWEST_ROWS and self.faulty - expected > _Z * (expected * (1 - _TRICKLE)) ** 0.5:
+            self._conclude(self.faulty / self.rows)
+        elif self._is_well() or now.timestamp() - self.last_seen > _FORGOTTEN_AFTER.total_seconds():
+            self._conclude(0)
+        elif self.rows > _MOST_ROWS:
+            self.faulty, self.rows = self.faulty / 2, self.rows / 2
+
+    def _is_well(self) -> bool:
+        enough = self.rows * (self.failing_share or 1) >= _ROWS_MISSED_TO_RECOVER
+        return enough and self.faulty <= _TRICKLE * self.rows
+
+    def _conclude(self, share: float) -> None:
+        self.faulty, self.rows, self.failing_share = 0, 0, share
+
+
+class RowWatch:
+    """Counts one reading's new rows, and weighs them together with what earlier runs counted."""
+
+    def __init__(self, saved: dict[str, Any] | None) -> None:
+        self._set_aside, self._ahead = (_Tally(**(saved or {}).get(name, {})) for name in ("set_aside", "ahead"))
+        self._rows = self._rows_ahead = 0
+        self._causes: Counter[Cause | None] = Counter()
+        self._examples: dict[Cause | None, BadRow] = {}
+
+    def count(self, added: Sequence[datetime], set_aside: Sequence[BadRow], now: datetime) -> None:
+        """`added` holds the times of the requests that were stored."""
+        latest = now + _AHEAD
+        self._rows += len(added) + len(set_aside)
+        self._rows_ahead += sum(moment > latest for moment in added)
+        self._causes.update(row.cause for row in set_aside)
+        self._examples = {row.cause: row for row in reversed(set_aside)} | self._examples
+
+    def conclude(self, now: datetime) -> dict[str, Any]:
+        """Returns what to save for the next reading."""
+        self._set_aside.add(self._causes.total(), self._rows, now)
+        self._ahead.add(self._rows_ahead, self._rows, now)
+        return {"set_aside": asdict(self._set_aside), "ahead": asdict(self._ahead)}
+
+    def problems(self) -> Iterator[Problem]:
+        if share := self._set_aside.failing_share:
+            cause, _ = next(iter(self._causes.most_common(1)), (None, 0))
+            example = f" One is {self._examples[cause]}." if self._examples else ""
+            detail = f"{_SET_ASIDE.summary.format(share=share)}{example} The table set_aside_rows has them all."
+            yield Problem(_SET_ASIDE, detail, {"share": share})
+            if cause:
+                yield Problem(cause)
+        if share := self._ahead.failing_share:
+            yield Problem(_DATED_AHEAD, figures={"share": share})

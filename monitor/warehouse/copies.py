@@ -1,0 +1,128 @@
+"""Recognising stored requests in a log that was exported again, trimmed or moved, where ids cannot show it.
+
+Equal text alone proves little, since users ask the same and apps answer alike. What marks a copy is an unbroken run
+of rows that are all stored, each as often as it occurs.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from datetime import datetime, time, timedelta
+from itertools import groupby
+
+import pyarrow as pa
+
+from monitor.repeats import MADE_ID
+from monitor.traces.model import Trace
+from monitor.warehouse.engine import literal, scan
+from monitor.warehouse.intake import stored_times
+from monitor.warehouse.rows import REQUESTS, TIME
+from monitor.warehouse.store import Store
+from monitor.warehouse.table import DataFile
+
+_ROWS_WITH_TIMES, _ROWS_WITHOUT_TIMES = 3, 5  # different rows that a run must have
+_SECOND = timedelta(seconds=1)  # an export may drop or round the fractions
+
+Content = tuple[datetime | None, str | None, str | None]  # time, request, response
+
+
+def originals(store: Store, traces: Sequence[Trace], undated: Collection[int], stored_by: int) -> dict[int, str]:
+    """By position, the stored id of each of one file's traces that is a copy.
+
+    Only requests that the table's version `stored_by` held count, so that a file is no copy of its own first half.
+    """
+    files = [file for file in store.requests.files if file.first_arrival <= stored_by]
+    contents = [(None if n in undated else t.timestamp, t.request, t.response) for n, t in enumerate(traces)]
+    if not (files and traces) or not _made_ids_take_part(store, files, traces, contents):
+        return {}
+    known = stored_times(store, [trace.request_id or "" for trace in traces])
+    new = {n: contents[n] for n, trace in enumerate(traces) if trace.request_id not in known}
+    twins = _twins(store, files, set(new.values()), stored_by)
+    counts = Counter(new.values())
+    free = {content: [twin for twin in own if twin[0] not in known] for content, own in twins.items()}
+    balanced = {content for content, own in free.items() if len(own) == counts[content]}
+    pairs = [(n, _take_twin(free.get(content, []), traces[n])) for n, content in new.items()]
+    return {
+        n: twin
+        for run in _runs(pairs)
+        if _is_a_copy([new[n] for n in run], balanced, len(new))
+        for n, twin in run.items()
+    }
+
+
+def _made_ids_take_part(
+    store: Store, files: Sequence[DataFile], traces: Sequence[Trace], contents: Collection[Content]
+) -> bool:
+    """Two requests that each came with an id of their own are never taken for one."""
+    if any(MADE_ID.fullmatch(trace.request_id or "") for trace in traces):
+        return True
+    made = f"regexp_full_match(request_id, '{MADE_ID.pattern}')"
+    return store.count(f"SELECT count(*) FROM ({_at_the_times_of(contents, files)}) WHERE {made}") > 0
+
+
+def _at_the_times_of(contents: Collection[Content], files: Sequence[DataFile]) -> str:
+    times = [moment for moment, _, _ in contents if moment]
+    if len(times) < len(contents):
+        return f"FROM {scan(files, REQUESTS)}"
+    first, last = min(times) - _SECOND, max(times) + _SECOND
+    files = [file for file in files if first.date() <= file.day <= last.date()]
+    return f"FROM {scan(files, REQUESTS)} WHERE timestamp BETWEEN {literal(first)} AND {literal(last)}"
+
+
+def _twins(
+    store: Store, files: Sequence[DataFile], wanted: set[Content], stored_by: int
+) -> dict[Content, list[tuple[str, str | None]]]:
+    """The id and the session of each stored request with this text, and this time if there is one."""
+    if not (contents := list(wanted)):
+        return {}
+    times, requests, responses = zip(*contents, strict=True)
+    table = {
+        "number": range(len(contents)),
+        "time": pa.array(times, TIME),
+        "request": pa.array(requests, pa.string()),
+        "response": pa.array(responses, pa.string()),
+    }
+    select = """
+        SELECT number, request_id, session_id, timestamp FROM stored JOIN {}
+        AND stored.request IS NOT DISTINCT FROM wanted.request AND stored.response IS NOT DISTINCT FROM wanted.response
+    """
+    # Joined on the second, since a text that is stored a thousand times may be wanted at a thousand times.
+    seconds = "(SELECT *, unnest([-1, 0, 1]) + epoch_ms(time) // 1000 AS second FROM wanted) AS wanted"
+    sql = f"""
+        WITH stored AS NOT MATERIALIZED (FROM ({_at_the_times_of(contents, files)}) WHERE arrival <= {stored_by})
+        {select.format(f"{seconds} ON second = epoch_ms(timestamp) // 1000")}
+        WHERE abs(epoch_ms(timestamp) - epoch_ms(time)) < 1000
+        UNION ALL {select.format("wanted ON time IS NULL")}
+        ORDER BY timestamp, request_id
+    """
+    found: dict[Content, list[tuple[str, str | None]]] = {}
+    for number, request_id, session_id, _ in zip(*store.select(sql, wanted=table).to_pydict().values(), strict=True):
+        found.setdefault(contents[number], []).append((request_id, session_id))
+    return found
+
+
+def _take_twin(twins: list[tuple[str, str | None]], trace: Trace) -> str | None:
+    own = MADE_ID.fullmatch(trace.request_id or "")
+    for at in reversed(range(len(twins))):
+        request_id, session_id = twins[at]
+        made = MADE_ID.fullmatch(request_id)
+        if made and own and made["row"] == own["row"]:
+            return None  # the very same row again, which its occurrence number shows to be a real repeat
+        if (made or own) and (session_id == trace.session_id or None in (session_id, trace.session_id)):
+            return twins.pop(at)[0]
+    return None
+
+
+def _runs(pairs: Sequence[tuple[int, str | None]]) -> Iterator[dict[int, str]]:
+    for _, run in groupby(pairs, lambda pair: pair[1] is None):
+        if twins := {position: twin for position, twin in run if twin}:
+            yield twins
+
+
+def _is_a_copy(run: Sequence[Content], balanced: set[Content], rows_in_all: int) -> bool:
+    telling = [content for content in run if content in balanced]
+    times = [moment for moment, _, _ in run if moment]
+    if any(moment.microsecond for moment in times):
+        return True
+    timed = any(moment.time() != time() for moment in times)  # a date alone is hardly a time
+    fewest = min(_ROWS_WITH_TIMES, rows_in_all) if timed else _ROWS_WITHOUT_TIMES
+    return len(set(telling)) >= fewest and 2 * len(telling) >= len(run)
