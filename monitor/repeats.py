@@ -67,11 +67,19 @@ def derived_ids(trace: Trace, *, dated: bool = True) -> tuple[str, ...]:
     return tuple(f"{trace.request_id}~{sha256(content.encode()).hexdigest()[:12]}" for content in contents)
 
 
-def other_names(trace: Trace, *, dated: bool = True) -> tuple[str, ...]:
-    """What a forgotten request is barred by besides its id, since it may be read again under another."""
+def other_names(trace: Trace, *, dated: bool) -> list[str]:
+    """What a forgotten request is barred by besides its id: the ids that could be derived for it, then its content."""
     logged = replace(trace, request_id=DERIVED_SUFFIX.sub("", trace.request_id or ""))
-    second = trace.timestamp and trace.timestamp.replace(microsecond=0)
-    return (*derived_ids(logged, dated=dated), f"{second}\0{trace.request}\0{trace.response}")
+    second = dated and trace.timestamp and trace.timestamp.replace(microsecond=0)
+    return [*derived_ids(logged, dated=dated), f"{second}\0{trace.request}\0{trace.response}"]
+
+
+def names_to_bar(stored: Trace) -> list[str]:
+    """For a forgotten request whose id is not the log's own, since another reading may give it another."""
+    names = [other_names(stored, dated=dated) for dated in (True, False)]
+    if MADE_ID.fullmatch(stored.request_id or ""):
+        return [content for *_, content in names]
+    return [name for *ids, _ in names for name in ids] if DERIVED_SUFFIX.search(stored.request_id or "") else []
 
 
 def _later_by(known: Trace, again: Trace) -> timedelta | None:

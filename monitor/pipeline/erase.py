@@ -9,10 +9,12 @@ from monitor.problems import Problem
 from monitor.registry import forgotten, items, pruning, quotes
 from monitor.registry.forgotten import Erasure
 from monitor.registry.summaries import recount
+from monitor.repeats import names_to_bar
 from monitor.sampling import id_hash
 from monitor.shared_storage import all_inboxes
 from monitor.sources.inbox_erasure import erase_traces, traces_of_sessions
 from monitor.warehouse import erasure as tables
+from monitor.warehouse.intake import namesake_ids, stored_traces
 
 
 def finish_erasures(run: Run) -> bool:
@@ -48,15 +50,16 @@ def _erase(run: Run, erasure: Erasure) -> None:
 
 
 def _with_all_requests(run: Run, erasure: Erasure) -> Erasure:
-    """Written down, because once their rows are gone nothing else says which requests a conversation had."""
-    if not erasure.session_ids:
-        return erasure
-    ids = {*erasure.request_ids, *tables.stored_ids(run.store, (), erasure.session_ids)}
-    for inbox in all_inboxes(run.lease.registry.home, run.monitor.endpoint_name):
-        ids |= traces_of_sessions(inbox, erasure.session_ids)
+    """Written down, because once their rows are gone nothing else says which requests an id or a session had."""
+    ids = {*erasure.request_ids, *namesake_ids(run.store, erasure.request_ids)}
+    if erasure.session_ids:
+        ids.update(tables.stored_ids(run.store, (), erasure.session_ids))
+        for inbox in all_inboxes(run.lease.registry.home, run.monitor.endpoint_name):
+            ids |= traces_of_sessions(inbox, erasure.session_ids)
     erasure = replace(erasure, request_ids=sorted(ids))
+    other_names = [name for trace in stored_traces(run.store, ids).values() for name in names_to_bar(trace)]
     with run.lease.write() as db:
-        forgotten.bar(db, run.monitor.id, "request", ids)
+        forgotten.bar(db, run.monitor.id, "request", [*ids, *other_names])
         forgotten.save(db, erasure)
     return erasure
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from monitor import clock, secrets
 from monitor.collector import collecting_seldom
+from monitor.config.source import SourceConfig
 from monitor.pipeline.admission import Admission
 from monitor.pipeline.row_watch import RowWatch
 from monitor.pipeline.run import Run
@@ -70,17 +71,17 @@ class Ingest:
         return finished
 
     def _source_settings(self) -> dict[str, Any]:
-        config = self._run.monitor.config
+        config, earlier = self._run.monitor.config, self._run.monitor.cursors_for or {}
         return {
             # Those of a source that was taken away are kept: they say how the stored rows were read.
-            **(config.source.model_dump(mode="json") if config.source else self._run.monitor.cursors_for or {}),
+            **(config.source.model_dump(mode="json") if config.source else _with_defaults(earlier)),
             "lookback_days": config.lookback_days,
         }
 
     def _open(self) -> Iterator[Slice]:
         run, monitor = self._run, self._run.monitor
         self._settings = self._source_settings()
-        if monitor.cursors_for != self._settings:
+        if _with_defaults(monitor.cursors_for or {}) != self._settings:
             # Read everything again: rows that were bad or too old may now be good, and ids keep the others single.
             same_place = (monitor.cursors_for or {}).get("url") == self._settings.get("url")
             with run.lease.write() as db:
@@ -224,3 +225,8 @@ class Ingest:
                     report.add_problem(Problem(_NO_ROW_READ, detail))
         if empty and report.ok and run.monitor.config.source:
             report.add_note("The source has no rows yet.")
+
+
+def _with_defaults(settings: dict[str, Any]) -> dict[str, Any]:
+    """So that a key which a later release adds does not have the source read again."""
+    return SourceConfig(url=settings["url"]).model_dump(mode="json") | settings if "url" in settings else settings

@@ -11,6 +11,7 @@ from monitor.registry.intake import BadRow
 from monitor.registry.schema.core import monitors
 from monitor.registry.schema.privacy import erasures, forgotten
 from monitor.sampling import id_hash
+from monitor.traces.model import Trace
 
 GONE = "[forgotten]"
 _QUOTED = re.compile(r"""(column )?(?<!\w)(?:'(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?)""")
@@ -35,6 +36,10 @@ class Forgotten:
     def is_named_in(self, text: str) -> bool:
         words = {word.strip(" :.") for pattern in _WORDS for word in pattern.findall(text)}
         return any(hashed in self.requests or hashed in self.sessions for hashed in map(id_hash, words))
+
+    def has(self, trace: Trace) -> bool:
+        in_session = trace.session_id is not None and id_hash(trace.session_id) in self.sessions
+        return in_session or id_hash(trace.request_id or "") in self.requests
 
     def covers(self, row: BadRow) -> bool:
         if not (self.requests or self.sessions):

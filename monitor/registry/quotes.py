@@ -7,7 +7,7 @@ from urllib.parse import unquote_plus
 
 import sqlalchemy as sa
 
-from monitor.registry import forgotten
+from monitor.registry import forgotten, intake
 from monitor.registry.forgotten import GONE
 from monitor.registry.intake import BadRow
 from monitor.registry.schema.alerting import alert_events, alert_states, outbox
@@ -66,6 +66,7 @@ def quoting(candidates: Collection[str], texts: Iterable[str]) -> set[str]:
 def blank(db: sa.Connection, monitor_id: int, quotes: set[str]) -> None:
     """These lines, and those that name a forgotten request or conversation."""
     barred = forgotten.load(db, monitor_id)
+    _remove_held_rows(db, monitor_id, barred)
     if reasons := _blank_set_aside(db, monitor_id, barred, quotes):
         quotes = quotes | quoting(lines(db, monitor_id), reasons)
 
@@ -77,6 +78,13 @@ def blank(db: sa.Connection, monitor_id: int, quotes: set[str]) -> None:
             if (after := _each_line(value, blanked)) != value:
                 same = (part == cell for part, cell in zip(column.table.primary_key, key, strict=True))
                 db.execute(sa.update(column.table).where(*same).values({column.name: after}))
+
+
+def _remove_held_rows(db: sa.Connection, monitor_id: int, barred: forgotten.Forgotten) -> None:
+    after = ""
+    while page := intake.held_rows(db, monitor_id, after=after):
+        intake.remove_set_aside(db, monitor_id, [key for key, row in page.items() if row.held and barred.has(row.held)])
+        after = max(page)
 
 
 def _blank_set_aside(db: sa.Connection, monitor_id: int, barred: forgotten.Forgotten, quotes: set[str]) -> set[str]:

@@ -61,15 +61,14 @@ def separate_traces(spans: list[Span]) -> list[list[Span]]:
     for burst in bursts:
         own = {span.span_id for span in burst if not span.fragment}
         outside = {span.span_id if span.fragment else span.parent_id for span in burst} - own - {None}
-        kin = [latest_with[key] for key in outside if key in latest_with] + [
-            awaited[key] for key in own & awaited.keys()
-        ]
+        kin = [latest_with[key] for key in outside if key in latest_with]
+        kin += [awaited[key] for key in own if key in awaited]
         if not kin or any(latest_with.get(key) == max(kin) for key in own):
             kin = [len(traces)]
             traces.append([])
         number_of |= dict.fromkeys(map(id, burst), max(kin))
         latest_with |= dict.fromkeys(own, max(kin))
-        awaited |= dict.fromkeys(outside - latest_with.keys(), max(kin))
+        awaited |= dict.fromkeys((key for key in outside if key not in latest_with), max(kin))
     for span in spans:
         traces[number_of.get(id(span), latest_with.get(span.span_id, -1))].append(span)
     return traces

@@ -125,7 +125,7 @@ def test_bad_rows_are_set_aside_once_with_file_line_and_reason(log):
     assert set_aside("file, excerpt")[0] == (str(log), "{oops")
     settle(log)  # a new time on the same size has the file read again
     again = refresh()
-    assert (again.duplicates, again.set_aside) == (2, 0)
+    assert (again.duplicates, again.set_aside) == (8, 0)
 
 
 def test_a_bad_csv_row_costs_only_itself(log):
@@ -184,7 +184,7 @@ def test_a_log_whose_layout_changes_is_a_problem_but_one_odd_line_is_not(log):
     append(log, [{"frage": "Q"}])
     assert refresh().ok
     append(log, [{"frage": number} for number in range(10)])
-    assert refresh().problems[0].startswith("No new row of the source could be read.")
+    assert refresh().problems[0].startswith("About 92% of the source's latest rows were set aside")
 
 
 def test_one_unreadable_file_stops_no_other(log):

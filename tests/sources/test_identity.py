@@ -99,12 +99,6 @@ def test_a_retry_that_worked_replaces_the_failure(log):
     assert stored("status_code, error, response") == [(200, None, "Answer 1.")]
 
 
-def test_an_id_that_is_not_unique_says_how_to_have_ids_made(log):
-    append(log, [row(1), row(2, request_id="r1"), row(3, request_id="r1")])
-    assert follow(log).set_aside == 2
-    assert "set that to null" in set_aside()[0][1]
-
-
 def test_ids_are_made_when_the_id_column_is_mapped_to_null(log):
     append(log, [row(1), row(2, request_id="r1")])
     assert follow({"url": log, "columns": {"request_id": None}}).ingested == 2
