@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from datetime import datetime, timedelta
+from math import log
 from typing import Any
 
 from monitor.problems import Cause, Problem
@@ -11,7 +12,7 @@ from monitor.registry.intake import BadRow
 
 _TRICKLE, _FEWEST_ROWS, _Z = 0.05, 10, 3.29
 _MOST_ROWS = 1000  # counted before the older half is forgotten
-_ROWS_MISSED_TO_RECOVER = 7  # faulty rows that would have come at the failing share
+_USUAL, _LOG_ODDS_TO_RECOVER = 0.02, 12
 _FORGOTTEN_AFTER = timedelta(days=1)
 _AHEAD = timedelta(minutes=20)  # less than any zone's offset, and more than clocks differ by
 
@@ -44,8 +45,11 @@ class _Tally:
             self.faulty, self.rows = self.faulty / 2, self.rows / 2
 
     def _is_well(self) -> bool:
-        enough = self.rows * (self.failing_share or 1) >= _ROWS_MISSED_TO_RECOVER
-        return enough and self.faulty <= _TRICKLE * self.rows
+        if not self.failing_share:
+            return self.faulty <= _TRICKLE * self.rows
+        # Recovery needs evidence of its own, or a share that stays high would flap at low volume.
+        high, sound = min(self.failing_share, 0.9), self.rows - self.faulty
+        return self.faulty * log(_USUAL / high) + sound * log((1 - _USUAL) / (1 - high)) > _LOG_ODDS_TO_RECOVER
 
     def _conclude(self, share: float) -> None:
         self.faulty, self.rows, self.failing_share = 0, 0, share

@@ -29,7 +29,7 @@ def test_a_month_s_trickle_is_quiet(rows_a_run):
     assert not any(failing_runs([0.02] * 2880, rows_a_run, seed=1))
 
 
-@pytest.mark.parametrize(("rows_a_run", "share", "runs_to_tell"), [(1, 1, 10), (10, 0.2, 15), (300, 0.1, 3)])
+@pytest.mark.parametrize(("rows_a_run", "share", "runs_to_tell"), [(1, 1, 10), (10, 0.2, 20), (300, 0.1, 3)])
 def test_more_is_one_problem_for_as_long_as_it_lasts(rows_a_run, share, runs_to_tell):
     failing = list(failing_runs([0] * 96 + [share] * 400 + [0] * 20, rows_a_run, seed=2))
     assert not any(failing[:96]) and not failing[-1]
