@@ -2,11 +2,14 @@
 
 from contextlib import suppress
 
+import sqlalchemy as sa
+
 from monitor import inbox
 from monitor.config.monitoring import MonitorConfig, checked_name
 from monitor.errors import ConfigError
 from monitor.registry import monitors
 from monitor.registry.database import Registry
+from monitor.registry.monitors import StoredMonitor
 
 MOST_BASIC_MONITORS = 100  # a sender that makes up a new name each time must not fill the registry
 
@@ -26,19 +29,24 @@ def adopt_inboxes(registry: Registry) -> None:
             admit(registry, name)
 
 
-def admit(registry: Registry, endpoint_name: str) -> None:
-    """See that the endpoint has a monitor, or raise ConfigError with the reason why it gets none."""
+def admit(registry: Registry, endpoint_name: str) -> StoredMonitor:
+    """The endpoint's monitor, made if need be. Raises ConfigError with the reason why it gets none."""
     name = checked_name(endpoint_name)
-    for transaction in (registry.read, registry.write):  # the write lock is taken only for a new monitor
-        with transaction() as db:
-            if monitor := monitors.find(db, name):
-                if monitor.deleted:
-                    raise ConfigError(f"The monitor {name!r} was deleted; create it again to take its traces.")
-                return
-            if monitors.count_basic(db) >= MOST_BASIC_MONITORS:
-                raise ConfigError(
-                    f"There is no monitor named {name!r}, and {MOST_BASIC_MONITORS} were already made for unknown "
-                    "endpoints; create it yourself."
-                )
-            if transaction == registry.write:
-                monitors.create(db, name, MonitorConfig(), None, basic=True)
+    with registry.read() as db:  # the write lock is taken only for a new monitor
+        if monitor := _admitted(db, name):
+            return monitor
+    with registry.write() as db:
+        return _admitted(db, name) or monitors.create(db, name, MonitorConfig(), None, basic=True)
+
+
+def _admitted(db: sa.Connection, name: str) -> StoredMonitor | None:
+    """None if there is no such monitor, and room for one."""
+    monitor = monitors.find(db, name)
+    if monitor and monitor.deleted:
+        raise ConfigError(f"The monitor {name!r} was deleted; create it again to take its traces.")
+    if not monitor and monitors.count_basic(db) >= MOST_BASIC_MONITORS:
+        raise ConfigError(
+            f"There is no monitor named {name!r}, and {MOST_BASIC_MONITORS} were already made for unknown "
+            "endpoints; create it yourself."
+        )
+    return monitor

@@ -20,7 +20,7 @@ from monitor.home import private_folder, sync_to_disk
 # An OTLP export request; a JSON list of spans; traces that a run found unfinished.
 Kind = Literal["pb", "json", "waiting"]
 DEFAULT_LIMIT_MB = 2048  # for each endpoint
-_NAME_FILE = "endpoint"
+NAME_FILE = "endpoint"
 _SMALLEST_FILE = 16 * 2**10  # what a file counts as, so that the limit bounds their number too
 _SPARE_BYTES, _SPARE_SHARE = 2**30, 0.02  # the lesser of these is left free on the disk
 _RECOUNT_SECONDS = 2.0
@@ -57,15 +57,30 @@ class Inbox:
         self._home, self._endpoint_name = home, endpoint_name
         self.folder = home / "inbox" / folder_name(endpoint_name)
 
-    def put(self, content: bytes, kind: Kind, arrived_ns: int | None = None) -> InboxFile:
+    def put(
+        self, content: bytes, kind: Kind, arrived_ns: int | None = None, *, masked_by: str | None = None
+    ) -> InboxFile:
         """Once this returns, the content survives a power cut. A reader never sees a part of it.
 
-        Raises StorageError if the inbox is full.
+        `masked_by` is the fingerprint of the Redactor that has masked it. Raises StorageError if the inbox is full.
         """
         self._prepare(len(content) if kind != "waiting" else None)
         if kind != "waiting":  # that one replaces larger files, and a run must be able to empty a full inbox
             self._make_room(len(content))
-        return self._write(f"{arrived_ns or time.time_ns():020}-{uuid.uuid4().hex}.{kind}", content)
+        name = "-".join(filter(None, [f"{arrived_ns or time.time_ns():020}", uuid.uuid4().hex, masked_by]))
+        return self._write(f"{name}.{kind}", content)
+
+    def replace(self, file: InboxFile, name: str, content: bytes) -> None:
+        """Write a file of this name, and only then delete the one that it stands for."""
+        self._write(name, content)
+        file.unlink(missing_ok=True)
+
+    def remove_abandoned_files(self) -> None:
+        """A writer that is killed leaves a part of its file, which nothing reads."""
+        for path in self.folder.glob(".*.tmp"):
+            with suppress(FileNotFoundError):
+                if time.time() - path.stat().st_mtime > _ABANDONED_SECONDS:
+                    path.unlink()
 
     def files(self) -> list[InboxFile]:
         """In order of arrival."""
@@ -95,10 +110,10 @@ class Inbox:
         return Use(size, changed_ns, now + max(_RECOUNT_SECONDS, 100 * (now - started)))  # at most 1% of the time
 
     def _prepare(self, new_bytes: int | None) -> None:
-        if not (self.folder / _NAME_FILE).exists():
+        if not (self.folder / NAME_FILE).exists():
             for folder in (self._home, self.folder.parent, self.folder):
                 private_folder(folder)
-            _write_whole(self.folder / _NAME_FILE, self._endpoint_name.encode())
+            _write_whole(self.folder / NAME_FILE, self._endpoint_name.encode())
             sync_to_disk(self.folder.parent)
         if new_bytes is not None:
             disk = shutil.disk_usage(self.folder)
@@ -113,14 +128,12 @@ class Inbox:
         return self.folder.stat().st_mtime_ns
 
     def _sizes(self) -> Iterator[int]:
+        self.remove_abandoned_files()
         with os.scandir(self.folder) as entries:
             for entry in entries:
                 with suppress(FileNotFoundError):  # a run took it
-                    found = entry.stat()
-                    if entry.name.endswith(".tmp") and time.time() - found.st_mtime > _ABANDONED_SECONDS:
-                        Path(entry.path).unlink()  # its writer was killed
-                    elif entry.name != _NAME_FILE:
-                        yield found.st_size
+                    if entry.name != NAME_FILE:
+                        yield entry.stat().st_size
 
 
 def _limit_mb() -> float:
@@ -137,7 +150,7 @@ def arrival_ns(file: InboxFile) -> int:
 
 def endpoints(home: Path, *, except_folders: set[str]) -> list[str]:
     """The names that have an inbox."""
-    names = home.glob(f"inbox/*/{_NAME_FILE}")
+    names = home.glob(f"inbox/*/{NAME_FILE}")
     return [name.read_bytes().decode(errors="replace") for name in names if name.parent.name not in except_folders]
 
 

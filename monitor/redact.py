@@ -24,10 +24,19 @@ _ESCAPE = re.compile(rb"\\++(?:u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2})|([nrtbf\"'/])
 _SPACES = {b"n": b"\n", b"r": b"\r", b"t": b"\t", b"b": b" ", b"f": b" "}
 _NEEDS_ITS_TEXT_ALONE = re.compile(r"[$^]|\\[Az\\]").search
 _NAMES_A_PERSON = ("email", "phone")
+_IS_PSEUDONYM = re.compile(r"masked-[0-9a-f]{24}").fullmatch
 _KEPT_IN_SPANS = re.compile(
     rb"(?:trace|span|parent|parent_span|request)_?[iI]d|(?:start|end|time)_ns|\w*[tT]ime_?[uU]nix_?[nN]ano"
     rb"|(?:start|end)_time|timestamp(?:_ms)?|service\.version|[\w.]*(?:_tokens|token_count\.\w+)"
     rb"|monitor\.(?:execution_time_ms|cost_usd)|http\.[\w.]*status_code"
+    rb"|(?:llm|embedding|reranker)\.model_name|(?:gen_ai\.request|gen_ai\.response|mlflow\.llm|monitor)\.model"
+    rb"|(?:openinference|traceloop)\.span\.kind|gen_ai\.operation\.name|mlflow\.spanType|nat\.event_type"
+    rb"|(?:operation|gen_ai\.usage)\.cost|llm\.cost\.total|llm\.request\.type"
+).fullmatch
+# Spans are masked before they are read, so no pattern may change the names by which they are understood.
+_NAME_IN_A_CONVENTION = re.compile(
+    rb'"(?:llm|gen_ai|input|output|retrieval|reranker|embedding|tool|mlflow|nat|pydantic_ai|traceloop|monitor|exception)'
+    rb'(?:\.(?:[a-zA-Z_]++|\d{1,4}+))++"'
 ).fullmatch
 
 
@@ -42,6 +51,8 @@ class Redactor:
         self._labelled = Finder([(shape, mask) for shape, mask in shapes if shape.labelled])
         self._people = Finder([(shape, b"") for kind in kinds if kind in _NAMES_A_PERSON for shape in KINDS[kind]])
         self._masks = re.compile(b"|".join(re.escape(_mask(name)) for name in (*kinds, *(own.name for own in custom))))
+        settings = [kinds, [(own.name, own.pattern) for own in custom]]
+        self.fingerprint = sha256(json.dumps(settings).encode()).hexdigest()[:12]
         self._remembered = lru_cache(maxsize=4096)(self._mask_value)
         self._one_look_tells = not any(_NEEDS_ITS_TEXT_ALONE(own.pattern) for own in custom)
 
@@ -78,7 +89,8 @@ class Redactor:
 
     def session_id(self, session_id: str) -> str:
         """A mask would join everyone's conversations into one."""
-        return pseudonym(session_id) if any(self._people.hits(_encoded(session_id))) else session_id
+        names_a_person = not _IS_PSEUDONYM(session_id) and any(self._people.hits(_encoded(session_id)))
+        return pseudonym(session_id) if names_a_person else session_id
 
     def _masked(self, text: bytes, spans: bool, depth: int) -> bytes:
         if self._one_look_tells and not self._shows_a_hit(text):
@@ -103,11 +115,13 @@ class Redactor:
         if spans and _KEPT_IN_SPANS(name):
             return token[0]
         if spans and value and name.decode(errors="replace") in SESSION_KEYS:
-            stated = _text_of(value).decode(errors="replace")
+            stated = _text_of(value).decode(errors="replace").strip()
             stored = self.session_id(stated)
             return token[0] if stored == stated else key + colon + json.dumps(stored).encode()
-        masked_value = self._masked_value(value, name, spans, depth) if value else b""
-        return self._masked_value(key, b"", False, 0) + colon + masked_value
+        if spans and name == b"name" and value and _NAME_IN_A_CONVENTION(value):  # an event's
+            return token[0]
+        masked_key = key if spans and _NAME_IN_A_CONVENTION(key) else self._masked_value(key, b"", False, 0)
+        return masked_key + colon + (self._masked_value(value, name, spans, depth) if value else b"")
 
     def _masked_value(self, literal: bytes, key: bytes, spans: bool, depth: int) -> bytes:
         """A string or number of JSON. What is masked becomes a string."""

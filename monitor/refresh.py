@@ -15,6 +15,8 @@ from monitor.errors import LeaseLostError
 from monitor.pipeline.attempts import Attempts
 from monitor.pipeline.engine import THIS_MACHINE, Engine
 from monitor.pipeline.erase import finish_erasures
+from monitor.pipeline.idle import UNDELIVERED, wind_down_if_idle
+from monitor.pipeline.inboxes import prepare_inbox
 from monitor.pipeline.ingest import Ingest
 from monitor.pipeline.judge import Judging
 from monitor.pipeline.publish import publish
@@ -31,7 +33,6 @@ from monitor.report import RefreshReport
 # A backlog is worked in rounds, so that first verdicts come soon, and new requests and alerts never wait for all of it.
 FIRST_INGEST_SECONDS, INGEST_SECONDS, JUDGING_SECONDS = 5.0, 60.0, 240.0
 ROWS_WHILE_INGESTING, ROWS_A_ROUND = 200, 100_000
-_UNDELIVERED = Cause(None, "A notice was not delivered.")
 _LONGEST_STEP = timedelta(minutes=30)
 _HOLDER_HANGS = Cause(
     "stale",
@@ -73,6 +74,7 @@ def refresh(
             if run.monitor.active and not run.stop.is_set():
                 attempt.whole(lambda: _notify(run, attempt.completed, at_the_end=True))
                 beat(run.monitor.config.heartbeat, report)
+            attempt.whole(lambda: wind_down_if_idle(run))
         except LeaseLostError as error:
             report.add_problem(error.problem)
             return report
@@ -93,7 +95,7 @@ def _report_busy(registry: Registry, monitor: StoredMonitor) -> RefreshReport:
         with registry.write() as db:
             report_if_stale(db, monitor, checked_at)
         for problem in deliver(registry, monitor, by_run=False):
-            report.add_problem(Problem(_UNDELIVERED, problem))
+            report.add_problem(Problem(UNDELIVERED, problem))
     report.status = "busy"
     return report
 
@@ -101,10 +103,13 @@ def _report_busy(registry: Registry, monitor: StoredMonitor) -> RefreshReport:
 def _work(run: Run, attempt: Attempts) -> None:
     run.reload()
     ingest, judging, ingest_seconds = Ingest(run), Judging(run), FIRST_INGEST_SECONDS
+    more_to_ingest = False
     while run.monitor.active and not run.stop.is_set():
         if attempt("storage", lambda: finish_erasures(run)):
             ingest = Ingest(run)
         attempt("storage", lambda: expire(run))
+        if not more_to_ingest:
+            attempt.whole(lambda: prepare_inbox(run))
         more_to_ingest = attempt("source", partial(ingest.advance, ingest_seconds)) is False
         held_back = attempt("budget", lambda: select_new_rows(run)) or HeldBack()
         most_rows = ROWS_WHILE_INGESTING if more_to_ingest else ROWS_A_ROUND
@@ -126,4 +131,4 @@ def _work(run: Run, attempt: Attempts) -> None:
 def _notify(run: Run, completed: Collection[Part], *, at_the_end: bool = False) -> None:
     report_failures(run.lease, run.monitor, run.report, completed, at_the_end=at_the_end)
     for problem in deliver(run.lease.registry, run.monitor, by_run=True, retry=not at_the_end):
-        run.report.add_problem(Problem(_UNDELIVERED, problem))
+        run.report.add_problem(Problem(UNDELIVERED, problem))

@@ -19,13 +19,14 @@ from monitor.config.schedule import trigger_for
 from monitor.discovery import adopt_inboxes
 from monitor.errors import MonitorError, MonitorNotFoundError
 from monitor.pipeline.idle import tidy_idle_monitors
+from monitor.pipeline.inboxes import prepare_local_inboxes
 from monitor.refresh import refresh
 from monitor.registry import alerts, monitors, outbox, runs
 from monitor.registry.database import Registry
 from monitor.registry.monitors import StoredMonitor
-from monitor.shared_storage import forward_inboxes
 
 WATCH_SECONDS = 1.0
+INBOX_SECONDS = 5.0
 ANNOUNCE_SECONDS = 10.0
 STALE_CHECK_SECONDS = 60.0
 WHILE_BUSY = timedelta(seconds=3)  # between looks at a monitor that is running elsewhere
@@ -63,6 +64,7 @@ class Scheduler:
         self._jobs.add_job(self._look_for_stale_monitors, "interval", seconds=STALE_CHECK_SECONDS)
         self._jobs.start()
         self._watcher.start()
+        threading.Thread(target=self._watch_inboxes, name="watch-inboxes", daemon=True).start()
 
     def run_now(self, endpoint_name: str) -> bool:
         """Start a run, or another when the present one ends, and return at once. False if the monitor is paused."""
@@ -97,12 +99,16 @@ class Scheduler:
             self._wake.clear()
             with self._surviving("take up new inboxes"):
                 adopt_inboxes(self._registry)
-                forward_inboxes(self._registry.home)
             with self._surviving("follow the registry"):
                 self._follow_registry()
             with self._surviving("look for undelivered notices"):
                 self._retry_notices()
             self._wake.wait(WATCH_SECONDS)
+
+    def _watch_inboxes(self) -> None:
+        while not self._stop.wait(INBOX_SECONDS):
+            with self._surviving("mask or hand on what Tracers wrote"):
+                prepare_local_inboxes(self._registry, self._stop.is_set)
 
     @contextmanager
     def _surviving(self, task: str) -> Iterator[None]:
@@ -213,4 +219,5 @@ class Scheduler:
             for monitor, since in list(self._watched.values()):
                 if is_stale(monitor, max(since, checked.get(monitor.id, since))):
                     with self._registry.write() as db:
-                        report_if_stale(db, monitor, alerts.checks(db).get(monitor.id, since))
+                        if monitors.reload(db, monitor.id).active:  # a run that hangs holds back the news of a pause
+                            report_if_stale(db, monitor, alerts.checks(db).get(monitor.id, since))

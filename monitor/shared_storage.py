@@ -5,7 +5,7 @@ from pathlib import Path
 
 from monitor.errors import StorageError
 from monitor.home import shared_setting
-from monitor.inbox import Inbox, InboxFile, endpoints, folder_name
+from monitor.inbox import Inbox, InboxFile, folder_name
 from monitor.s3 import SCHEME, S3Path, is_s3
 
 TABLES_URL = "MONITOR_TABLES_URL"
@@ -18,26 +18,23 @@ def storage_root(home: Path) -> Path | S3Path:
     return S3Path(url) if url else home
 
 
+def shared_inbox(home: Path, endpoint_name: str) -> "SharedInbox | None":
+    root = storage_root(home)
+    return SharedInbox(home, endpoint_name, root) if isinstance(root, S3Path) else None
+
+
 def open_inbox(home: Path, endpoint_name: str) -> Inbox:
     """The inbox that runs read."""
-    root = storage_root(home)
-    return _SharedInbox(home, endpoint_name, root) if isinstance(root, S3Path) else Inbox(home, endpoint_name)
+    return shared_inbox(home, endpoint_name) or Inbox(home, endpoint_name)
 
 
 def all_inboxes(home: Path, endpoint_name: str) -> list[Inbox]:
     """Where the inbox is shared, this machine's own may hold spans that are yet to be handed on."""
-    inbox = open_inbox(home, endpoint_name)
-    return [Inbox(home, endpoint_name), inbox] if isinstance(inbox, _SharedInbox) else [inbox]
+    shared = shared_inbox(home, endpoint_name)
+    return [Inbox(home, endpoint_name), *([shared] if shared else [])]
 
 
-def forward_inboxes(home: Path) -> None:
-    """Hand what Tracers left on this machine to the shared inbox, since another machine may run the monitor."""
-    if isinstance(root := storage_root(home), S3Path):
-        for name in endpoints(home, except_folders=set()):
-            _SharedInbox(home, name, root).take_over(Inbox(home, name).files())
-
-
-class _SharedInbox(Inbox):
+class SharedInbox(Inbox):
     def __init__(self, home: Path, endpoint_name: str, root: S3Path) -> None:
         super().__init__(home, endpoint_name)
         self._prefix = root / "inbox" / folder_name(endpoint_name)
@@ -55,8 +52,7 @@ class _SharedInbox(Inbox):
             except FileNotFoundError:  # another process on this machine was quicker
                 continue
             self._make_room(len(content))
-            self._write(file.name, content)
-            file.unlink(missing_ok=True)
+            self.replace(file, file.name, content)
 
     def _write(self, name: str, content: bytes) -> InboxFile:
         try:

@@ -1,16 +1,21 @@
 """A copy of the home folder that is consistent, though runs go on while it is made."""
 
+import json
 import shutil
 import sqlite3
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import closing
 from pathlib import Path
 
+from monitor.config.monitoring import MonitorConfig
 from monitor.errors import ConfigError, StorageError
 from monitor.home import home_path, private_folder, shared_setting, sync_to_disk
+from monitor.inbox import NAME_FILE, Inbox
+from monitor.redact import Redactor, redactor_for
 from monitor.registry.database import URL_VARIABLE
 from monitor.shared_storage import TABLES_URL
+from monitor.sources.inbox_masking import masked_content, masked_name
 
 
 def back_up(folder: Path) -> None:
@@ -44,8 +49,13 @@ def _copy_home(home: Path, copy: Path) -> None:
         with saved:
             saved.execute("UPDATE leases SET holder = NULL")
             saved.execute("DELETE FROM schedulers")
+        redactors = {
+            Inbox(home, name).folder: redactor
+            for name, config in saved.execute("SELECT endpoint_name, config FROM monitors")
+            if (redactor := redactor_for(MonitorConfig.parse(json.loads(config)).redact))
+        }
     # A run moves spans out of a file that it then deletes: to the table, or to a newer file of unfinished traces.
-    while not _copy(home.glob("inbox/*/[!.]*"), home, copy):
+    while not _copy(home.glob("inbox/*/[!.]*"), home, copy, redactors):
         pass
     for table in [*home.glob("tables/*/assessments"), *home.glob("tables/*/requests")]:
         while not _copy(sorted(table.glob("_delta_log/0*")), home, copy):
@@ -55,13 +65,18 @@ def _copy_home(home: Path, copy: Path) -> None:
         sync_to_disk(path)
 
 
-def _copy(files: Iterable[Path], home: Path, copy: Path) -> bool:
-    """False if one had gone before its turn."""
+def _copy(files: Iterable[Path], home: Path, copy: Path, redactors: Mapping[Path, Redactor] | None = None) -> bool:
+    """False if one had gone before its turn. `redactors` names the inboxes whose spans are masked on the way."""
     complete = True
     for file in list(files):
-        if not (target := copy / file.relative_to(home)).exists():
+        redactor = redactors.get(file.parent) if redactors and file.name != NAME_FILE else None
+        name = masked_name(file, redactor) if redactor else file.name
+        if not (target := private_folder(copy / file.parent.relative_to(home)) / name).exists():
             try:
-                shutil.copy2(file, private_folder(target.parent) / target.name)
+                if redactor:
+                    target.write_bytes(masked_content(file, redactor))
+                else:
+                    shutil.copy2(file, target)
             except FileNotFoundError:
                 complete = False
     return complete

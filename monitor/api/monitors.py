@@ -1,5 +1,6 @@
 """Creating, reading, changing and deleting monitors."""
 
+import logging
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -8,13 +9,16 @@ from typing import Any, Literal, Self
 
 import sqlalchemy as sa
 
+from monitor.alerts.closing import close_incidents
 from monitor.config.files import MonitorSpec
 from monitor.config.monitoring import MonitorConfig, checked_name
 from monitor.discovery import open_registry
 from monitor.errors import ConfigError
-from monitor.registry import monitors
+from monitor.registry import monitors, outbox
 from monitor.registry.database import Registry
 from monitor.registry.monitors import StoredMonitor
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,7 +66,9 @@ def update_monitor(
         stored = monitors.get(db, name)
         config = stored.config.updated(changes).anchored(Path.cwd())
         experiment = stored.experiment_id if experiment_id is None else _experiment(experiment_id)
-        return Monitor.of(monitors.change(db, stored, config, experiment))
+        stored = _change(db, stored, config, experiment)
+    _follow_up(registry, stored)
+    return Monitor.of(stored)
 
 
 def get_monitor(endpoint_name: str) -> Monitor:
@@ -76,6 +82,7 @@ def list_monitors() -> list[Monitor]:
 
 
 def pause_monitor(endpoint_name: str) -> Monitor:
+    """Stop its runs, and resolve its open incidents."""
     return update_monitor(endpoint_name, {"paused": True})
 
 
@@ -85,10 +92,12 @@ def resume_monitor(endpoint_name: str) -> Monitor:
 
 
 def delete_monitor(endpoint_name: str) -> Monitor:
-    """Stop monitoring. The table stays, under the same name."""
-    with open_registry().write() as db:
-        stored = monitors.get(db, checked_name(endpoint_name))
-        monitors.delete(db, stored)
+    """Stop monitoring, and resolve its open incidents. The table stays, under the same name."""
+    registry = open_registry()
+    with registry.write() as db:
+        stored = monitors.edit(db, monitors.get(db, checked_name(endpoint_name)), deleted=True)
+        close_incidents(db, stored)
+    _follow_up(registry, stored)
     return Monitor.of(stored)
 
 
@@ -108,9 +117,31 @@ def apply_monitors(registry: Registry, specs: Sequence[MonitorSpec]) -> list[tup
                 results.append((_create(registry, db, spec.endpoint_name, config, spec.experiment_id), "created"))
                 continue
             config = config.model_copy(update={"paused": config.paused or before.config.paused})
-            after = monitors.change(db, before, config, spec.experiment_id)
+            after = _change(db, before, config, spec.experiment_id)
             results.append((after, "unchanged" if after.revision == before.revision else "updated"))
+    for monitor, result in results:
+        if result == "updated":
+            _follow_up(registry, monitor)
     return results
+
+
+def _change(
+    db: sa.Connection, before: StoredMonitor, config: MonitorConfig, experiment_id: str | None
+) -> StoredMonitor:
+    after = monitors.change(db, before, config, experiment_id)
+    close_incidents(db, after)
+    return after
+
+
+def _follow_up(registry: Registry, monitor: StoredMonitor) -> None:
+    """Send what a pause or a deletion queued. `monitor serve` and `monitor run` try again what fails here."""
+    with registry.read() as db:
+        has_notices = not monitor.active and outbox.undelivered(db, monitor.id)
+    if has_notices:
+        from monitor.alerts.outbox import deliver
+
+        for problem in deliver(registry, monitor, by_run=False):
+            log.warning("%s: %s", monitor.endpoint_name, problem)
 
 
 def _create(

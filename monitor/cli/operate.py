@@ -32,6 +32,7 @@ def run(
     """Refresh once, for cron. Exits with 1 if there is a problem."""
     from monitor.discovery import open_registry
     from monitor.pipeline.idle import tidy_idle_monitors
+    from monitor.pipeline.inboxes import prepare_local_inboxes
 
     registry = open_registry()
     tidy_idle_monitors(registry)
@@ -41,7 +42,10 @@ def run(
     reports = refresh_all(registry, chosen, quiet=as_json, engine_name=engine)
     if as_json:
         print_json([report.to_dict() for report in reports])
-    if any(report.status == "stopped" or not report.ok for report in reports):
+    stopped = any(report.status == "stopped" for report in reports)
+    if not stopped:
+        prepare_local_inboxes(registry)
+    if stopped or not all(report.ok for report in reports):
         raise typer.Exit(1)
 
 

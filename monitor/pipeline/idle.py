@@ -1,34 +1,60 @@
-"""Upkeep of the monitors that no run visits. Pausing or deleting one does not suspend its retention."""
+"""Upkeep of the monitors that no run visits. Pausing or deleting one suspends neither its retention nor its masking."""
 
 import logging
 import threading
 
+import sqlalchemy as sa
+
+from monitor.alerts.closing import close_incidents, open_incidents
+from monitor.alerts.outbox import deliver
 from monitor.errors import MonitorError
 from monitor.pipeline.erase import finish_erasures
+from monitor.pipeline.inboxes import prepare_inbox
 from monitor.pipeline.run import Run
 from monitor.pipeline.tidy import expire, sweep_is_due, tidy
-from monitor.registry import forgotten, leases, monitors
+from monitor.problems import Cause, Problem
+from monitor.registry import forgotten, leases, monitors, outbox
 from monitor.registry.database import Registry
+from monitor.registry.monitors import StoredMonitor
 from monitor.report import RefreshReport
+
+UNDELIVERED = Cause(None, "A notice was not delivered.")
 
 log = logging.getLogger(__name__)
 
 
 def tidy_idle_monitors(registry: Registry) -> None:
     with registry.read() as db:
-        idle = [monitor for monitor in monitors.all_monitors(db, with_deleted=True) if not monitor.active]
-        due = [monitor for monitor in idle if sweep_is_due(monitor) or forgotten.unfinished(db, monitor.id)]
+        due = [each for each in monitors.all_monitors(db, with_deleted=True) if not each.active and _has_work(db, each)]
     for monitor in due:
         report = RefreshReport(monitor.endpoint_name)
         try:
             with leases.hold(registry, monitor.id) as lease:
                 if lease:
                     run = Run(lease, monitor, report, threading.Event(), lambda _: None)
-                    run.reload()
+                    wind_down_if_idle(run)
+                    prepare_inbox(run)
                     finish_erasures(run)
-                    expire(run)
-                    tidy(run)
+                    if sweep_is_due(run.monitor):
+                        expire(run)
+                        tidy(run)
         except MonitorError as error:
             report.add_problem(error.problem)
         for problem in report.problems:
             log.warning("%s: %s", monitor.endpoint_name, problem)
+
+
+def _has_work(db: sa.Connection, monitor: StoredMonitor) -> bool:
+    left_over = (forgotten.unfinished, open_incidents, outbox.undelivered)
+    return sweep_is_due(monitor) or bool(monitor.config.redact) or any(find(db, monitor.id) for find in left_over)
+
+
+def wind_down_if_idle(run: Run) -> None:
+    """Also for the end of a run, which may have opened an incident just after the monitor was paused or deleted."""
+    run.reload()
+    if run.monitor.active:
+        return
+    with run.lease.write() as db:
+        close_incidents(db, monitors.reload(db, run.monitor.id))
+    for problem in deliver(run.lease.registry, run.monitor, by_run=True):
+        run.report.add_problem(Problem(UNDELIVERED, problem))

@@ -18,7 +18,7 @@ from monitor.pipeline.run import Run
 from monitor.problems import Cause, Problem
 from monitor.registry import intake, runs
 from monitor.registry.intake import BadRow
-from monitor.shared_storage import forward_inboxes, open_inbox
+from monitor.shared_storage import open_inbox
 from monitor.sources.inbox import read_inbox
 from monitor.sources.kinds import read_source
 from monitor.sources.slices import CLOCK_SKEW, Context, Found, Slice
@@ -105,7 +105,6 @@ class Ingest:
             ended=partial(have_ended, run.store),
             lookback=timedelta(days=monitor.config.lookback_days),
         )
-        forward_inboxes(home)
         inbox = read_inbox(open_inbox(home, monitor.endpoint_name), context)
         source = read_source(monitor.config.source, context) if monitor.config.source else ()
         return chain(inbox, source, self._rows_whose_time_has_come())

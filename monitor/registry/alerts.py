@@ -8,7 +8,7 @@ import sqlalchemy as sa
 
 from monitor import clock
 from monitor.registry.database import upsert
-from monitor.registry.schema.alerting import alert_checks, alert_events, alert_silences, alert_states, outbox
+from monitor.registry.schema.alerting import alert_checks, alert_events, alert_silences, alert_states
 from monitor.registry.schema.core import monitors
 
 ALL = ""  # as the name in a silence
@@ -65,8 +65,8 @@ def forget_state(db: sa.Connection, monitor_id: int, name: str) -> None:
 
 
 def forget_monitor(db: sa.Connection, monitor_id: int) -> None:
-    """Its history stays, as its tables do."""
-    for table in (alert_states, alert_silences, alert_checks, outbox):
+    """Its history stays, as its tables do, and so do the notices that are yet to be delivered."""
+    for table in (alert_states, alert_silences, alert_checks):
         db.execute(table.delete().where(table.c.monitor_id == monitor_id))
 
 

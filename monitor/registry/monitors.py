@@ -13,7 +13,6 @@ import sqlalchemy as sa
 from monitor import clock
 from monitor.config.monitoring import MonitorConfig
 from monitor.errors import MonitorExistsError, MonitorNotFoundError
-from monitor.registry import alerts
 from monitor.registry.schema.core import leases, monitors
 from monitor.registry.schema.judging import selections
 from monitor.registry.schema.publishing import publications
@@ -145,8 +144,3 @@ def rewind(db: sa.Connection, monitor_id: int, version: int) -> None:
     db.execute(selections.update().where(own, selections.c.last_arrival > version).values(last_arrival=version))
     db.execute(publications.update().where(publications.c.monitor_id == monitor_id).values(progress=None))
     note_progress(db, monitor_id, selected_through=version, judged_through=0, cursors_for=None)
-
-
-def delete(db: sa.Connection, monitor: StoredMonitor) -> None:
-    edit(db, monitor, deleted=True)
-    alerts.forget_monitor(db, monitor.id)

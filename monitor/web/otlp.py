@@ -15,6 +15,7 @@ from starlette.requests import ClientDisconnect
 
 from monitor.discovery import admit
 from monitor.errors import BadRowError, ConfigError, StorageError
+from monitor.redact import redactor_for
 from monitor.registry.database import Registry
 from monitor.shared_storage import open_inbox
 from monitor.traces.jsontext import clean, parse_json, to_json
@@ -107,8 +108,11 @@ def _store(registry: Registry, body: bytes, media_type: str, signal: Signal) -> 
         by_endpoint[endpoint_of(span) or UNNAMED_ENDPOINT].append(span)
     for endpoint_name, spans in by_endpoint.items():
         try:
-            admit(registry, endpoint_name)
-            open_inbox(registry.home, endpoint_name).put(to_json(spans).encode(), "json")
+            inbox = open_inbox(registry.home, endpoint_name)
+            if redactor := redactor_for(admit(registry, endpoint_name).config.redact):
+                inbox.put(redactor.text(to_json(spans), spans=True).encode(), "json", masked_by=redactor.fingerprint)
+            else:
+                inbox.put(to_json(spans).encode(), "json")
         except ConfigError as error:
             rejected += [str(error)] * len(spans)
         except (StorageError, OSError) as error:

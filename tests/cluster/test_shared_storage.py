@@ -8,9 +8,10 @@ from fastapi.testclient import TestClient
 
 from monitor import MonitorError, connect, query, refresh_monitor
 from monitor.inbox import Inbox
+from monitor.pipeline.inboxes import prepare_local_inboxes
 from monitor.registry import monitors
 from monitor.registry.database import Registry
-from monitor.shared_storage import forward_inboxes, open_inbox
+from monitor.shared_storage import open_inbox
 from monitor.traces.jsontext import to_json
 from monitor.traces.otlp import decode_spans
 from monitor.warehouse.store import Store
@@ -72,7 +73,7 @@ def test_what_a_tracer_left_on_one_machine_reaches_another(shared, move_to, home
     watch(None, metrics=[])
     spans = decode_spans({"resourceSpans": [{"scopeSpans": [{"spans": chat(1)}]}]}, [])
     Inbox(home, NAME).put(to_json(spans).encode(), "json")
-    forward_inboxes(home)
+    prepare_local_inboxes(Registry())
     move_to("second")
     assert refresh_monitor(NAME).ingested == 1
     assert Inbox(home, NAME).files() == []

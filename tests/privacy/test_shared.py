@@ -7,9 +7,9 @@ import sqlalchemy as sa
 from pyarrow.fs import FileSelector
 
 from monitor import add_feedback, forget, refresh_monitor, s3
+from monitor.pipeline.inboxes import prepare_local_inboxes
 from monitor.registry.database import Registry
 from monitor.registry.schema import metadata
-from monitor.shared_storage import forward_inboxes
 from tests.cluster.conftest import shared  # noqa: F401
 from tests.helpers import NAME, append, row, watch
 from tests.privacy.helpers import deliver, files_holding, readable, span
@@ -36,7 +36,7 @@ def test_forgetting_and_expiring(log, home, s3_bucket, model_server, travel):
     travel(days=4)
     assert refresh_monitor(NAME).ok and ids() == ["r-zelda-1", "r-zelda-2", "r2"]
     deliver(home, span(TRACE, 2, 1, input_value="zelda", session_id=SESSION))
-    forward_inboxes(home)
+    prepare_local_inboxes(Registry())
     deliver(home, span(TRACE, 3, 1, input_value="zelda"))
     assert b"zelda" in everything_kept(s3_bucket)
 
