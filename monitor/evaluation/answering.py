@@ -1,11 +1,13 @@
 """Runs the app over the items, several at once. Whatever one call does, the others go on."""
 
 import asyncio
+import atexit
 import inspect
 import os
 import threading
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextvars import Context
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -17,7 +19,8 @@ from monitor.errors import BadRowError, MonitorError
 from monitor.evaluation.apps import App, Payload
 from monitor.evaluation.call_threads import CallThreads
 from monitor.evaluation.rows import row_reader
-from monitor.evaluation.threads import follow_threads
+from monitor.evaluation.threads import following_threads
+from monitor.process_wide import shared_change
 from monitor.registry.items import Item
 from monitor.traces.embedded import fill_from
 from monitor.traces.jsontext import as_text
@@ -31,6 +34,8 @@ from monitor.tracing.capture import captured
 from monitor.tracing.values import plain
 
 _PROGRESS_SECONDS = 0.1
+_WIND_DOWN_SECONDS = 1.0  # an async app may block the loop, or ignore that it is cancelled
+_loop_in_use = threading.Lock()
 
 
 @dataclass(slots=True)
@@ -43,40 +48,66 @@ class _Call:
 
 def answer_all(app: App, items: Sequence[Item], config: EvaluationConfig, show: Callable[[str], None]) -> list[Item]:
     """The same items, each with the trace of this app's answer."""
-    follow_threads()
     calls: dict[str, _Call] = {}
     waiting, seconds = iter(items), parse_duration(config.timeout).total_seconds()
 
-    threads = CallThreads()
+    threads, finished = CallThreads(), threading.Event()
 
     async def work() -> None:
         for item in waiting:
             calls[item.id] = await asyncio.create_task(_call(app, item, seconds, threads))  # in its own context
 
     async def work_together() -> None:
-        await asyncio.gather(*(work() for _ in range(min(config.concurrency, len(items)))))
+        try:
+            async with asyncio.TaskGroup() as group:
+                for _ in range(min(config.concurrency, len(items))):
+                    group.create_task(work())
+        finally:
+            finished.set()
 
-    running = asyncio.run_coroutine_threadsafe(work_together(), _loop(os.getpid()))
-    finished = threading.Event()
-    running.add_done_callback(lambda _: finished.set())
-    try:
-        while not finished.wait(_PROGRESS_SECONDS):
-            show(f"{len(calls):,} of {len(items):,} answered")
-        running.result()
-    finally:
-        running.cancel()
-        threads.close()
+    with following_threads(), _running_loop():
+        running = asyncio.run_coroutine_threadsafe(work_together(), _loop(os.getpid()))
+        try:
+            while not finished.wait(_PROGRESS_SECONDS):
+                show(f"{len(calls):,} of {len(items):,} answered")
+            running.result()
+        finally:
+            running.cancel()
+            finished.wait(_WIND_DOWN_SECONDS)
+            threads.close()
     # Only now, so that this work is in no call's latency.
     reader = row_reader(config.prices)
     return [replace(item, trace=_trace_of(item, calls.pop(item.id), reader, config)) for item in items]
 
 
 @cache
-def _loop(_process: int) -> asyncio.AbstractEventLoop:
+def _loop(process: int) -> asyncio.AbstractEventLoop:
     """One for all evaluations, since an app's async client stays bound to the loop that it first ran on."""
     loop = asyncio.new_event_loop()
-    Context().run(threading.Thread(target=loop.run_forever, name="evaluation", daemon=True).start)
+
+    @atexit.register
+    def close() -> None:
+        if os.getpid() == process and not loop.is_running():  # a fork shares its parent's selector
+            loop.close()
+
     return loop
+
+
+@shared_change
+def _running_loop() -> Iterator[None]:
+    loop, helpers = _loop(os.getpid()), ThreadPoolExecutor(thread_name_prefix="evaluation")
+
+    def run() -> None:
+        with _loop_in_use:
+            loop.set_default_executor(helpers)
+            loop.run_forever()
+        helpers.shutdown(wait=False)
+
+    thread = threading.Thread(target=run, name="evaluation", daemon=True)
+    Context().run(thread.start)
+    yield
+    loop.call_soon_threadsafe(loop.stop)
+    thread.join(_WIND_DOWN_SECONDS)
 
 
 async def _call(app: App, item: Item, seconds: float, threads: CallThreads) -> _Call:

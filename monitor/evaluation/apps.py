@@ -4,7 +4,7 @@ import inspect
 import pkgutil
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -37,15 +37,27 @@ def open_app(app: AppConfig, config: EvaluationConfig, folders: Sequence[Path]) 
         with ChatApp(app, config.concurrency, parse_duration(config.timeout).total_seconds()) as chat:
             yield App(app.name, chat.ask, takes_history=True)
         return
-    function = _imported(app.function, folders) if isinstance(app.function, str) else app.function
-    if not callable(function):
-        raise ConfigError(f"The app {app.name} is not a function, but of the type {type(function).__name__}.")
-    yield App(app.name, function, _takes_history(function, app.name))
+    # The folders stay on the path while the app runs, since it may import more.
+    with _on_the_path(folders if isinstance(app.function, str) else ()):
+        function = _imported(app.function) if isinstance(app.function, str) else app.function
+        if not callable(function):
+            raise ConfigError(f"The app {app.name} is not a function, but of the type {type(function).__name__}.")
+        yield App(app.name, function, _takes_history(function, app.name))
 
 
-def _imported(path: str, folders: Sequence[Path]) -> Any:
-    # They stay on the path, since the app may import more as it runs.
-    sys.path[:0] = [str(folder) for folder in dict.fromkeys(folders) if str(folder) not in sys.path]
+@contextmanager
+def _on_the_path(folders: Sequence[Path]) -> Iterator[None]:
+    """Entries of its own, even for a folder that is there already, since another evaluation may take that one out."""
+    sys.path[:0] = entries = list(map(str, folders))
+    try:
+        yield
+    finally:
+        for entry in entries:
+            with suppress(ValueError):
+                sys.path.remove(entry)
+
+
+def _imported(path: str) -> Any:
     try:
         return pkgutil.resolve_name(path)
     except (Exception, SystemExit) as error:

@@ -8,6 +8,8 @@ from contextvars import Context, copy_context
 from queue import SimpleQueue
 from typing import Any
 
+from monitor.evaluation.threads import following_threads
+
 
 class CallThreads:
     """A thread is added whenever none is idle, so a call never waits for another."""
@@ -23,7 +25,10 @@ class CallThreads:
 
         def call() -> None:
             try:
-                outcome.set_result(context.run(function))
+                # A call that timed out may start threads after its evaluation has ended.
+                with following_threads():
+                    value = context.run(function)
+                outcome.set_result(value)
             except BaseException as error:
                 outcome.set_exception(error)
             self._idle.release()

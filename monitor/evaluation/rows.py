@@ -91,10 +91,11 @@ def _item_from(row: Any, reader: RowReader) -> Item:
         cells.pop("trace", None)
     try:
         trace = reader.read(cells)
-    except BadRowError as error:
-        if not str(error).startswith("no "):
+    except BadRowError:
+        found = reader.recognise(cells)
+        if any(read_words(cells.get(found.get(ours))) for ours in ("request", "trace")):
             raise
-        trace = Trace()
+        trace = Trace()  # the missing question is the fault to name
     if not (trace.request or "").strip():
         raise BadRowError(_no_question(row))
     if layout.history and (earlier := read_messages(decoded(row[layout.history]))):

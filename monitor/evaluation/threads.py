@@ -1,18 +1,21 @@
-"""Keeps an evaluation's capture with the work that its app hands to other threads.
+"""Keeps an evaluation's capture with the work that its app hands to other threads, and to child processes.
 
 A new thread starts with no context, so its spans would miss the trajectory and pass for live traffic. Work that does
 not come from an evaluation is left as it is, since the same process may be serving real requests.
 """
 
+import os
+import subprocess
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import Context, copy_context
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 from opentelemetry import context
 
+from monitor.process_wide import shared_change
 from monitor.tracing import places
 
 
@@ -20,10 +23,13 @@ def _in_capture() -> bool:
     return places.capture_in(context.get_current()) is not None
 
 
-@cache
-def follow_threads() -> None:
-    """For the rest of the process: a call that timed out may start threads after its evaluation has ended."""
-    plain_start, plain_submit = threading.Thread.start, ThreadPoolExecutor.submit
+@shared_change
+def following_threads() -> Iterator[None]:
+    plain_start, plain_submit, plain_popen = (
+        threading.Thread.start,
+        ThreadPoolExecutor.submit,
+        subprocess.Popen.__init__,
+    )
 
     def start(thread: threading.Thread) -> None:
         if _in_capture():
@@ -36,5 +42,20 @@ def follow_threads() -> None:
         # The pool's own thread is started outside the capture, as it may serve real requests later.
         return Context().run(plain_submit, pool, partial(copy_context().run, work, *values, **named))
 
-    threading.Thread.start = start  # type: ignore[method-assign, assignment]
-    ThreadPoolExecutor.submit = submit  # type: ignore[method-assign, assignment]
+    def popen(*values: Any, **named: Any) -> None:
+        if _in_capture():  # a child cannot hand its spans back, so it makes none
+            given = named.get("env")
+            named["env"] = {**(os.environ if given is None else given), "MONITOR_TRACING": "off"}
+        plain_popen(*values, **named)
+
+    replacements: list[tuple[type, str, object, object]] = [
+        (threading.Thread, "start", plain_start, start),
+        (ThreadPoolExecutor, "submit", plain_submit, submit),
+        (subprocess.Popen, "__init__", plain_popen, popen),
+    ]
+    for owner, name, _, ours in replacements:
+        setattr(owner, name, ours)
+    yield
+    for owner, name, plain, ours in replacements:
+        if vars(owner)[name] is ours:  # or else the app has wrapped it since, and its wrapper must stay
+            setattr(owner, name, plain)

@@ -1,6 +1,5 @@
 import asyncio
 import json
-import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -202,8 +201,7 @@ def test_an_evaluation_is_never_traffic_and_traffic_goes_on(monkeypatch):
         ({"url": "http://127.0.0.1:0", "api_key": "sk-written-out"}, "name the environment variable"),
     ],
 )
-def test_an_unusable_app_is_refused(app, message, monkeypatch):
-    monkeypatch.setattr(sys, "path", list(sys.path))
+def test_an_unusable_app_is_refused(app, message):
     with pytest.raises(ConfigError, match=message):
         answers(app)
 

@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from monitor import ConfigError, StorageError, evaluate, get_evaluation, query, refresh_monitor
+from monitor.evaluation.gates import shortfalls
 from tests.evaluation.helpers import agent, echo, items, wrong_on
 from tests.helpers import append, row, value, watch
 from tests.model_server import error, refusal
@@ -136,3 +137,10 @@ def test_scored_metrics_have_a_score_column_in_a_monitor(model_server, log):
     refresh_monitor("bot")
     columns = (f'"response/llm_judged/{metric}/score"' for metric in ("response_groundedness", "trajectory"))
     assert query(f"select {', '.join(columns)} from evaluated_traces").row(0) == (1, None)
+
+
+def test_a_version_cannot_reach_a_safety_floor_with_answers_that_the_judge_refuses_to_read(model_server):
+    model_server.fail(refusal(), when="WRONG")
+    result = evaluate(items(4), wrong_on(1), ["safety", "relevance_to_query"])
+    assert result.scores == {"safety": 1, "relevance_to_query": 1}
+    assert shortfalls(result.run.metrics, {None: 1}) == ["safety is 0.75 with 1 judge error counted as 0, under 1."]
