@@ -93,9 +93,15 @@ def _labelled(
     return Labelled(name, text("source") or path.name, group, trace, check, _RATINGS[label.lower()])
 
 
+def metric_named(name: str, checks: Mapping[str, Check]) -> str:
+    """In any letter case, since no two metrics or guidelines may differ in that alone."""
+    return next((key for key in (*checks, GUIDELINES) if key.casefold() == name.casefold()), name)
+
+
 def _check(metric: str | None, guideline: Any, checks: Mapping[str, Check]) -> Check:
     if not metric:
         raise BadRowError("the row names no metric; add a column named metric, or pass --metric")
+    metric = metric_named(metric, checks)
     if metric == GUIDELINES:
         listed = decoded(guideline)
         given = (clean(as_text(each)).strip() for each in (listed if isinstance(listed, list) else [guideline]))

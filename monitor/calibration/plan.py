@@ -61,6 +61,7 @@ class CalibrationPlan:
         budget_usd: float | None,
     ) -> None:
         config, found = _labelled_rows(files, endpoint_name, metric)
+        metric = metric and labels.metric_named(metric, rateable_checks(config))
         wanted = [row for row in found if row and metric in (None, row.check.key, row.check.metric)]
         if not wanted:
             what = "No row has a label" if files else f"{endpoint_name!r} has no feedback that a judge could give"
@@ -128,6 +129,6 @@ def _labelled_rows(
     else:
         raise ConfigError("Name a file of labelled rows, or pass --monitor NAME to use that monitor's feedback.")
     checks = rateable_checks(config)
-    if metric not in (None, GUIDELINES, *checks):
+    if metric is not None and labels.metric_named(metric, checks) not in (GUIDELINES, *checks):
         raise ConfigError(f"--metric: {unknown('metric', metric, [*checks, GUIDELINES])}")
     return config, [*rows, *(row for path in dict.fromkeys(files) for row in labels.from_file(path, checks, metric))]

@@ -218,3 +218,12 @@ def test_the_manuals_examples_work(cli, claude, log, tmp_path, monkeypatch):
     assert [done.code for done in printed] == [0] * 5
     assert all("1 labelled row" in done.out for done in printed)
     assert re.search(r"local: .*groundedness +1 +100% +- +- +0, 0", printed[3].out, re.DOTALL)
+
+
+@pytest.mark.parametrize("option", [[], ["--metric", "Groundedness"]])
+def test_a_metric_is_read_in_any_letter_case(report, claude, tmp_path, option):
+    rows = [labelled(1, "yes", task="GROUNDEDNESS"), labelled(2, "no", "made up", task=" Groundedness")]
+    (judge,) = report(append(tmp_path / "labelled.jsonl", rows), *option)["judges"]
+    assert [(each["metric"], each["agreed_yes"], each["agreed_no"]) for each in judge["agreement"]] == [
+        ("groundedness", 1, 1)
+    ]
