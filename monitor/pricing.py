@@ -1,5 +1,6 @@
 """What tokens cost, from the price list bundled with genai-prices. Nothing here uses the network."""
 
+import re
 import time
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 # How a price from the configuration, which names input and output only, extends to cached tokens.
 CACHE_READ_FACTOR = 0.1
 CACHE_WRITE_FACTOR = 1.25
+HOUR_CACHE_WRITE_FACTOR = 2.0  # of any input price, listed or not
 _LONGEST_MODEL_NAME = 200
 _PRICES_HOLD_SECONDS = 1800  # some prices change with the date or the time of day
 
@@ -35,6 +37,7 @@ def token_cost(
     *,
     cache_read_tokens: int = 0,
     cache_write_tokens: int = 0,
+    cached_for_an_hour: bool = False,
     price: "Price | None" = None,
 ) -> float | None:
     """US dollars for one call at today's price, or None if that is unknown. `input_tokens` includes cached ones."""
@@ -47,6 +50,7 @@ def token_cost(
         return None
     for above, input_rate, output_rate, read_rate, write_rate in tiers:
         if input_tokens > above:
+            write_rate = input_rate * HOUR_CACHE_WRITE_FACTOR if cached_for_an_hour else write_rate
             fresh = input_tokens - cache_read_tokens - cache_write_tokens
             usd = output_tokens * output_rate + cache_read_tokens * read_rate + cache_write_tokens * write_rate
             return (usd + fresh * input_rate if fresh > 0 else usd) / 1e6
@@ -57,6 +61,18 @@ def context_window(model: str) -> int | None:
     """The most tokens that the model reads, if the price list says."""
     info = _find(model)
     return info.context_window if info else None
+
+
+@lru_cache(maxsize=64)
+def name_at(url: str, model: str) -> str | None:
+    """The name under which the price list has this model as sold at this address. Hosts differ in their prices."""
+    if not url.startswith("https://"):
+        return None
+    from genai_prices.data_snapshot import get_snapshot
+
+    providers = get_snapshot().providers
+    seller = next((provider for provider in providers if re.match(provider.api_pattern, url)), None)
+    return f"{seller.id}/{model}" if seller and seller.find_model(model.lower(), all_providers=providers) else None
 
 
 @lru_cache(maxsize=4096)

@@ -63,6 +63,7 @@ def hurry(monkeypatch):
     monkeypatch.setattr(throttle, "FIRST_DELAY_SECONDS", 0.005)
     monkeypatch.setattr(throttle, "LONGEST_DELAY_SECONDS", 0.04)
     monkeypatch.setattr(caller, "PATIENCE_SECONDS", 0.6)
+    monkeypatch.setattr(caller, "LONGEST_WAIT_SECONDS", 1.5)
     monkeypatch.setattr(run, "GRACE_SECONDS", 0.3)
 
 

@@ -39,6 +39,7 @@ class Call:
     headers: dict
     path: str = ""
     chat: dict | None = None  # the body as it was sent, if that was to /chat/completions
+    query: dict = field(default_factory=dict)
     time: float = field(default_factory=time.monotonic)
     status: int | None = None
     usage: dict | None = None
@@ -61,7 +62,10 @@ class Call:
         return list(self.schema["properties"]) if self.schema else listed[1].split(", ") if listed else []
 
     def on_its_scale(self, rating):
-        scale = self.schema["$defs"]["verdict"]["properties"]["rating"]["enum"] if self.schema else ["yes"]
+        if self.schema:
+            scale = self.schema["$defs"]["verdict"]["properties"]["rating"]["enum"]
+        else:
+            scale = list(map(json.loads, re.search(r'"rating": (.*)}\.$', self.system)[1].split(" or ")))
         return rating if "yes" in scale else {"yes": max(scale), "no": min(scale)}.get(rating, rating)
 
 
@@ -152,7 +156,7 @@ class ModelServer:
 
     async def _start(self):
         app = web.Application(client_max_size=256 * 2**20)
-        for path in ("v1/messages", "model/{model}/invoke", "models/{model}:rawPredict", "v1/chat/completions"):
+        for path in ("v1/messages", "model/{model}/invoke", "models/{model}:rawPredict", "chat/completions"):
             app.router.add_post("/{prefix:.*}" + path, self._handle)
         self.batches.add_routes(app.router)
         self._runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.1)
@@ -163,7 +167,7 @@ class ModelServer:
     async def _handle(self, request):
         sent, headers = await request.json(), {name.lower(): value for name, value in request.headers.items()}
         if request.path.endswith("/chat/completions"):
-            call = Call(as_messages_request(sent), headers, request.path, sent)
+            call = Call(as_messages_request(sent), headers, request.path, sent, dict(request.query))
         else:
             call = Call({"model": request.match_info.get("model"), **sent}, headers, request.path)
         self.calls.append(call)

@@ -63,7 +63,7 @@ class Candidate:
 
         halt = judge_traces(self.judge, tasks, expected=len(tasks), budget=budget, save=save)
         in_order = [verdicts.get(place) for place in range(len(rows))]
-        return Answers(in_order, sum(costs), time.monotonic() - started, halt.reason if halt else None)
+        return Answers(in_order, sum(costs), time.monotonic() - started, halt.detail if halt else None)
 
 
 def judges_named(models: Sequence[str], usual: JudgeConfig, base_url: str | None) -> list[JudgeConfig]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from monitor.config.evaluation import EvaluationConfig
 from monitor.config.judge import GUIDELINES
 from monitor.errors import ConfigError
-from monitor.judges import runner
+from monitor.judges import halts, runner
 from monitor.judges.verdicts import Assessment, Check, Outcome, checks_for
 from monitor.registry.evaluations import MetricSummary
 from monitor.registry.items import Item, Score
@@ -42,8 +42,8 @@ def score_all(items: Sequence[Item], config: EvaluationConfig, show: Callable[[s
     save([])
     tasks = (runner.Task(item.trace, checks, item.id, item.answer) for item in answered)
     halt = runner.judge_traces(config.judge, tasks, expected=len(answered), budget=cap, save=save)
-    reason = halt.reason if halt else None
-    if halt and halt.kind == "budget":
+    reason = halt.detail if halt else None
+    if halt and halt.cause == halts.BUDGET:
         reason = f"The evaluation's budget of ${config.spend_cap_usd:g} ran out; raise budget_usd to judge every item."
     for item in items:
         item.scores = _scores(item, checks, results.get(item.id), reason)

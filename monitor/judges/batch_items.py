@@ -9,10 +9,12 @@ from monitor.judges.batch_records import Intent
 from monitor.judges.cases import Work
 from monitor.judges.judge import Case
 from monitor.judges.plan import Part, parts_for, room_for
-from monitor.judges.provider import Request
+from monitor.judges.provider import CacheTime, Request
 from monitor.judges.providers.models import usually_thinks
 from monitor.judges.tasks import Task
 from monitor.judges.transcript import Transcript
+
+CACHE_TIME: CacheTime = "1h"  # a batch's requests are answered over more than five minutes
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +27,7 @@ class Item:
 
 def items_of(config: JudgeConfig, case: Case) -> Iterator[Item]:
     for part in parts_for(case):
-        request, transcript = part.request(room_for(config), thinks=usually_thinks(config.model), cache=True)
+        request, transcript = part.request(room_for(config), thinks=usually_thinks(config.model), cache=CACHE_TIME)
         sent = f"{part.form.instructions_with_shape}\0{request.text}"
         yield Item(hashlib.sha256(sent.encode()).hexdigest()[:40], part, request, transcript)
 

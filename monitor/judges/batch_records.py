@@ -3,11 +3,13 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from monitor.config.judge import JudgeConfig
 from monitor.errors import MonitorError
-from monitor.judges.tasks import Halt, Result, Task
+from monitor.judges.halts import Halt
+from monitor.judges.provider import Rejections
+from monitor.judges.tasks import Result, Task
 from monitor.judges.verdicts import Check
 
 
@@ -20,6 +22,7 @@ class Intent(BaseModel, frozen=True, defer_build=True):
     request_count: int
     most_usd: float
     check_sets: list[tuple[Check, ...]]  # a request holds all of a task's checks, so they are needed to recognise it
+    rejections: Rejections = Field(default_factory=Rejections)  # what its requests left out
 
 
 @dataclass
@@ -47,7 +50,7 @@ class BatchError(MonitorError):
     """A call to the batch service failed. Unless `submit` raised it with `maybe_created`, nothing has changed."""
 
     def __init__(self, halt: Halt, *, status: int | None = None, maybe_created: bool = False) -> None:
-        super().__init__(halt.reason)
+        super().__init__(halt.detail, cause=halt.cause)
         self.halt = halt
         self.status = status
         self.maybe_created = maybe_created

@@ -13,14 +13,15 @@ from itertools import islice
 from typing import TYPE_CHECKING, Literal
 
 from monitor.config.judge import JudgeConfig
-from monitor.judges.batch_items import as_submitted, items_of
+from monitor.judges.batch_items import CACHE_TIME, as_submitted, items_of
 from monitor.judges.batch_records import BatchError, Collected, Intent, Lookup, Prepared
 from monitor.judges.cases import Work
 from monitor.judges.costs import cost_of, most_it_can_cost
-from monitor.judges.provider import Reply
+from monitor.judges.halts import BAD_SETTING, OUTAGE, Halt
+from monitor.judges.provider import CallError, Rejections, Reply
 from monitor.judges.record import NoAnswerError, Record
-from monitor.judges.runner import SpendCap, judge_traces, missing_setup
-from monitor.judges.tasks import Halt, Result, Task
+from monitor.judges.runner import SpendCap, judge_traces, setup_halt
+from monitor.judges.tasks import Result, Task
 from monitor.judges.verdicts import Check
 
 if TYPE_CHECKING:
@@ -60,13 +61,15 @@ def prepare(
     *,
     limit_usd: float | None = None,
     stop: Callable[[], bool] = lambda: False,
+    rejections: Rejections | None = None,
 ) -> Prepared:
     """One batch for the first of `tasks` that fit. It uses no network. `stop` concerns only users' functions."""
     from monitor.judges.providers import claude_messages
 
-    if problem := missing_setup(config):
-        raise BatchError(Halt("setup", problem))
-    mark, options = secrets.token_hex(8), frozenset(claude_messages.options_for(config.model))
+    if halt := setup_halt(config):
+        raise BatchError(halt)
+    mark, rejections = secrets.token_hex(8), (rejections or Rejections()).model_copy(deep=True)
+    options = claude_messages.options_for(config.model, rejections)
     prepared, no_call = Prepared(None, [], [], [], None), []
     digests: set[str] = set()
     check_sets: dict[tuple[Check, ...], None] = {}
@@ -90,11 +93,16 @@ def prepare(
         check_sets[tuple(work.case.checks)] = None
         prepared.tasks.append(task)
         for digest, request in new.items():
-            parameters = claude_messages.parameters(config.model_id, request, options)
+            parameters = claude_messages.parameters(config.model_id, request, options.for_form(request.form))
             prepared.requests.append({"custom_id": f"{mark}-{digest}", "params": parameters})
     prepared.results = _results(config, no_call, stop)
     if digests:
-        facts = {"request_count": len(digests), "most_usd": usd, "check_sets": list(check_sets)}
+        facts = {
+            "request_count": len(digests),
+            "most_usd": usd,
+            "check_sets": list(check_sets),
+            "rejections": rejections,
+        }
         prepared.intent = Intent.model_validate({"judge": config, "mark": mark, "prepared_at": time.time(), **facts})
     return prepared
 
@@ -103,7 +111,7 @@ def submit(prepared: Prepared) -> str:
     """The batch's id. One attempt: after a BatchError with `maybe_created`, only `find_submitted` can tell."""
     assert prepared.intent
     if time.time() - prepared.intent.prepared_at > SUBMIT_WITHIN_SECONDS:  # it may have been declared absent
-        raise BatchError(Halt("outage", "The batch was not submitted in time; the next run prepares it again."))
+        raise BatchError(Halt(OUTAGE, "The batch was not submitted in time; the next run prepares it again."))
     with _service(prepared.intent) as service:
         return service.create(prepared.requests)
 
@@ -152,10 +160,21 @@ def cancel(intent: Intent, batch_id: str) -> None:
 
 
 def collect(
-    intent: Intent, batch_id: str, tasks: Iterable[Task], *, stop: Callable[[], bool] = lambda: False
+    intent: Intent,
+    batch_id: str,
+    tasks: Iterable[Task],
+    *,
+    stop: Callable[[], bool] = lambda: False,
+    rejections: Rejections | None = None,
 ) -> Collected:
-    """The results of a batch that has ended. A task that expired, was cancelled or has changed since gets none."""
+    """The results of a batch that has ended. A task that expired, was cancelled or has changed since gets none.
+
+    Nor does one whose schema or option was rejected. That is added to `rejections`, for the next batch to leave out.
+    """
+    from monitor.judges.providers.claude_messages import options_for
+
     config, works, unsettled = intent.judge, [], set()
+    as_sent, from_now = (options_for(config.model, each) for each in (intent.rejections, rejections or Rejections()))
     replies, unpaid = _download(intent, batch_id)
     total = sum(unpaid.values())
     for task in tasks:
@@ -164,7 +183,11 @@ def collect(
         record = Record(case)
         for item in items:
             case.charged_usd = case.billed_usd = case.billed_usd + unpaid.pop(item.digest, 0.0)  # once for copies
-            if reply := replies.get(item.digest):
+            reply, form = replies.get(item.digest), item.request.form
+            if isinstance(reply, CallError):
+                if not from_now.learn(reply, form, as_sent.for_form(form)):
+                    unsettled.add(id(task))
+            elif reply:
                 try:
                     record.answered(item.part, reply, item.transcript)
                 except NoAnswerError:
@@ -185,27 +208,29 @@ def _service(intent: Intent) -> AbstractContextManager["BatchService"]:
     return batch_service(intent.judge)
 
 
-def _download(intent: Intent, batch_id: str) -> tuple[dict[str, Reply | None], dict[str, float]]:
+def _download(intent: Intent, batch_id: str) -> tuple[dict[str, Reply | CallError | None], dict[str, float]]:
     """By digest, the replies and their costs. None stands for an item that another batch may well answer."""
     from monitor.judges.providers.claude_messages import read_message
+    from monitor.judges.providers.faults import fault_of
 
-    replies: dict[str, Reply | None] = {}
+    replies: dict[str, Reply | CallError | None] = {}
     costs: dict[str, float] = {}
     with _service(intent) as service:
         for line in service.results(batch_id):
             mark, _, digest = line["custom_id"].partition("-")
             if mark != intent.mark:
-                raise BatchError(Halt("setup", f"The batch {batch_id} is not the one that was prepared."))
+                raise BatchError(Halt(BAD_SETTING, f"The batch {batch_id} is not the one that was prepared."))
             replies[digest] = None
             match line["result"]:
                 case {"type": "succeeded", "message": message}:
-                    reply = replies[digest] = read_message(message)
+                    reply = replies[digest] = read_message(message, CACHE_TIME)
                     share = intent.most_usd / intent.request_count
                     costs[digest] = DISCOUNT * cost_of(intent.judge, reply.usage) if reply.usage else share
-                case {"type": "errored", "error": {"error": {"type": kind}}} if kind not in _PASSING_ERRORS:
-                    replies[digest] = Reply("", "broken", str(kind), None)
+                case {"type": "errored", "error": {"error": {"type": kind} as error}} if kind not in _PASSING_ERRORS:
+                    said = str(error.get("message"))
+                    replies[digest] = CallError(fault_of(400, "", said), said)
     if len(replies) < intent.request_count:
-        raise BatchError(Halt("outage", f"The results of the batch {batch_id} were cut short; run again later."))
+        raise BatchError(Halt(OUTAGE, f"The results of the batch {batch_id} were cut short; run again later."))
     return replies, costs
 
 

@@ -4,6 +4,7 @@ import asyncio
 import threading
 from typing import Protocol
 
+from monitor.judges.halts import BUDGET, Halt
 from monitor.judges.judge import Ending
 
 
@@ -53,7 +54,7 @@ class Purse:
             while not self.try_reserve(usd):
                 if not self._unsettled:
                     reason = f"The judge's budget cannot cover its next call (up to ${usd:.4f}); raise it to go on."
-                    self._ending.halt_with("budget", reason)
+                    self._ending.halt_with(Halt(BUDGET, reason))
                 await self._next_settlement()
 
     def try_reserve(self, usd: float) -> bool:

@@ -3,7 +3,7 @@
 from monitor.config.judge import LOCAL_MODEL, JudgeConfig
 from monitor.judges.provider import Request, Usage
 from monitor.judges.providers.models import usually_thinks
-from monitor.judges.providers.service import listed_as
+from monitor.judges.providers.service import is_self_hosted, listed_as
 from monitor.pricing import context_window, token_cost
 
 _HIDDEN_PROMPT_TOKENS = 1000  # what the service adds to explain a schema
@@ -13,8 +13,9 @@ _USUAL_THINKING_TOKENS = 200
 
 
 def is_free(config: JudgeConfig) -> bool:
-    """The local judge, or a self-hosted model that was given no price."""
-    return config.model == LOCAL_MODEL or (config.price is None and listed_as(config) is None)
+    """The local judge, a model that was given a price of nothing, or a self-hosted one that was given none."""
+    price = config.price
+    return config.model == LOCAL_MODEL or (price.input == price.output == 0 if price else is_self_hosted(config))
 
 
 def missing_price(config: JudgeConfig) -> str | None:
@@ -22,7 +23,8 @@ def missing_price(config: JudgeConfig) -> str | None:
         return None
     return (
         f"No price is known for {config.model!r}; check the name, "
-        "or set judge.price to {input: ..., output: ...} in US dollars per million tokens."
+        "or set judge.price to {input: ..., output: ...} in US dollars per million tokens. "
+        "For a server of your own at a public address, set both to 0."
     )
 
 
@@ -42,6 +44,7 @@ def cost_of(config: JudgeConfig, usage: Usage) -> float:
         usage.output_tokens,
         cache_read_tokens=usage.cache_read_tokens,
         cache_write_tokens=usage.cache_write_tokens,
+        cached_for_an_hour=usage.cache_time == "1h",
         price=config.price,
     )
     return cost or 0.0
@@ -49,9 +52,11 @@ def cost_of(config: JudgeConfig, usage: Usage) -> float:
 
 def most_it_can_cost(config: JudgeConfig, request: Request) -> float:
     # No token is shorter than a byte.
-    tokens = len(request.text.encode()) + (request.form.size if request.form else 0) + _HIDDEN_PROMPT_TOKENS
+    prefix = (request.form.size if request.form else 0) + _HIDDEN_PROMPT_TOKENS
+    tokens = prefix + len(request.text.encode())
     tokens = min(tokens, _listed_window(config) or tokens)  # judge.context_tokens is an aim, which dense text passes
-    return cost_of(config, Usage(tokens, request.max_tokens, cache_write_tokens=tokens * request.cache))
+    written = min(prefix, tokens) if request.cache else 0
+    return cost_of(config, Usage(tokens, request.max_tokens, 0, written, request.cache or "5m"))
 
 
 def usual_cost(config: JudgeConfig, request: Request) -> float:

@@ -1,5 +1,6 @@
 """The form that a model fills in: its instructions, its schema, and how to read it back."""
 
+import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ import orjson
 from monitor.judges.rubrics import INSTRUCTIONS, RUBRICS, SCALE_INSTRUCTIONS, topic
 from monitor.judges.scales import SCALES
 from monitor.judges.verdicts import Check
+from monitor.traces.jsontext import clean
 
 CHUNK_RELEVANCE = Check("chunk_relevance")
 # Each new schema is compiled under a rate limit and has a prompt cache of its own, so chunk counts are rounded up.
@@ -19,7 +21,8 @@ CHUNK_SLOTS = (3, 5, 10, 15, 20)
 MOST_CHECKS = 64
 
 _YES_OR_NO = {"yes": 1.0, "no": 0.0}
-_FENCED = re.compile(r"```(?:json)?(.*)```", re.DOTALL)
+_FENCE = "```"
+_ESCAPES_AND_PUNCTUATION = re.compile(r"\\+[nrt]|[\W_]")
 
 
 class InvalidReplyError(Exception):
@@ -43,18 +46,21 @@ class Form:
     scores: Mapping[Any, float]  # by rating
 
     @cached_property
+    def names(self) -> tuple[str, ...]:
+        return tuple(name for group in self.fields.values() for name in group)
+
+    @cached_property
     def schema(self) -> dict[str, Any]:
         kind = "string" if self.scores is _YES_OR_NO else "integer"
         verdict = _object({"rationale": {"type": "string"}, "rating": {"type": kind, "enum": list(self.scores)}})
-        names = [name for group in self.fields.values() for name in group]
-        return _object({name: {"$ref": "#/$defs/verdict"} for name in names}) | {"$defs": {"verdict": verdict}}
+        return _object({name: {"$ref": "#/$defs/verdict"} for name in self.names}) | {"$defs": {"verdict": verdict}}
 
     @cached_property
     def instructions_with_shape(self) -> str:
         """For a model that is not shown the schema."""
         return (
             f"{self.instructions}\n\nReply with one JSON object and nothing else. Its keys are exactly "
-            f'{", ".join(self.schema["required"])}. Each value is {{"rationale": "...", "rating": {self._choices}}}.'
+            f'{", ".join(self.names)}. Each value is {{"rationale": "...", "rating": {self._choices}}}.'
         )
 
     @cached_property
@@ -64,18 +70,21 @@ class Form:
 
     @property
     def verdict_count(self) -> int:
-        return len(self.schema["required"])
+        return len(self.names)
 
-    def read(self, text: str) -> dict[Check, list[Answer]]:
-        """The whole reply must be the form: JSON found within prose could be a quotation from the trace."""
-        fenced = _FENCED.fullmatch(text.strip())
-        try:
-            filled = orjson.loads(fenced[1] if fenced else text)
-        except orjson.JSONDecodeError:
-            raise InvalidReplyError("was not JSON") from None
-        if not isinstance(filled, dict) or filled.keys() != self.schema["properties"].keys():
+    def read(self, text: str, transcript: str, chunk_count: int) -> dict[Check, list[Answer]]:
+        """The answers, without those for spare chunk slots, which a model that is held to no schema may leave out."""
+        filled = _the_one_object(text)
+        asked = {
+            check: names[:chunk_count] if check == CHUNK_RELEVANCE else names for check, names in self.fields.items()
+        }
+        needed = {name for names in asked.values() for name in names}
+        if not (isinstance(filled, dict) and needed <= filled.keys() <= set(self.names)):
             raise InvalidReplyError("did not hold exactly the verdicts asked for")
-        return {check: [self._answer(filled[name]) for name in names] for check, names in self.fields.items()}
+        answers = {check: [self._answer(filled[name]) for name in names] for check, names in asked.items()}
+        if _quotes(transcript, [filled[name] for name in needed]):
+            raise InvalidReplyError("repeated a verdict that is written in the trace")
+        return answers
 
     @property
     def _choices(self) -> str:
@@ -86,8 +95,39 @@ class Form:
             case {"rationale": str(rationale), "rating": str() | int() as given}:
                 for rating, score in self.scores.items():
                     if str(rating) == str(given).strip().lower():
-                        return Answer(score, rationale.strip())
+                        return Answer(score, clean(rationale).strip())
         raise InvalidReplyError(f"held a verdict that was not a rationale with a rating of {self._choices}")
+
+
+def _the_one_object(reply: str) -> Any:
+    """The whole reply, or its one fenced block, after any thoughts. JSON amid prose is as likely a quotation."""
+    reply = reply.strip()
+    _, thoughts_end, answer = reply.partition("</think>")  # a chat template may have written the opening tag
+    if reply.startswith("<think>") or (thoughts_end and not reply.startswith(("{", _FENCE))):
+        reply = answer.strip()
+    if not reply.startswith("{"):
+        before, _, rest = reply.partition(_FENCE)
+        block, _, after = rest.rpartition(_FENCE)
+        if block and '"rating"' in before + after:
+            raise InvalidReplyError("held verdicts both inside and outside its code block")
+        reply = re.sub(r"(?i)^\s*json", "", block)
+    try:
+        return json.loads(reply, strict=False)  # a raw newline in a string leaves no doubt
+    except (ValueError, RecursionError):
+        raise InvalidReplyError("was not JSON") from None
+
+
+def _quotes(transcript: str, verdicts: list[dict[str, Any]]) -> bool:
+    """Whether the trace holds one of these verdicts, however it is spaced, escaped or ordered."""
+    if "rationale" not in transcript:
+        return False
+    letters = _letters(transcript)
+    halves = [(f"rationale {verdict['rationale']}", f"rating {verdict['rating']}") for verdict in verdicts]
+    return any(_letters(a + b) in letters or _letters(b + a) in letters for a, b in halves)
+
+
+def _letters(text: str) -> str:
+    return _ESCAPES_AND_PUNCTUATION.sub("", text).lower()
 
 
 def form_for(checks: list[Check], chunk_count: int, reading: int = 0) -> Form:

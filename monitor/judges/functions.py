@@ -23,13 +23,8 @@ class _LostError(Exception):
     """The message completes "The function ..."."""
 
 
-def _import_failure(metric: CustomMetric) -> str:
-    return f"The function {metric.function} cannot be imported"
-
-
-def was_not_imported(check: Check, verdict: Verdict) -> bool:
-    """A fault of the set-up, which every later row will meet too."""
-    return check.custom is not None and (verdict.error_message or "").startswith(_import_failure(check.custom))
+class NotImported(Verdict):
+    """An error of the set-up, which every later row will meet too."""
 
 
 class _Worker:
@@ -56,7 +51,7 @@ class _Worker:
             problem = (await self._exchange((metric.function, folders, self._seconds), IMPORT_SECONDS)).get("error")
         except _LostError as error:
             problem = f"it {error}"
-        return problem and f"{_import_failure(metric)} ({problem})."
+        return problem and f"The function {metric.function} cannot be imported ({problem})."
 
     async def call(self, task: Task) -> dict[str, Any]:
         return await self._exchange((task.trace, task.reference), self._seconds)
@@ -92,20 +87,22 @@ class _Pool:
         for worker in self.workers:
             self._idle.put_nowait(worker)
         self._lost_in_a_row = 0
-        self._given_up: str | None = None
+        self._given_up: Verdict | None = None
 
     async def verdict(self, task: Task, ending: Ending) -> Verdict:
         name, worker = self._metric.function, await self._idle.get()
         try:
             ending.check()
-            if problem := self._given_up or await worker.start():
-                self._given_up = problem
-                return Verdict.failed(problem)
+            if not self._given_up and (problem := await worker.start()):
+                self._given_up = NotImported.failed(problem)
+            if self._given_up:
+                return self._given_up
             answer = await worker.call(task)
         except _LostError as error:
             self._lost_in_a_row += 1
             if self._lost_in_a_row >= MOST_LOST_IN_A_ROW:
-                self._given_up = f"The function {name} was not called: {MOST_LOST_IN_A_ROW} times in a row it {error}."
+                why = f"{MOST_LOST_IN_A_ROW} times in a row it {error}"
+                self._given_up = Verdict.failed(f"The function {name} was not called: {why}.")
             return Verdict.failed(f"The function {name} {error}.")
         finally:
             self._idle.put_nowait(worker)

@@ -1,11 +1,11 @@
-"""What a run and its judge know of each other."""
+"""The interface of a judge, the case that it fills in, and the signal that ends its run."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import NoReturn, Protocol
 
-from monitor.judges.tasks import Halt, HaltKind
+from monitor.judges.halts import Halt
 from monitor.judges.verdicts import Check, Verdict
 from monitor.traces.model import Trace
 
@@ -25,8 +25,6 @@ class Case:
 
 
 class Judge(Protocol):
-    """Opening one raises MonitorError if it cannot work."""
-
     async def assess(self, case: Case) -> None: ...
 
     async def drain(self) -> None:
@@ -62,8 +60,8 @@ class Ending:
         if self.reached:
             raise RunEndedError
 
-    def halt_with(self, kind: HaltKind, reason: str) -> NoReturn:
-        self.halt = self.halt or Halt(kind, reason)
+    def halt_with(self, halt: Halt) -> NoReturn:
+        self.halt = self.halt or halt
         self.end()
         raise RunEndedError
 

@@ -27,6 +27,7 @@ class Line:
         self._quiet_since = 0.0
         self.answered_at: dict[Form | None, float] = {}  # when the latest call that got its answer began
         self.failing_since: float | None = None
+        self.down_since: float | None = None  # the same, but counted anew after the service asks us to wait
 
     @property
     def silence(self) -> float:
@@ -69,6 +70,7 @@ class Line:
             billed = None if error.maybe_billed else 0.0
             if error.fault in TRANSIENT:
                 self.failing_since = self.failing_since or time.monotonic()
+                self.down_since = None if error.asks_to_wait else self.down_since or time.monotonic()
                 self._throttle.failed(error, started)
             raise
         finally:
@@ -79,6 +81,6 @@ class Line:
                 case.billed_usd += billed or 0.0
                 case.charged_usd += charged
         self.answered_at[request.form] = max(started, self.answered_at.get(request.form, 0.0))
-        self._quiet_since, self.failing_since = time.monotonic(), None
+        self._quiet_since, self.failing_since, self.down_since = time.monotonic(), None, None
         self._throttle.answered()
         return reply

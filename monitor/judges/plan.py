@@ -6,7 +6,8 @@ from monitor.config.judge import ACCURACY, JudgeConfig
 from monitor.judges.costs import context_tokens
 from monitor.judges.form import CHUNK_RELEVANCE, CHUNK_SLOTS, MOST_CHECKS, Form, form_for
 from monitor.judges.judge import Case
-from monitor.judges.provider import Request
+from monitor.judges.provider import CacheTime, Request
+from monitor.judges.rubrics import topic
 from monitor.judges.scales import SCALES
 from monitor.judges.transcript import Transcript, transcribe
 from monitor.judges.verdicts import Check
@@ -21,6 +22,7 @@ _USUAL_CONTEXT_TOKENS = 200_000
 _ROOM_CHARS_PER_TOKEN = 2.5  # cautious for prose; denser text is cut further when the model says it is too long
 _VERDICT_TOKENS = 120
 _SPARE_TOKENS = 256
+_SHOWN_NO_EVIDENCE = ("relevance_to_query", "safety")
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,7 +39,7 @@ class Part:
     def form(self) -> Form:
         return form_for(self.checks, len(self.trace.chunks), self.reading)
 
-    def request(self, room: int, *, thinks: bool, cache: bool) -> tuple[Request, Transcript]:
+    def request(self, room: int, *, thinks: bool, cache: CacheTime | None) -> tuple[Request, Transcript]:
         """`room` is for the form and the trace together, in characters."""
         form = self.form
         transcript = transcribe(self.trace, self.checks, max(room - form.size, SHORTEST_ROOM), self.reference)
@@ -55,6 +57,20 @@ def parts_for(case: Case) -> list[Part]:
             page = replace(trace, chunks=trace.chunks[start : start + _CHUNKS_A_CALL])
             others.append(Part(page, [CHUNK_RELEVANCE], start))
     return [Part(trace, checks[start : start + MOST_CHECKS]) for start in range(0, len(checks), MOST_CHECKS)] + others
+
+
+def parts_after_refusal(refused: Part) -> list[list[Part]]:
+    """A part for each topic, if there are several, in chains that begin with the part that shows the least text.
+
+    chunk_relevance is shown no response, and so has a chain of its own.
+    """
+    topics = dict.fromkeys(map(topic, refused.checks))
+    parts = {name: replace(refused, checks=[c for c in refused.checks if topic(c) == name]) for name in topics}
+    if len(parts) == 1:
+        return []
+    chunks = [parts.pop(CHUNK_RELEVANCE.metric)] if CHUNK_RELEVANCE.metric in parts else []
+    narrow = [parts.pop(name) for name in _SHOWN_NO_EVIDENCE if name in parts]
+    return [chain for chain in ([*narrow, *parts.values()], chunks) if chain]
 
 
 def _readings(case: Case, check: Check) -> list[Part]:

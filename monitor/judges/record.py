@@ -45,7 +45,7 @@ class Record:
 
     def answered(self, part: Part, reply: Reply, transcript: Transcript) -> None:
         """Raises NoAnswerError, and writes nothing, unless the reply is a whole form."""
-        for check, given in _read(part, reply).items():
+        for check, given in _read(part, reply, transcript).items():
             if check == CHUNK_RELEVANCE:
                 self._add_chunks(part, _chunk_verdicts(part, given, transcript))
             else:
@@ -79,13 +79,13 @@ class Record:
             self.case.verdicts[CHUNK_RELEVANCE] = verdict
 
 
-def _read(part: Part, reply: Reply) -> dict[Check, list[Answer]]:
+def _read(part: Part, reply: Reply, transcript: Transcript) -> dict[Check, list[Answer]]:
     if reply.stop == "refused":
         raise NoAnswerError(f"The judge refused to rate this trace ({reply.detail}).", Outcome.REFUSED)
     if reply.stop != "finished":
         raise NoAnswerError(f"The judge's reply ended abnormally ({reply.detail}).")
     try:
-        return part.form.read(reply.text)
+        return part.form.read(reply.text, transcript.text, len(part.trace.chunks))
     except InvalidReplyError as error:
         raise NoAnswerError(f"The judge's reply {error}.") from None
 
@@ -112,7 +112,7 @@ def _mean(readings: list[Verdict], check: Check) -> Verdict:
 
 def _chunk_verdicts(part: Part, answers: list[Answer], transcript: Transcript) -> list[ChunkVerdict]:
     verdicts = []
-    for position, (chunk, answer) in enumerate(zip(part.trace.chunks, answers, strict=False)):  # spare slots go
+    for position, (chunk, answer) in enumerate(zip(part.trace.chunks, answers, strict=True)):
         if is_blank(chunk.content):
             verdicts.append(ChunkVerdict(rationale="The chunk is empty."))
         elif not answer.passes and (("chunk", position) in transcript.cut or transcript.was_cut("request")):

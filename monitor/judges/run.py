@@ -10,7 +10,6 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from monitor.config.judge import JudgeConfig
-from monitor.errors import MonitorError
 from monitor.judges.cases import Work, fingerprint
 from monitor.judges.functions import Functions
 from monitor.judges.judge import Case, Ending, Judge
@@ -93,19 +92,12 @@ class Run:
             if task is None:
                 break
             if not all(check.is_function for check in task.checks):
-                self._open()
+                self._judge = self._judge or self._open_judge()  # not sooner: opening one takes a second
             work = asyncio.create_task(self._ending.guard(self._work_on, task, number))
             self._working.add(work)
             work.add_done_callback(self._working.discard)
         if self._working:
             await asyncio.wait(self._working)
-
-    def _open(self) -> None:
-        """Not before a task needs a judge: opening one takes a second."""
-        try:
-            self._judge = self._judge or self._open_judge()
-        except MonitorError as error:
-            self._ending.halt_with("setup", str(error))
 
     async def _work_on(self, task: Task, number: int) -> None:
         work = Work(task, number)

@@ -6,24 +6,27 @@ from concurrent.futures import ThreadPoolExecutor
 
 from monitor.collector import collecting_seldom
 from monitor.config.judge import LOCAL_MODEL, JudgeConfig
-from monitor.errors import ConfigError
-from monitor.judges import costs
+from monitor.errors import ConfigError, MonitorError
+from monitor.judges import costs, halts
 from monitor.judges.budget import Budget, SpendCap
 from monitor.judges.cases import FUNCTION_MODEL, Work, rubric_version
 from monitor.judges.functions import import_problems
+from monitor.judges.halts import Halt
 from monitor.judges.judge import Ending, Judge
 from monitor.judges.model_judge import ModelJudge
 from monitor.judges.on_device import OnDeviceJudge
 from monitor.judges.plan import parts_for, room_for
+from monitor.judges.provider import Rejections
 from monitor.judges.providers import open_provider, service
 from monitor.judges.run import Run
-from monitor.judges.tasks import Halt, Result, Task
+from monitor.judges.tasks import Result, Task
 from monitor.judges.verdicts import Check
 
 __all__ = [
     "FUNCTION_MODEL",
     "Budget",
     "Halt",
+    "Rejections",
     "Result",
     "SpendCap",
     "Task",
@@ -33,6 +36,7 @@ __all__ = [
     "judge_traces",
     "missing_setup",
     "rubric_version",
+    "setup_halt",
     "unusable_functions",
 ]
 
@@ -47,22 +51,27 @@ def judge_traces(
     budget: Budget,
     save: Callable[[list[Result]], None],
     stop: Callable[[], bool] = lambda: False,
+    rejections: Rejections | None = None,
 ) -> Halt | None:
     """Judge about `expected` tasks, in order, until they run out, `stop()` is true, or the Halt that is returned.
 
     A task that was not judged gets no Result. `tasks` and `save` each run in a thread of their own. `budget` and
     `stop` are called between network events, so they should be quick. What any of them raises, and Ctrl-C, is raised
-    from here once finished results are saved.
+    from here once finished results are saved. What `rejections` holds is not sent, and what the service rejects is
+    added to it.
     """
     ending = Ending(stop)
     local = config.model == LOCAL_MODEL
 
     def open_judge() -> Judge:
-        if local:
+        if halt := setup_halt(config):
+            ending.halt_with(halt)
+        if not local:
+            return ModelJudge(config, open_provider(config, rejections or Rejections()), budget, ending, expected)
+        try:
             return OnDeviceJudge(ending)
-        if problem := missing_setup(config):
-            raise ConfigError(problem)
-        return ModelJudge(config, open_provider(config), budget, ending, expected)
+        except MonitorError as error:
+            ending.halt_with(Halt(halts.NO_LOCAL_MODEL, str(error)))
 
     run = Run(config, open_judge, save, ending, _LOCAL_WINDOW if local else 2 * config.concurrency)
     # In its own thread the run is out of reach of Ctrl-C, and of any event loop that the caller is inside.
@@ -76,15 +85,20 @@ def judge_traces(
     return ending.halt
 
 
-def missing_setup(config: JudgeConfig, checks: Iterable[Check] | None = None) -> str | None:
+def setup_halt(config: JudgeConfig, checks: Iterable[Check] | None = None) -> Halt | None:
     """What the user must set before this judge can answer these checks, or any. It uses no network."""
     if not _calls_a_model(config, checks):
         return None
     try:
         service.Service.of(config)
     except ConfigError as error:
-        return str(error)
-    return costs.missing_price(config)
+        return Halt(error.cause if error.cause.part else halts.BAD_SETTING, str(error))
+    return Halt(halts.NO_PRICE, advice) if (advice := costs.missing_price(config)) else None
+
+
+def missing_setup(config: JudgeConfig, checks: Iterable[Check] | None = None) -> str | None:
+    """`setup_halt` as a sentence."""
+    return halt.detail if (halt := setup_halt(config, checks)) else None
 
 
 def unusable_functions(checks: Iterable[Check]) -> list[str]:
@@ -104,7 +118,8 @@ def destination(config: JudgeConfig, checks: Iterable[Check] | None = None) -> s
         host = service.host(config)
     except ConfigError:
         host = "an address that is not set yet"
-    unpriced = " Its calls count as free unless you set judge.price." if costs.is_free(config) else ""
+    is_unpriced = config.price is None and costs.is_free(config)
+    unpriced = " Its calls count as free unless you set judge.price." if is_unpriced else ""
     return f"Judged text is sent to {config.model} at {host}.{unpriced}"
 
 
@@ -117,7 +132,7 @@ def expected_cost(config: JudgeConfig, task: Task) -> float:
     """The usual cost of a task in US dollars, for planning. 0 if the judge is free or its price is unknown."""
     if costs.is_free(config):
         return 0.0
-    requests = (part.request(room_for(config), thinks=False, cache=True)[0] for part in parts_for(Work(task).case))
+    requests = (part.request(room_for(config), thinks=False, cache="5m")[0] for part in parts_for(Work(task).case))
     return sum(costs.usual_cost(config, request) for request in requests)
 
 

@@ -2,12 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 from monitor.judges.verdicts import Assessment, Check
 from monitor.traces.model import Trace
-
-HaltKind = Literal["setup", "outage", "rate_limit", "billing", "budget"]
 
 
 @dataclass
@@ -25,11 +23,3 @@ class Result:
     cost_usd: float  # all that the budget was charged for this task
     failure: str | None = None  # this row kept failing while the service answered others; a later run may succeed
     ask_directly: bool = False  # a batch could not settle it, and another batch would do no better
-
-
-@dataclass
-class Halt:
-    """Why a run ended early."""
-
-    kind: HaltKind
-    reason: str

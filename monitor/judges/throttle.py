@@ -6,7 +6,7 @@ import itertools
 import random
 import time
 
-from monitor.judges.provider import CallError, Fault
+from monitor.judges.provider import CallError
 
 FIRST_DELAY_SECONDS = 0.5
 LONGEST_DELAY_SECONDS = 4.0
@@ -49,9 +49,7 @@ class Throttle:
 
     def failed(self, error: CallError, started: float) -> None:
         self._failures += 1
-        if not (
-            error.fault is Fault.RATE_LIMITED or error.retry_after or self._failures >= _FAILURES_THAT_SLOW_THE_RUN
-        ):
+        if not (error.asks_to_wait or self._failures >= _FAILURES_THAT_SLOW_THE_RUN):
             return
         now, pause = time.monotonic(), error.retry_after
         if started >= self._slowed_at:  # calls that were in flight together are one signal

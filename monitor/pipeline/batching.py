@@ -1,27 +1,28 @@
 """Sending waiting rows to the judge by batch, and collecting the results in a later run."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import timedelta
 
 from monitor import clock
 from monitor.judges import batches as service
 from monitor.judges.batches import BatchError, Intent
-from monitor.judges.runner import Halt, is_free
+from monitor.judges.halts import BUDGET, Halt
+from monitor.judges.runner import is_free
+from monitor.pipeline.judge_memory import JudgeMemory
 from monitor.pipeline.results import Results
 from monitor.pipeline.run import Run
-from monitor.problems import Cause, Problem
 from monitor.registry import batches, runs, spend
 from monitor.registry.batches import OpenBatch
 from monitor.warehouse.queue import Queue, Waiting
 
 DIRECT_ROWS = 1000  # under `auto`, the newest part of a backlog, so that first verdicts need not wait for a batch
 _SLACK = timedelta(hours=1)
-_UNCOLLECTED = Cause("judge", "A batch cannot be collected yet.")
 
 
 class Batching:
-    def __init__(self, run: Run, results: Results) -> None:
-        self._run, self._results = run, results
+    def __init__(self, run: Run, results: Results, memory: JudgeMemory) -> None:
+        self._run, self._results, self._memory = run, results, memory
         self._direct_rows_left = DIRECT_ROWS
         self.unavailable = False
         now, first_run_at = clock.now(), run.monitor.first_run_at
@@ -63,7 +64,8 @@ class Batching:
             left = None if limit_usd is None else max(0.0, limit_usd - committed)
             try:
                 judge = run.monitor.config.judge
-                prepared = service.prepare(judge, queue.tasks(waiting), limit_usd=left, stop=run.interrupted)
+                tasks, rejections = queue.tasks(waiting), self._memory.rejections(judge)
+                prepared = service.prepare(judge, tasks, limit_usd=left, stop=run.interrupted, rejections=rejections)
                 self._results.save(prepared.results)
                 self._submit(prepared)
             except BatchError as error:
@@ -74,7 +76,7 @@ class Batching:
                 return error.halt
             if prepared.limited_by == "budget":
                 # An open batch reserved the most that it can cost, and will hand the rest back.
-                return None if self.open else Halt("budget", "")
+                return None if self.open else Halt(BUDGET)
             taken = {task.tag.id_hash for task in (*prepared.tasks, *(result.task for result in prepared.results))}
             waiting = [row for row in waiting if row.id_hash not in taken]
         return None
@@ -86,7 +88,8 @@ class Batching:
             try:
                 self._collect(batch, Intent.model_validate(batch.intent))
             except BatchError as error:
-                self._run.report.add_problem(Problem(_UNCOLLECTED, f"{_UNCOLLECTED.summary} {error.halt.reason}"))
+                halt = replace(error.halt, detail=f"A batch cannot be collected yet. {error}")
+                self._run.report.add_problem(self._memory.note_halt(halt))
                 return
 
     def _submit(self, prepared: service.Prepared) -> None:
@@ -127,7 +130,9 @@ class Batching:
         elif state == "ended":
             queue = run.queue().of_batch(batch.id_hashes)
             tasks = queue.tasks(queue.head(len(batch.id_hashes)))
-            collected = service.collect(intent, batch_id, tasks, stop=run.interrupted)
+            rejections = self._memory.rejections(intent.judge)
+            collected = service.collect(intent, batch_id, tasks, stop=run.interrupted, rejections=rejections)
+            self._memory.keep_rejections()
             self._results.save(collected.results)
             self._close(batch, collected.cost_usd, len(collected.results))
             run.report.cost_usd += collected.cost_usd

@@ -6,8 +6,10 @@ from dataclasses import replace
 from itertools import takewhile
 
 from monitor import clock
-from monitor.judges.runner import Halt, Result, missing_setup
+from monitor.judges.halts import BUDGET, Halt
+from monitor.judges.runner import Result, setup_halt
 from monitor.pipeline.batching import Batching
+from monitor.pipeline.judge_memory import JudgeMemory
 from monitor.pipeline.results import Results
 from monitor.pipeline.run import Run
 from monitor.pipeline.select import LIVE, HeldBack
@@ -16,7 +18,6 @@ from monitor.registry.database import storable_text
 from monitor.registry.spend import DailyBudget
 from monitor.warehouse.queue import Queue, Waiting
 
-_HALTED = Cause("judge", "Judging has halted.")
 _BUDGET_SPENT = Cause(
     "budget",
     "The daily budget of ${budget:g} is spent, or kept for today's new requests. "
@@ -30,7 +31,8 @@ class Judging:
     def __init__(self, run: Run) -> None:
         self._run = run
         self._results = Results(run)
-        self._batching = Batching(run, self._results)
+        self._memory = JudgeMemory(run)
+        self._batching = Batching(run, self._results, self._memory)
         self._collected = False
         self._halted_at_revision: int | None = None
         self._deadline = 0.0
@@ -62,9 +64,11 @@ class Judging:
     def _conclude(self, halt: Halt | None) -> None:
         run, judge = self._run, self._run.monitor.config.judge
         # Said even when no row waits yet, since the next one will.
-        reason = halt.reason if halt else missing_setup(judge, run.checks.values())
-        problem = Problem(_HALTED, reason) if reason else None
-        if halt and halt.kind == "budget":
+        halt = halt or setup_halt(judge, run.checks.values())
+        problem = self._memory.note_halt(halt) if halt else None
+        if not (halt and halt.cause.part == "judge") and not run.interrupted():
+            self._memory.note_no_halt()
+        if halt and halt.cause == BUDGET:
             problem = Problem(_BUDGET_SPENT, figures={"budget": judge.daily_budget_usd or 0})
         if problem:
             self._halted_at_revision = run.monitor.revision
@@ -96,7 +100,16 @@ class Judging:
         tasks = takewhile(lambda _: time.monotonic() <= self._deadline, queue.tasks(waiting))
         try:
             judge = run.monitor.config.judge
-            return run.engine.judge(judge, tasks, expected=len(waiting), budget=budget, save=save, stop=run.interrupted)
+            return run.engine.judge(
+                judge,
+                tasks,
+                expected=len(waiting),
+                budget=budget,
+                save=save,
+                stop=run.interrupted,
+                rejections=self._memory.rejections(judge),
+            )
         finally:
             run.report.cost_usd += budget.total_spent
             budget.record(release=True)
+            self._memory.keep_rejections()

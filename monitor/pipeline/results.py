@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from monitor.judges.functions import was_not_imported
+from monitor.judges.functions import NotImported
 from monitor.judges.runner import Result, rubric_version
 from monitor.judges.verdicts import Assessment, Outcome, Verdict
 from monitor.pipeline.run import Run
@@ -10,7 +10,11 @@ from monitor.problems import Cause, Problem
 from monitor.registry import runs
 
 RUNS_BEFORE_GIVING_UP = 3
-_NOT_IMPORTED = Cause("judge", "The function of a custom metric cannot be imported.")
+_NOT_IMPORTED = Cause(
+    "judge",
+    "The function of a custom metric cannot be imported, so requests get no rating on it. "
+    "Check that its module and what that imports are installed where the monitor runs; then run `monitor backfill`.",
+)
 
 
 class Results:
@@ -42,7 +46,7 @@ class Results:
                 run.report.judge_errors += bool(outcomes & {Outcome.ERROR, Outcome.REFUSED})
             elif result.failure:
                 self.put_off.add(id_hash)
-        for problem in {each.verdict.error_message for _, each in judged if was_not_imported(each.check, each.verdict)}:
+        for problem in {each.verdict.error_message for _, each in judged if isinstance(each.verdict, NotImported)}:
             detail = f"{problem} Once it can be, `monitor backfill` rates the rows that it missed."
             run.report.add_problem(Problem(_NOT_IMPORTED, detail))
         run.store.add_assessments(judged, run.lease.renew)

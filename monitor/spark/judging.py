@@ -1,19 +1,24 @@
 """Judging in short waves. Each part of a wave gets a share of the concurrency, and of money already reserved."""
 
 import time
+import uuid
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, replace
 from itertools import islice, takewhile
 
 from pyspark import SparkContext, TaskContext
 
 from monitor.config.judge import JudgeConfig
-from monitor.judges.runner import Budget, Halt, Result, SpendCap, Task, expected_cost, is_free, judge_traces
+from monitor.judges.halts import BUDGET, Halt
+from monitor.judges.runner import Budget, Rejections, Result, SpendCap, Task, expected_cost, is_free, judge_traces
+from monitor.problems import Cause
 
 WAVE_SECONDS = 6.0  # results are saved between waves, so this bounds what a kill wastes
 _FIRST_TASKS_A_PART, _MOST_TASKS_A_PART = 64, 4096
 _FIRST_MARGIN = 2.0  # times the usual cost, since a call reserves the most that it can cost
 _LOSSES_IN_A_ROW = 3
+_TASKS_FAIL = Cause("judge", "Spark's tasks keep failing while they judge; the executors' logs say why.")
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,12 +26,14 @@ class _Part:
     config: JudgeConfig
     tasks: Sequence[Task]  # each tagged with its place in the wave
     usd: float
+    rejections: Rejections
 
 
 @dataclass(frozen=True, slots=True)
 class _Done:
     results: dict[int, Result]
     spent_usd: float
+    rejections: Rejections
     halt: Halt | None = None
     lost: bool = False
 
@@ -40,34 +47,58 @@ def judge_in_waves(
     budget: Budget,
     save: Callable[[list[Result]], None],
     stop: Callable[[], bool] = lambda: False,
+    rejections: Rejections | None = None,
 ) -> Halt | None:
     """As `judge_traces`."""
     source, width = iter(tasks), max(1, min(spark.defaultParallelism, config.concurrency, expected))
     wave: list[Task] = []
+    rejections = rejections or Rejections()
     size, margin, losses = width * _FIRST_TASKS_A_PART, _FIRST_MARGIN, 0
     while not stop() and (wave := wave + list(islice(source, max(0, size - len(wave))))):
         wanted = 0.0 if is_free(config) else margin * sum(expected_cost(config, task) for task in wave)
         granted = _reserve_up_to(budget, wanted)
         # The last of the money goes to one part, which can then use all of it.
-        parts = _split(config, wave, granted, width if granted == wanted else 1)
+        parts = _split(config, wave, granted, width if granted == wanted else 1, rejections)
         try:
-            done = spark.parallelize(parts, len(parts)).map(_judge_part).collect()
+            done = _judge_parts(spark, parts, stop)
         except BaseException:
             budget.settle(granted, granted)
             raise
         budget.settle(granted, min(granted, sum(part.spent_usd for part in done)))
+        for part in done:
+            rejections.add(part.rejections)
         results = {place: result for part in done for place, result in part.results.items()}
         save([replace(result, task=wave[place]) for place, result in sorted(results.items())])
         halts = [part.halt for part in done if part.halt]
-        if final := next((halt for halt in halts if halt.kind != "budget" or granted < wanted), None):
+        if final := next((halt for halt in halts if halt.cause != BUDGET or granted < wanted), None):
             return final
         losses = losses + 1 if any(part.lost for part in done) else 0
         if losses == _LOSSES_IN_A_ROW:
-            return Halt("outage", "Spark's tasks keep failing while they judge; the executors' logs say why.")
+            return Halt(_TASKS_FAIL, _TASKS_FAIL.summary)
         margin *= 2 if halts else 1
         size = min(max(2 * len(results), width * _FIRST_TASKS_A_PART), width * _MOST_TASKS_A_PART)
         wave = [rest for place, task in enumerate(wave) if (rest := _rest_of(task, results.get(place)))]
     return None
+
+
+def _judge_parts(spark: SparkContext, parts: list[_Part], stop: Callable[[], bool]) -> list[_Done]:
+    """A wave that outlasts its time, as when it waits out a rate limit, is given up if the run must stop."""
+    group = uuid.uuid4().hex
+
+    def run_job() -> list[_Done]:
+        spark.setJobGroup(group, "Judging", interruptOnCancel=True)
+        return spark.parallelize(parts, len(parts)).map(_judge_part).collect()
+
+    with ThreadPoolExecutor(1, "judge-wave") as thread:
+        job, overdue_at = thread.submit(run_job), time.monotonic() + 2 * WAVE_SECONDS
+        try:
+            while wait([job], timeout=0.5).not_done:
+                if time.monotonic() > overdue_at and stop():
+                    return [_Done({}, part.usd, part.rejections) for part in parts]  # each may have spent its share
+        finally:
+            if not job.done():
+                spark.cancelJobGroup(group)
+        return job.result()
 
 
 def _rest_of(task: Task, result: Result | None) -> Task | None:
@@ -85,7 +116,7 @@ def _reserve_up_to(budget: Budget, wanted: float) -> float:
     return sum(step for halvings in range(1, 16) if budget.reserve(step := wanted / 2**halvings))
 
 
-def _split(config: JudgeConfig, wave: Sequence[Task], usd: float, count: int) -> list[_Part]:
+def _split(config: JudgeConfig, wave: Sequence[Task], usd: float, count: int, rejections: Rejections) -> list[_Part]:
     """Dealt out like cards, so that a wave that is cut short has still judged the first of its tasks."""
     placed, count = [replace(task, tag=place) for place, task in enumerate(wave)], min(count, len(wave))
     return [
@@ -93,6 +124,7 @@ def _split(config: JudgeConfig, wave: Sequence[Task], usd: float, count: int) ->
             config.model_copy(update={"concurrency": len(range(number, config.concurrency, count))}),
             placed[number::count],
             usd / count,
+            rejections,
         )
         for number in range(count)
     ]
@@ -102,9 +134,11 @@ def _judge_part(part: _Part) -> _Done:
     """On an executor."""
     if (context := TaskContext.get()) and context.attemptNumber():
         # The attempt that failed may have spent the whole share, so its tasks wait for a wave with new money.
-        return _Done({}, part.usd, lost=True)
+        return _Done({}, part.usd, part.rejections, lost=True)
     cap, deadline = SpendCap(None if is_free(part.config) else part.usd), time.monotonic() + WAVE_SECONDS
     results: list[Result] = []
     tasks = takewhile(lambda task: task is part.tasks[0] or time.monotonic() < deadline, part.tasks)
-    halt = judge_traces(part.config, tasks, expected=len(part.tasks), budget=cap, save=results.extend)
-    return _Done({result.task.tag: result for result in results}, cap.spent, halt)
+    halt = judge_traces(
+        part.config, tasks, expected=len(part.tasks), budget=cap, save=results.extend, rejections=part.rejections
+    )
+    return _Done({result.task.tag: result for result in results}, cap.spent, part.rejections, halt)

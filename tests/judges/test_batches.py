@@ -8,7 +8,7 @@ from datetime import timedelta
 import pytest
 
 from monitor.config.judge import JudgeConfig
-from monitor.judges import batches
+from monitor.judges import batches, halts
 from monitor.judges.batches import BatchError, Intent, Lookup, cancel, collect, find_submitted, poll, prepare, submit
 from monitor.judges.providers import claude_batches
 from monitor.judges.verdicts import Check
@@ -46,7 +46,7 @@ def test_a_batch_sends_the_same_requests_and_gives_the_same_verdicts_as_direct_c
     collected, direct = through_a_batch(work), judge(work)
     assert verdicts(collected.results) == verdicts(direct.results)
     (batch,) = model_server.batches.all
-    assert sorted(json.dumps(c.body) for c in batch.calls.values()) == sorted(
+    assert sorted(json.dumps(c.body).replace(', "ttl": "1h"', "") for c in batch.calls.values()) == sorted(
         json.dumps(c.body) for c in model_server.calls
     )
 
@@ -56,7 +56,7 @@ def test_a_batch_costs_half_and_no_more_than_was_set_aside(model_server):
     poll(intent, batch_id)
     collected = collect(intent, batch_id, tasks(1))
     (usage,) = (call.usage for call in model_server.batches.all[0].calls.values())
-    in_full = usage["input_tokens"] * 0.1 + usage["cache_creation_input_tokens"] * 0.125 + usage["output_tokens"] * 0.5
+    in_full = usage["input_tokens"] * 0.1 + usage["cache_creation_input_tokens"] * 0.2 + usage["output_tokens"] * 0.5
     (result,) = collected.results
     costs = [collected.cost_usd, result.cost_usd, sum(assessment.cost_usd for assessment in result.assessments)]
     assert costs == pytest.approx([in_full / 2e6] * 3)
@@ -131,24 +131,24 @@ def test_a_rationale_may_hold_any_line_separator(model_server):
 
 
 @pytest.mark.parametrize(
-    ("fault", "kind", "maybe_created"),
+    ("fault", "cause", "maybe_created"),
     [
-        (error(400), "setup", False),
-        (error(404), "setup", False),
-        (error(402), "billing", False),
-        (error(429), "rate_limit", False),
-        (error(529), "outage", False),
-        (error(500), "outage", True),
-        (error(504), "outage", True),
-        (Fault(drop=True), "outage", True),
-        (Fault(body="<html>Sign in</html>"), "outage", True),
+        (error(400), halts.BAD_SETTING, False),
+        (error(404), halts.UNKNOWN_MODEL, False),
+        (error(402), halts.BILLING, False),
+        (error(429), halts.RATE_LIMIT, False),
+        (error(529), halts.OUTAGE, False),
+        (error(500), halts.OUTAGE, True),
+        (error(504), halts.OUTAGE, True),
+        (Fault(drop=True), halts.OUTAGE, True),
+        (Fault(body="<html>Sign in</html>"), halts.OUTAGE, True),
     ],
 )
-def test_submitting_is_tried_once_and_says_whether_a_batch_may_exist(model_server, fault, kind, maybe_created):
+def test_submitting_is_tried_once_and_says_whether_a_batch_may_exist(model_server, fault, cause, maybe_created):
     model_server.batches.fail("create", fault)
     with pytest.raises(BatchError) as raised:
         submitted(tasks(2))
-    assert (raised.value.halt.kind, raised.value.maybe_created, model_server.batches.all) == (kind, maybe_created, [])
+    assert (raised.value.halt.cause, raised.value.maybe_created, model_server.batches.all) == (cause, maybe_created, [])
 
 
 def test_a_refused_connection_or_a_stale_intent_surely_creates_nothing(model_server, monkeypatch):

@@ -9,6 +9,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from monitor.config.judge import JudgeConfig
+from monitor.judges import halts
 from monitor.judges.runner import SpendCap, expected_cost
 from tests.judges.helpers import GROUNDED, SAFE, judge, task, tasks
 from tests.model_server import error
@@ -57,7 +58,7 @@ def test_a_lone_call_does_not_pay_to_write_the_cache(model_server):
 def test_the_budget_is_used_up_in_order_and_never_exceeded(model_server):
     ledger = Ledger(0.005)
     judged = judge(tasks(300), budget=ledger)
-    assert judged.halt.kind == "budget"
+    assert judged.halt.cause == halts.BUDGET
     assert ledger.refusals > 1  # it waited for calls in flight
     assert 0.005 - 1.01 * max(ledger.granted) < ledger.spent <= 0.005
     assert ledger.spent == pytest.approx(sum(result.cost_usd for result in judged.results))
@@ -67,7 +68,7 @@ def test_the_budget_is_used_up_in_order_and_never_exceeded(model_server):
 
 def test_a_budget_of_nothing_makes_no_call(model_server):
     judged = judge(tasks(3), budget=SpendCap(0))
-    assert (judged.halt.kind, judged.results, model_server.calls) == ("budget", [], [])
+    assert (judged.halt.cause, judged.results, model_server.calls) == (halts.BUDGET, [], [])
 
 
 def test_a_cancelled_call_is_charged_in_full(model_server, hurry):
@@ -100,7 +101,7 @@ def test_each_model_gets_only_the_settings_that_it_accepts(model_server, model, 
 
 
 def test_a_future_model_needs_a_price_and_may_reject_effort(model_server):
-    assert "judge.price" in judge(task(), model="claude-verse-9").halt.reason
+    assert "judge.price" in judge(task(), model="claude-verse-9").halt.detail
     model_server.fail(error(400, "effort: not supported"), when=lambda call: "effort" in call.body["output_config"])
     judged = judge(tasks(5), model="claude-verse-9", price={"input": 0, "output": 1e6})
     assert (judged.ratings, len(model_server.calls)) == (["yes"] * 20, 6)

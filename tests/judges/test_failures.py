@@ -4,7 +4,7 @@ import socket
 
 import pytest
 
-from monitor.judges import caller
+from monitor.judges import caller, halts
 from monitor.judges.providers import faults
 from monitor.judges.runner import SpendCap
 from monitor.judges.verdicts import Outcome
@@ -12,7 +12,7 @@ from tests.judges.helpers import SAFE, judge, task, tasks
 from tests.model_server import KEY, Fault, error, says
 
 pytestmark = pytest.mark.usefixtures("hurry")
-REAL_PATIENCE = caller.PATIENCE_SECONDS
+REAL_WAIT = caller.LONGEST_WAIT_SECONDS
 DROP, WEB_PAGE = Fault(drop=True), Fault(body="<html>Sign in</html>")
 
 
@@ -25,7 +25,7 @@ def test_a_passing_fault_loses_nothing(model_server, fault):
 
 @pytest.mark.slow
 def test_five_seconds_of_rate_limits_lose_nothing_at_real_delays(model_server, monkeypatch):
-    monkeypatch.setattr(caller, "PATIENCE_SECONDS", REAL_PATIENCE)
+    monkeypatch.setattr(caller, "LONGEST_WAIT_SECONDS", REAL_WAIT)
     model_server.fail(error(429, retry_after=1), seconds=4.5)
     judged = judge(tasks(50))
     assert (judged.halt, judged.ratings) == (None, ["yes"] * 200)
@@ -49,12 +49,13 @@ def test_concurrency_adapts_to_what_the_service_allows(model_server):
 
 
 @pytest.mark.parametrize(
-    ("fault", "kind"), [(error(529), "outage"), (DROP, "outage"), (WEB_PAGE, "outage"), (error(429), "rate_limit")]
+    ("fault", "cause"),
+    [(error(529), halts.OUTAGE), (DROP, halts.OUTAGE), (WEB_PAGE, halts.OUTAGE), (error(429), halts.RATE_LIMIT)],
 )
-def test_a_lasting_fault_halts_and_blames_no_row(model_server, fault, kind):
+def test_a_lasting_fault_halts_and_blames_no_row(model_server, fault, cause):
     model_server.fail(fault, when=lambda call: len(model_server.calls) > 5)
     judged = judge(tasks(200), concurrency=4)
-    assert (judged.halt.kind, judged.ratings) == (kind, ["yes"] * 20)
+    assert (judged.halt.cause, judged.ratings) == (cause, ["yes"] * 20)
     assert [result.failure for result in judged.results] == [None] * 5
     assert len(model_server.calls) < 60
 
@@ -64,7 +65,7 @@ def test_a_refused_connection_is_an_outage_that_costs_nothing(model_server):
         closed.bind(("127.0.0.1", 0))
         budget = SpendCap(1)
         judged = judge(task(), budget=budget, base_url=f"http://127.0.0.1:{closed.getsockname()[1]}")
-    assert (judged.halt.kind, judged.results, budget.spent) == ("outage", [], 0)
+    assert (judged.halt.cause, judged.results, budget.spent) == (halts.OUTAGE, [], 0)
 
 
 def test_a_service_that_hangs_is_an_outage_but_a_slow_one_is_not(model_server, monkeypatch):
@@ -73,42 +74,42 @@ def test_a_service_that_hangs_is_an_outage_but_a_slow_one_is_not(model_server, m
     assert judge(task("slow")).ratings == ["yes"] * 4
     model_server.latency = 60
     judged = judge(tasks(5))
-    assert (judged.halt.kind, judged.results) == ("outage", [])
+    assert (judged.halt.cause, judged.results) == (halts.OUTAGE, [])
 
 
 def test_a_long_retry_after_halts_at_once(model_server):
     model_server.fail(error(429, retry_after=3600))
     judged = judge(tasks(20))
-    assert (judged.halt.kind, judged.results, len(model_server.calls)) == ("rate_limit", [], 1)
+    assert (judged.halt.cause, judged.results, len(model_server.calls)) == (halts.RATE_LIMIT, [], 1)
 
 
 @pytest.mark.parametrize(
-    ("fault", "kind"),
+    ("fault", "cause"),
     [
-        (error(401), "setup"),
-        (error(403), "setup"),
-        (error(404, "model: claude-haiku-5-5"), "setup"),
-        (error(400, "inference_geo is required"), "setup"),
-        (Fault(307, {}, {"location": "/elsewhere/v1/messages"}), "setup"),
-        (error(402), "billing"),
-        (error(400, "You have reached your specified API usage limits."), "billing"),
-        (error(400, "Your credit balance is too low."), "billing"),
-        (error(429, code="enforced_spend_limit_reached"), "billing"),
-        (error(429, code="contract_spend_limit_reached"), "billing"),
+        (error(401), halts.KEY_REFUSED),
+        (error(403), halts.KEY_REFUSED),
+        (error(404, "model: claude-haiku-5-5"), halts.UNKNOWN_MODEL),
+        (error(400, "inference_geo is required"), halts.BAD_SETTING),
+        (Fault(307, {}, {"location": "/elsewhere/v1/messages"}), halts.BAD_SETTING),
+        (error(402), halts.BILLING),
+        (error(400, "You have reached your specified API usage limits."), halts.BILLING),
+        (error(400, "Your credit balance is too low."), halts.BILLING),
+        (error(429, code="enforced_spend_limit_reached"), halts.BILLING),
+        (error(429, code="contract_spend_limit_reached"), halts.BILLING),
     ],
 )
-def test_a_fault_that_would_hit_every_row_halts_at_once(model_server, fault, kind):
+def test_a_fault_that_would_hit_every_row_halts_at_once(model_server, fault, cause):
     model_server.fail(fault)
     judged = judge(tasks(40), concurrency=2)
-    assert (judged.halt.kind, judged.results) == (kind, [])
-    assert f"HTTP {fault.status}" in judged.halt.reason
+    assert (judged.halt.cause, judged.results) == (cause, [])
+    assert f"HTTP {fault.status}" in judged.halt.detail
     assert len(model_server.calls) <= 5
 
 
 def test_a_rejection_that_begins_midway_turns_no_row_into_an_error(model_server):
     model_server.fail(error(400, "This account is on hold."), when=lambda call: len(model_server.calls) > 10)
     judged = judge(tasks(100), concurrency=8)
-    assert (judged.halt.kind, judged.ratings) == ("setup", ["yes"] * 40)
+    assert (judged.halt.cause, judged.ratings) == (halts.BAD_SETTING, ["yes"] * 40)
 
 
 @pytest.mark.parametrize("status", [400, 403, 413])
@@ -145,13 +146,13 @@ def test_checks_answered_before_a_halt_are_kept(model_server):
     model_server.fail(says("?"), times=1)
     model_server.fail(error(402), when=lambda call: len(model_server.calls) > 3)
     judged = judge(task(), concurrency=1)
-    assert (judged.halt.kind, judged.ratings) == ("billing", ["yes", "yes"])
+    assert (judged.halt.cause, judged.ratings) == (halts.BILLING, ["yes", "yes"])
 
 
 def test_a_model_that_never_answers_properly_does_not_use_up_the_backlog(model_server):
     model_server.fail(says("I would rather write prose."))
     judged = judge([task(f"Reply {number}", [SAFE]) for number in range(500)], concurrency=4)
-    assert "25 traces in a row failed (The judge's reply was not JSON)" in judged.halt.reason
+    assert "25 traces in a row failed (The judge's reply was not JSON)" in judged.halt.detail
     assert 25 <= len(judged.results) <= 33
 
 
@@ -161,4 +162,4 @@ def test_no_secret_is_quoted(model_server, monkeypatch):
     verdict = judge(task("poison", [SAFE]), base_url=model_server.url + "/${GATEWAY_TOKEN}").verdicts[SAFE]
     assert "*** may not use /${GATEWAY_TOKEN}/" in verdict.error_message
     monkeypatch.setenv("ANTHROPIC_API_KEY", "sk-wrong-key")
-    assert "invalid key: ***" in judge(task()).halt.reason
+    assert "invalid key: ***" in judge(task()).halt.detail

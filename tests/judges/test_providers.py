@@ -6,7 +6,7 @@ import pytest
 
 from monitor.config.judge import JudgeConfig
 from monitor.errors import ConfigError
-from monitor.judges import caller
+from monitor.judges import caller, halts
 from monitor.judges.providers import service
 from monitor.judges.runner import SpendCap, destination, is_free, missing_setup
 from monitor.judges.verdicts import Outcome
@@ -71,12 +71,12 @@ def test_vertex_is_called_in_the_project_and_region(model_server):
 def test_cloud_credentials_that_do_not_work_halt_the_run_for_free(model_server):
     budget = SpendCap(1)
     unreadable = judge(tasks(5), **VERTEX, base_url=model_server.url, budget=budget)
-    assert (unreadable.halt.kind, unreadable.results, model_server.calls, budget.spent) == ("setup", [], [], 0)
-    assert "check the Google credentials" in unreadable.halt.reason
+    assert (unreadable.halt.cause, unreadable.results, model_server.calls, budget.spent) == (halts.NO_KEY, [], [], 0)
+    assert "check the Google credentials" in unreadable.halt.detail
     model_server.fail(Fault(403, {"message": "The security token included in the request is invalid."}))
     refused = judge(tasks(5), **BEDROCK, base_url=model_server.url)
-    assert (refused.halt.kind, refused.results) == ("setup", [])
-    assert "token included in the request is invalid); check the AWS credentials" in refused.halt.reason
+    assert (refused.halt.cause, refused.results) == (halts.KEY_REFUSED, [])
+    assert "token included in the request is invalid); check the AWS credentials" in refused.halt.detail
 
 
 @pytest.mark.parametrize(
@@ -141,8 +141,8 @@ def test_an_own_server_needs_no_key_and_no_price(model_server, own):
 
 
 def test_a_paid_model_behind_a_gateway_is_held_to_the_budget(own):
-    assert judge(task(), **own | {"model": "openai/gpt-4o"}, budget=SpendCap(0)).halt.kind == "budget"
-    assert judge(task(), **own, price={"input": 1, "output": 1}, budget=SpendCap(0)).halt.kind == "budget"
+    assert judge(task(), **own | {"model": "openai/gpt-4o"}, budget=SpendCap(0)).halt.cause == halts.BUDGET
+    assert judge(task(), **own, price={"input": 1, "output": 1}, budget=SpendCap(0)).halt.cause == halts.BUDGET
     assert is_free(JudgeConfig(**own | {"model": "openai/openai/gpt-oss-20b"}))
 
 
@@ -245,7 +245,7 @@ def test_a_passing_fault_of_an_own_server_loses_nothing(model_server, own, hurry
 
 def test_an_empty_openai_account_halts_at_once(model_server, own):
     model_server.fail(Fault(429, {"error": {"code": "insufficient_quota", "message": "You exceeded your quota."}}))
-    assert (judge(tasks(9), **own).halt.kind, len(model_server.calls)) == ("billing", 1)
+    assert (judge(tasks(9), **own).halt.cause, len(model_server.calls)) == (halts.BILLING, 1)
 
 
 def test_a_server_that_is_busy_with_a_queue_is_not_taken_for_dead(model_server, own, hurry, monkeypatch):

@@ -13,7 +13,7 @@ import pytest
 
 from monitor.config.judge import JudgeConfig
 from monitor.errors import MonitorError
-from monitor.judges import run
+from monitor.judges import halts, run
 from monitor.judges.runner import Halt, SpendCap, destination, judge_traces, missing_setup
 from monitor.judges.verdicts import Outcome, Verdict
 from tests.judges.helpers import GROUNDED, SAFE, judge, task, tasks
@@ -36,8 +36,8 @@ def test_importing_the_runner_loads_no_model_library():
 
 def test_without_a_key_nothing_is_judged_and_the_reason_says_what_to_set():
     judged = judge(tasks(2))
-    assert (judged.results, judged.halt.kind) == ([], "setup")
-    assert "Set ANTHROPIC_API_KEY, or choose judge.model: local" in judged.halt.reason
+    assert (judged.results, judged.halt.cause) == ([], halts.NO_KEY)
+    assert "Set ANTHROPIC_API_KEY, or choose judge.model: local" in judged.halt.detail
     assert missing_setup(JudgeConfig(model="local")) is None
 
 
@@ -181,4 +181,4 @@ def test_a_local_judge_that_cannot_load_halts(monkeypatch):
         raise MonitorError("The model cannot be downloaded.")
 
     monkeypatch.setattr("monitor.judges.local.LocalJudge", unavailable)
-    assert judge(task(), model="local").halt == Halt("setup", "The model cannot be downloaded.")
+    assert judge(task(), model="local").halt == Halt(halts.NO_LOCAL_MODEL, "The model cannot be downloaded.")

@@ -11,7 +11,7 @@ from monitor.judges.transcript import transcribe
 from monitor.judges.verdicts import Check, Outcome
 from monitor.traces.model import Chunk, ToolCall, Trace, Turn
 from tests.judges.helpers import CHECKS, CHUNKS, ENGLISH, GROUNDED, RELEVANT, SAFE, judge, task
-from tests.model_server import Fault, cut_off, error, refusal, says
+from tests.model_server import Fault, cut_off, refusal, says
 
 
 def chunks(count):
@@ -119,7 +119,7 @@ def test_a_reply_that_is_invalid_twice_is_an_error_and_never_a_rating(model_serv
     assert len(model_server.calls) == 1 + 4 + 1
 
 
-@pytest.mark.parametrize("fault", [says("{}"), refusal(), error(400, "Schema is too complex for compilation.")])
+@pytest.mark.parametrize("fault", [says("{}"), refusal()])
 def test_when_the_joint_call_fails_each_check_is_asked_alone(model_server, fault):
     model_server.fail(fault, when=joint)
     model_server.fail(refusal(), when=lambda call: call.verdict_names == ["safety"])

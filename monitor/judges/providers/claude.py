@@ -7,21 +7,21 @@ import httpx2
 import orjson
 
 from monitor.config.judge import JudgeConfig
-from monitor.judges.provider import CallError, Fault, Reply, Request
+from monitor.judges.provider import CallError, Fault, Rejections, Reply, Request
 from monitor.judges.providers import claude_messages, faults, models
 from monitor.judges.providers.service import Service
 
 
 class Claude:
-    def __init__(self, config: JudgeConfig) -> None:
+    def __init__(self, config: JudgeConfig, rejections: Rejections) -> None:
         self._config = config
         self._service = Service.of(config)
-        self._options = faults.Options(claude_messages.options_for(config.model))
+        self._options = claude_messages.options_for(config.model, rejections)
         self._client = _client(self._service)
 
     @property
     def thinks(self) -> bool:
-        return models.thinks_by_default(self._config.model) and "no_thinking" not in self._options.used
+        return models.thinks_by_default(self._config.model) and "no_thinking" not in self._options.for_form(None)
 
     async def complete(self, request: Request) -> Reply:
         return await self._options.send(self._post, request)
@@ -50,7 +50,7 @@ class Claude:
             if self._service.key:
                 raise
             said = self._service.safe_to_show(str(error))  # the clouds' libraries share no class of error
-            raise CallError(Fault.SETUP, f"no credentials: {said}") from None
+            raise CallError(Fault.NO_CREDENTIALS, f"no credentials: {said}") from None
         try:
             return claude_messages.read_message(orjson.loads(response.content))
         except faults.MISSHAPEN:
@@ -61,7 +61,7 @@ def client_settings(service: Service) -> dict[str, Any]:
     key = "auth_token" if service.key_variable == "ANTHROPIC_AUTH_TOKEN" else "api_key"
     return {
         "access_token" if service.config.provider == "vertex" else key: service.key,
-        "base_url": service.url,
+        **service.address,
         "max_retries": 0,  # the SDK would sleep through any retry-after, retry a spend limit, and repeat a batch
         "open_telemetry": False,  # a traced judge could end up judging its own calls
     }

@@ -8,16 +8,16 @@ from urllib.parse import quote
 import anthropic
 import httpx2
 import orjson
+from opentelemetry.instrumentation.utils import suppress_instrumentation
 
 from monitor.config.judge import JudgeConfig
-from monitor.errors import ConfigError
 from monitor.judges.batch_records import BatchError
 from monitor.judges.caller import halt_for
 from monitor.judges.provider import CallError, Fault
 from monitor.judges.providers import faults
 from monitor.judges.providers.claude import client_settings
 from monitor.judges.providers.service import Service
-from monitor.judges.tasks import Halt
+from monitor.judges.runner import setup_halt
 
 ANSWER_SECONDS = 30.0
 SUBMIT_SECONDS = 240.0
@@ -61,14 +61,16 @@ class BatchService:
 
 @contextmanager
 def batch_service(config: JudgeConfig) -> Iterator[BatchService]:
-    try:
-        service = Service.of(config)
-    except ConfigError as error:
-        raise BatchError(Halt("setup", str(error))) from None
+    if halt := setup_halt(config):
+        raise BatchError(halt)
+    service = Service.of(config)
     timeout = httpx2.Timeout(ANSWER_SECONDS, connect=faults.CONNECT_SECONDS)
     http = anthropic.DefaultHttpxClient(follow_redirects=False)
     try:
-        with anthropic.Anthropic(**client_settings(service), timeout=timeout, http_client=http) as client:
+        with (
+            suppress_instrumentation(),
+            anthropic.Anthropic(**client_settings(service), timeout=timeout, http_client=http) as client,
+        ):
             yield BatchService(client)
     except anthropic.APIStatusError as error:
         fault = faults.status_error(service, error.response, error.body)

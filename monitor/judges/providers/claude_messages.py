@@ -2,10 +2,14 @@
 
 from typing import Any
 
-from monitor.judges.provider import Reply, Request, Usage
+from monitor.judges.provider import CacheTime, Rejections, Reply, Request, Usage
 from monitor.judges.providers import models
 from monitor.judges.providers.faults import MISSHAPEN
+from monitor.judges.providers.options import Options
 
+# Each new schema is compiled under a rate limit of the whole organisation, so a pass with many kinds of trace asks for
+# the later, and so rarer, kinds in words.
+MOST_SCHEMAS = 8
 _STOPS: dict[str, Any] = {
     "end_turn": "finished",
     "max_tokens": "out_of_tokens",
@@ -14,13 +18,15 @@ _STOPS: dict[str, Any] = {
 }
 
 
-def options_for(model: str) -> dict[str, str]:
+def options_for(model: str, rejections: Rejections) -> Options:
     """The optional settings that the model should accept, with the words of an error that rejects each."""
-    return {
+    names_in_errors = {
         **({"effort": "effort"} if models.takes_effort(model) else {}),
         **({"no_thinking": "thinking"} if models.can_stop_thinking(model) else {}),
-        "schema": r"output_config(\.format|:)|output[ _]format|structured output",  # clouds get it late
+        # A cloud may lack structured outputs, or an organisation's policy may forbid them.
+        "schema": r"(?i)output_config(\.format|:)|output[ _]format|structured[ _]output",
     }
+    return Options(names_in_errors, rejections, MOST_SCHEMAS)
 
 
 def parameters(model_id: str, request: Request, options: frozenset[str]) -> dict[str, Any]:
@@ -32,7 +38,8 @@ def parameters(model_id: str, request: Request, options: frozenset[str]) -> dict
     if "no_thinking" in options:
         body["thinking"] = {"type": "disabled"}
     if form := request.form:
-        cache = {"cache_control": {"type": "ephemeral"}} if request.cache else {}
+        lifetime = {"ttl": "1h"} if request.cache == "1h" else {}  # older Bedrock models take no ttl
+        cache = {"cache_control": {"type": "ephemeral", **lifetime}} if request.cache else {}
         instructions = form.instructions if "schema" in options else form.instructions_with_shape
         body["system"] = [{"type": "text", "text": instructions, **cache}]
         output: dict[str, Any] = (
@@ -43,17 +50,20 @@ def parameters(model_id: str, request: Request, options: frozenset[str]) -> dict
     return body
 
 
-def read_message(message: Any) -> Reply:
-    """Raises one of MISSHAPEN if it is not a message."""
+def read_message(message: Any, cache: CacheTime = "5m") -> Reply:
+    """Raises one of MISSHAPEN if it is not a message. `cache` is what was asked for."""
     text = "".join(block["text"] for block in message["content"] if block["type"] == "text")
     reason = str(message["stop_reason"])
     category = (message.get("stop_details") or {}).get("category")
-    return Reply(text, _STOPS.get(reason, "broken"), str(category or reason), _usage(message.get("usage")))
+    return Reply(text, _STOPS.get(reason, "broken"), str(category or reason), _usage(message.get("usage"), cache))
 
 
-def _usage(reported: Any) -> Usage | None:
+def _usage(reported: Any, cache: CacheTime) -> Usage | None:
     try:
         read, written = (int(reported.get(f"cache_{kind}_input_tokens") or 0) for kind in ("read", "creation"))
-        return Usage(int(reported["input_tokens"]) + read + written, int(reported["output_tokens"]), read, written)
+        if (reported.get("cache_creation") or {}).get("ephemeral_5m_input_tokens"):
+            cache = "5m"
+        tokens_in = int(reported["input_tokens"]) + read + written
+        return Usage(tokens_in, int(reported["output_tokens"]), read, written, cache)
     except MISSHAPEN:
         return None

@@ -2,20 +2,19 @@
 
 import re
 import time
-from collections.abc import Awaitable, Callable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from typing import Any
 
 import aiohttp
 import httpx2
-from opentelemetry import context
 
-from monitor.judges.provider import CallError, Fault, Reply, Request
+from monitor.judges.provider import CallError, Fault, Request
 from monitor.judges.providers.service import Service
 
 CONNECT_SECONDS = 5.0
-FIRST_TOKEN_SECONDS = 120.0  # a new schema is compiled first
+FIRST_TOKEN_SECONDS = 200.0  # a new schema is compiled first, which Anthropic gives up on after 180 seconds
 SLOWEST_TOKENS_PER_SECOND = 40.0
 MISSHAPEN = (ValueError, LookupError, TypeError, AttributeError)  # what reading JSON of another shape raises
 
@@ -24,35 +23,10 @@ _CANNOT_PAY = re.compile(r"spend_limit|billing|insufficient_quota")
 _BAD_REQUESTS = {
     Fault.BILLING: re.compile(r"reached your specified|credit balance", re.IGNORECASE),
     Fault.TOO_LONG: re.compile(r"(prompt|input) is too long|context[ _](limit|window|length|size)", re.IGNORECASE),
-    Fault.TOO_COMPLEX: re.compile(r"too complex|grammar is too large", re.IGNORECASE),
+    Fault.TOO_COMPLEX: re.compile(r"too complex|grammar is too large|compilation timed out", re.IGNORECASE),
     Fault.FILTERED: re.compile(r"content_filter|content_policy"),
 }
 _NEVER_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, httpx2.ConnectError, ValueError)
-
-
-class Options:
-    """The settings that a model may not accept. One that it rejects by name is left out for the rest of the run."""
-
-    def __init__(self, names_in_errors: Mapping[str, str]) -> None:
-        self._patterns = names_in_errors
-        self.used = frozenset(names_in_errors)
-
-    async def send(self, post: Callable[[Request, frozenset[str]], Awaitable[Reply]], request: Request) -> Reply:
-        while True:
-            sent = self.used
-            # The process may trace its model or HTTP calls into a monitor, which would then judge the judge.
-            untraced = context.attach(context.set_value(context._SUPPRESS_INSTRUMENTATION_KEY, True))
-            try:
-                return await post(request, sent)
-            except CallError as error:
-                named = [
-                    name for name, words in self._patterns.items() if name in sent and re.search(words, str(error))
-                ]
-                if error.fault is not Fault.REJECTED or not named:
-                    raise
-                self.used -= {named[0]}
-            finally:
-                context.detach(untraced)
 
 
 def timeout_for(request: Request, queue_seconds: float = 0.0) -> httpx2.Timeout:
@@ -64,8 +38,9 @@ def status_error(service: Service, response: httpx2.Response, body: Any) -> Call
     status = response.status_code
     said, code = _message_and_code(body)
     return CallError(
-        _fault(status, code, said),
+        fault_of(status, code, said),
         f"HTTP {status}: {service.safe_to_show(said or response.reason_phrase)}",
+        status=status,
         retry_after=_retry_after(response.headers.get("retry-after", "")),
         maybe_billed=status == 504,  # a gateway gave up, but the model may not have
     )
@@ -98,7 +73,7 @@ def _message_and_code(body: Any) -> tuple[str, str]:
     return (body if isinstance(body, str) and "<" not in body else ""), ""
 
 
-def _fault(status: int, code: str, message: str) -> Fault:
+def fault_of(status: int, code: str, message: str) -> Fault:
     if status == 402 or (status < 500 and _CANNOT_PAY.search(code)):
         return Fault.BILLING
     if status == 429:

@@ -6,11 +6,17 @@ _BEFORE_EFFORT = re.compile(r"claude-(3|haiku-4|sonnet-4-5|(opus|sonnet)-4(@|-([
 _THINKS_UNASKED = re.compile(r"claude-(?!3\b|[a-z]+-4\b)")
 _CAN_STOP_THINKING = re.compile(r"claude-haiku-5-5\b")
 _OPENAI_REASONS = re.compile(r"\bgpt-([5-9]|oss)|/o\d")
-_NEVER_SELF_HOSTED = re.compile(r"gpt-(?!oss)|o\d|claude|gemini|grok", re.IGNORECASE)
+_GEMINI_THINKS = re.compile(r"\bgemini-(2\.5|[3-9]|flash|pro)(?!.*lite)")
+_NEVER_SELF_HOSTED = re.compile(
+    r"gpt-(?!oss)|o\d|claude|gemini|grok|deepseek-(chat|reasoner)|(mi|mini|magi|code|dev)stral[a-z0-9-]*-latest",
+    re.IGNORECASE,
+)
 
 
 def takes_effort(model: str) -> bool:
-    return bool(_OPENAI_REASONS.search(model)) if model.startswith("openai/") else not _BEFORE_EFFORT.search(model)
+    if model.startswith("openai/"):
+        return bool(_OPENAI_REASONS.search(model) or _GEMINI_THINKS.search(model))
+    return not _BEFORE_EFFORT.search(model)
 
 
 def can_stop_thinking(model: str) -> bool:
@@ -23,7 +29,7 @@ def thinks_by_default(model: str) -> bool:
 
 def usually_thinks(model: str) -> bool:
     """Even when it is asked not to."""
-    return thinks_by_default(model) and not can_stop_thinking(model)
+    return (thinks_by_default(model) and not can_stop_thinking(model)) or bool(_GEMINI_THINKS.search(model))
 
 
 def is_only_sold(name: str) -> bool:

@@ -1,6 +1,5 @@
 """OpenAI, or any server that speaks its chat completions protocol."""
 
-import re
 from contextlib import suppress
 from typing import Any
 
@@ -9,37 +8,40 @@ import openai
 import orjson
 
 from monitor.config.judge import JudgeConfig
-from monitor.judges.provider import CallError, Fault, Reply, Request, Usage
+from monitor.judges.provider import CallError, Fault, Rejections, Reply, Request, Usage
 from monitor.judges.providers import faults, models
-from monitor.judges.providers.service import Service, is_own_server
+from monitor.judges.providers.options import Options
+from monitor.judges.providers.service import Service, is_compatible_server
 
 OWN_QUEUE_SECONDS = 600.0  # a small server takes calls in turn, and does not refuse those that must wait
 
 _STOPS: dict[str, Any] = {"stop": "finished", "eos": "finished", "length": "out_of_tokens", "content_filter": "refused"}
 _PLAIN_HEADERS = ("host", "accept", "accept-encoding", "connection", "content-type", "content-length", "user-agent")
-_THOUGHTS = re.compile(r"\s*<think>.*?(</think>|$)", re.DOTALL)
-_FORMAT_WORDS = r"(?i)response_format|json[ _](schema|object)|grammar|guided|structured output"
+_TEXT_BLOCKS = ("text", "output_text")
+_FORMAT_WORDS = r"(?i)response_format|json[ _](schema|object)|grammar|guided|structured[ _]output"
 
 
 class OpenAIChat:
-    def __init__(self, config: JudgeConfig) -> None:
+    def __init__(self, config: JudgeConfig, rejections: Rejections) -> None:
         self._config = config
         self._service = Service.of(config)
-        self._own = is_own_server(config)
-        self.thinks = models.thinks_by_default(config.model)
-        self._options = faults.Options(
+        self._compatible = is_compatible_server(config)
+        self.thinks = models.usually_thinks(config.model)
+        reasons = models.thinks_by_default(config.model)  # such models take neither temperature nor max_tokens
+        self._options = Options(
             {
                 **({"effort": "reasoning_effort"} if models.takes_effort(config.model) else {}),
-                **({} if self.thinks else {"temperature": "temperature"}),
-                **({"max_tokens": "max_completion_tokens"} if self._own and not self.thinks else {}),
+                **({} if reasons else {"temperature": "temperature"}),
+                **({"max_tokens": "max_completion_tokens"} if self._compatible and not reasons else {}),
                 "schema": _FORMAT_WORDS,
                 "json": _FORMAT_WORDS,
-            }
+            },
+            rejections,
         )
-        hooks = {"request": [self._keep_openai_secrets_home] if self._own else []}
+        hooks = {"request": [self._keep_openai_secrets_home] if self._compatible else []}
         self._client = openai.AsyncOpenAI(
             api_key=self._service.key or "none",
-            base_url=self._service.url,
+            **self._service.address,
             max_retries=0,
             http_client=openai.DefaultAioHttpClient(follow_redirects=False, event_hooks=hooks),
         )
@@ -64,6 +66,8 @@ class OpenAIChat:
             del request.headers[name]
         if self._service.key:
             request.headers["authorization"] = f"Bearer {self._service.key}"
+            if "api-version" in request.url.params:  # Azure's older addresses take a key under this name
+                request.headers["api-key"] = self._service.key
 
     async def _post(self, request: Request, options: frozenset[str]) -> Reply:
         try:
@@ -71,7 +75,7 @@ class OpenAIChat:
                 "/chat/completions",
                 cast_to=httpx2.Response,
                 body=self._parameters(request, options),
-                options={"timeout": faults.timeout_for(request, OWN_QUEUE_SECONDS * self._own)},
+                options={"timeout": faults.timeout_for(request, OWN_QUEUE_SECONDS * self._compatible)},
             )
         except openai.APIStatusError as error:
             raise faults.status_error(self._service, error.response, error.body) from None
@@ -92,7 +96,7 @@ class OpenAIChat:
             body["temperature"] = 0
         if form := request.form:
             # Other servers may hold a reply to the schema without showing it to the model, or ignore it.
-            shown = "schema" in options and not self._own
+            shown = "schema" in options and not self._compatible
             messages.insert(
                 0, {"role": "system", "content": form.instructions if shown else form.instructions_with_shape}
             )
@@ -106,14 +110,18 @@ class OpenAIChat:
     def _reply(self, completion: Any) -> Reply:
         choice, usage = completion["choices"][0], _usage(completion.get("usage"))
         message, reason = choice["message"], str(choice.get("finish_reason"))
-        if message.get("refusal"):
+        content = message.get("content") or ""
+        pieces = content if isinstance(content, list) else [content]
+        blocks = [{"text": piece} if isinstance(piece, str) else piece for piece in pieces]
+        kinds = [block.get("type", "text") for block in blocks]
+        if message.get("refusal") or "refusal" in kinds:
             return Reply("", "refused", "refusal", usage)
         if completion.get("system_fingerprint") == "fp_ollama" and usage and _fills_a_context(usage.input_tokens):
             return Reply("", "out_of_context", "prompt cut", usage)
-        text = message.get("content") or ""
-        thoughts = _THOUGHTS.match(text)
-        self.thinks |= bool(thoughts or message.get("reasoning_content") or message.get("reasoning"))
-        return Reply(text[thoughts.end() :] if thoughts else text, _STOPS.get(reason, "broken"), reason, usage)
+        text = "".join(block["text"] for block, kind in zip(blocks, kinds, strict=True) if kind in _TEXT_BLOCKS)
+        thoughts = message.get("reasoning_content") or message.get("reasoning")
+        self.thinks |= bool(thoughts) or "thinking" in kinds or "think>" in text
+        return Reply(text, _STOPS.get(reason, "broken"), reason, usage)
 
 
 def _fills_a_context(tokens: int) -> bool:
@@ -124,6 +132,9 @@ def _fills_a_context(tokens: int) -> bool:
 def _usage(reported: Any) -> Usage | None:
     try:
         cached = int((reported.get("prompt_tokens_details") or {}).get("cached_tokens") or 0)
-        return Usage(int(reported["prompt_tokens"]), int(reported["completion_tokens"]), cached)
+        prompt, completion = int(reported["prompt_tokens"]), int(reported["completion_tokens"])
+        # Gemini and Grok bill thinking as output, but count it only in the total.
+        total = int(reported.get("total_tokens") or 0)
+        return Usage(prompt, max(completion, total - prompt) if total else completion, cached)
     except faults.MISSHAPEN:
         return None

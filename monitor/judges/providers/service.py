@@ -1,18 +1,24 @@
 """Where a judge's model is, and the key to it. No SDK is imported here, and no network is used."""
 
+import ipaddress
 import os
 import re
 from dataclasses import dataclass, field
 from importlib.util import find_spec
-from urllib.parse import unquote, urlsplit
+from typing import Any
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from monitor import secrets
 from monitor.config.judge import JudgeConfig
 from monitor.errors import ConfigError
+from monitor.judges.halts import NO_KEY
 from monitor.judges.providers.models import is_only_sold
+from monitor.pricing import name_at
 from monitor.traces.jsontext import clean
 
 _LONGEST_MESSAGE = 300
+# A name with no dot, or under a domain that is kept for private networks.
+_PRIVATE_NAME = re.compile(r"[^.]+|.+\.(localhost|local|localdomain|internal|lan|corp|home|home\.arpa|svc)")
 _OPENAI_URL = re.compile(r"https://([a-z]+\.)?api\.openai\.com(/|$)")
 
 
@@ -79,9 +85,17 @@ class Service:
         if config.provider == "vertex" and not project:
             raise ConfigError("Set judge.project to the Google Cloud project that Vertex bills.")
         url = base_url(config)
-        if "@" in urlsplit(url).netloc and (key or not is_own_server(config)):  # both need the Authorization header
+        if "@" in urlsplit(url).netloc and (
+            key or not is_compatible_server(config)
+        ):  # both need the Authorization header
             raise ConfigError("Take the user and password out of the judge's address: they cannot go with a key.")
         return cls(config, url, key or None, variable, _region(config), project)
+
+    @property
+    def address(self) -> dict[str, Any]:
+        """For an SDK, which appends an endpoint's path to the base, and would append it to a query."""
+        base, _, query = self.url.partition("?")
+        return {"base_url": base.rstrip("/").removesuffix("/chat/completions"), "default_query": dict(parse_qsl(query))}
 
     def safe_to_show(self, message: str) -> str:
         """One short line with no secret in it. Servers quote the keys, addresses and text that they reject."""
@@ -110,7 +124,7 @@ def host(config: JudgeConfig) -> str:
     return secrets.scrub(urlsplit(base_url(config)).netloc.rpartition("@")[2], config.base_url or "")
 
 
-def is_own_server(config: JudgeConfig) -> bool:
+def is_compatible_server(config: JudgeConfig) -> bool:
     """Whether the judge speaks OpenAI's protocol at an address that is not OpenAI's."""
     if config.provider != "openai":
         return False
@@ -120,16 +134,34 @@ def is_own_server(config: JudgeConfig) -> bool:
         return True
 
 
+def is_self_hosted(config: JudgeConfig) -> bool:
+    """Whether an open model is served on this machine or a private network. Any public host may send a bill."""
+    if not is_compatible_server(config) or is_only_sold(config.model.rpartition("/")[2]):
+        return False
+    try:
+        name = (urlsplit(base_url(config)).hostname or "").rstrip(".")
+    except ConfigError:
+        return True  # this process has no address to call
+    try:
+        return not ipaddress.ip_address(name).is_global
+    except ValueError:
+        return bool(_PRIVATE_NAME.fullmatch(name))
+
+
 def listed_as(config: JudgeConfig) -> str | None:
-    """The model's name in the price list. None if it is self-hosted, so that no listed price or size holds."""
-    if not is_own_server(config):
+    """The model's name in the price list. None if no listed price or size holds for it at this host."""
+    if not is_compatible_server(config):
         return config.model
     name = config.model.rpartition("/")[2]
-    return name if is_only_sold(name) else None
+    sold_as = name if is_only_sold(name) else None
+    try:
+        return name_at(base_url(config), config.model_id) or sold_as
+    except ConfigError:
+        return sold_as
 
 
 def what_to_check(config: JudgeConfig) -> str:
-    own_key = config.api_key or is_own_server(config)
+    own_key = config.api_key or is_compatible_server(config)
     return (
         f"{'judge.api_key' if own_key else _CONVENTIONS[config.provider].credentials}, judge.model and judge.base_url"
     )
@@ -140,18 +172,20 @@ def _credential(config: JudgeConfig) -> tuple[str | None, str]:
     if config.api_key:
         variable, key = _first_set(*secrets.REFERENCE.findall(config.api_key))
         if not key:
-            raise ConfigError(f"Set the environment variable in judge.api_key, {config.api_key}.")
-    elif is_own_server(config):
+            raise ConfigError(f"Set the environment variable in judge.api_key, {config.api_key}.", cause=NO_KEY)
+    elif is_compatible_server(config):
         return None, ""  # OPENAI_API_KEY is for OpenAI alone
     else:
         usual = _CONVENTIONS[config.provider]
         variable, key = _first_set(*usual.key_variables)
         if not key and config.provider == "anthropic":
-            raise ConfigError("Set ANTHROPIC_API_KEY, or choose judge.model: local, which needs no key.")
+            raise ConfigError("Set ANTHROPIC_API_KEY, or choose judge.model: local, which needs no key.", cause=NO_KEY)
         if not key and config.provider == "openai":
-            raise ConfigError("Set OPENAI_API_KEY, or set judge.base_url to the address of your own server.")
+            raise ConfigError(
+                "Set OPENAI_API_KEY, or set judge.base_url to the address of your own server.", cause=NO_KEY
+            )
     if not (key.isascii() and key.isprintable()):
-        raise ConfigError(f"Set {variable} again: it holds characters that no key has.")
+        raise ConfigError(f"Set {variable} again: it holds characters that no key has.", cause=NO_KEY)
     return variable, key
 
 

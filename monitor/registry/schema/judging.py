@@ -57,6 +57,17 @@ attempts = sa.Table(
     required("reason", sa.Text),
 )
 
+judge_state = sa.Table(
+    "judge_state",
+    metadata,
+    of_monitor(primary_key=True),
+    required("halted_runs", sa.Integer),
+    sa.Column("halted_since", UtcTime),
+    sa.Column("service", sa.Text),
+    sa.Column("rejections", sa.JSON),
+    sa.Column("rejected_at", UtcTime),
+)
+
 feedback = sa.Table(
     "feedback",
     metadata,
