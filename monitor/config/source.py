@@ -1,5 +1,6 @@
 """Where the requests come from, and how their columns are read."""
 
+import codecs
 import glob
 import re
 from pathlib import Path
@@ -41,6 +42,7 @@ class SourceConfig(Section):
     columns: dict[str, Text | None] = {}
     timezone: Text = "UTC"
     date_order: Literal["day_first", "month_first"] | None = None
+    encoding: Text = "utf-8"
 
     @field_validator("url")
     @classmethod
@@ -69,6 +71,15 @@ class SourceConfig(Section):
             raise ValueError(f"{name!r} is not a time zone name such as 'Europe/Oslo'") from None
         return name
 
+    @field_validator("encoding")
+    @classmethod
+    def _encoding_exists(cls, name: str) -> str:
+        try:
+            "a".encode(name)  # unlike a look-up, this refuses codecs such as base64
+        except (LookupError, ValueError):
+            raise ValueError(f"{name!r} is not a text encoding such as cp1252, shift_jis or utf-16") from None
+        return codecs.lookup(name).name.removesuffix("-sig")
+
     @model_validator(mode="after")
     def _database_keys_fit(self) -> Self:
         if self.table and self.query:
@@ -76,6 +87,8 @@ class SourceConfig(Section):
         given = [key for key in ("table", "query", "cursor") if getattr(self, key)]
         if given and not (is_database(self.url) or self.url.startswith("${")):
             raise ValueError(f"{given[0]} is for a database URL, such as sqlite:///app.db or postgresql://host/name")
+        if self.encoding != "utf-8" and is_database(self.url):
+            raise ValueError("encoding is for text files; a database states its own")
         return self
 
     def location(self) -> str:

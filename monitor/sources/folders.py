@@ -1,29 +1,29 @@
 """Finding and opening the files that a path, folder or glob names."""
 
 import glob
-import gzip
 import io
 import os
 import re
 import stat
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cache
 from pathlib import Path
-from typing import IO, cast
+from typing import IO
 
 from monitor import s3
 from monitor.errors import SourceError
 from monitor.shared_storage import storage_root
 from monitor.sources import buckets
-from monitor.sources.formats import BY_EXTENSION, ROTATION_SUFFIX, extension_of
+from monitor.sources.formats import BY_EXTENSION, COMPRESSION_SUFFIX, ROTATION_SUFFIX, extension_of, named_format
+from monitor.sources.streams import decompressed, in_utf8
 
-_ROTATED = re.compile(rf"(?:{ROTATION_SUFFIX})?(?:\.gz)?")
+_ROTATED = re.compile(rf"(?:{ROTATION_SUFFIX})?(?:{COMPRESSION_SUFFIX.pattern})?")
 DELTA_LOG = "_delta_log"
 _INSIDE_A_TABLE = "these are the files of a Delta table, which hold deleted rows too; name the table's folder alone"
-_GZIP = b"\x1f\x8b"
+_MOST_FOLDERS_SEARCHED = 1000
 _NOT_FINISHED = (".tmp", ".part", ".partial", ".swp", ".crc", ".lock", "~")
 
 
@@ -78,7 +78,7 @@ def _on_disk(location: str) -> set[str]:
             paths.update(_logs_under(match))
         elif literal or not match.endswith(_NOT_FINISHED):
             paths.add(match)
-    for ending in () if pattern.endswith(("*", "/")) else ("[._-][0-9]*", ".gz"):
+    for ending in () if pattern.endswith(("*", "/")) else ("[._-][0-9]*", ".[bgxz]*"):
         rotated = glob.iglob(pattern + ending, recursive=True)  # noqa: PTH207
         paths.update(path for path in rotated if _is_rotation_of(path, pattern) and (literal or not is_left_out(path)))
     return paths
@@ -116,9 +116,17 @@ def _logs_under(folder: str) -> Iterator[str]:
 
 
 def neighbours(paths: Iterable[str]) -> list[FileInfo]:
-    """Every file in the folders of these. Nothing is rotated on S3."""
-    folders = {glob.escape(str(Path(path).parent)) for path in paths if not s3.is_s3(path)}
-    return described(path for folder in folders for path in glob.iglob(f"{folder}/*"))  # noqa: PTH207
+    """Every file in the folders of these, and in the nearest folders below. Nothing is rotated on S3."""
+    folders = list({os.path.dirname(path) for path in paths if not s3.is_s3(path)})  # noqa: PTH120 - as it is spelt
+    seen, most, files = set(folders), len(folders) + _MOST_FOLDERS_SEARCHED, []
+    for folder in folders:  # the list grows meanwhile
+        with suppress(OSError), os.scandir(folder) as listing:
+            entries = [entry for entry in listing if not entry.name.startswith(".")]
+            below = [entry.path for entry in entries if entry.is_dir() and entry.path not in seen]
+            folders += sorted(below, reverse=True)[: most - len(folders)]  # of dated folders, the latest
+            seen.update(below)
+            files += described(entry.path for entry in entries)
+    return files
 
 
 def described(paths: Iterable[str]) -> list[FileInfo]:
@@ -134,12 +142,16 @@ def described(paths: Iterable[str]) -> list[FileInfo]:
     return files
 
 
+def open_as_stored(path: str) -> io.BufferedReader:
+    return buckets.open_object(path) if s3.is_s3(path) else io.BufferedReader(io.FileIO(path), 2**18)
+
+
+def content_of(stored: io.BufferedReader, path: str, encoding: str) -> IO[bytes]:
+    """Decompressed, and in UTF-8 if it is text."""
+    return in_utf8(decompressed(stored), encoding if named_format(path).is_text else "utf-8")
+
+
 @contextmanager
-def opened(path: str) -> Iterator[IO[bytes]]:
-    with buckets.open_object(path) if s3.is_s3(path) else io.BufferedReader(io.FileIO(path), 2**18) as stream:
-        yield cast(IO[bytes], gzip.GzipFile(fileobj=stream)) if stream.peek(2).startswith(_GZIP) else stream
-
-
-def bytes_passed(stream: IO[bytes]) -> int:
-    """Of the file as it is stored, which may be compressed."""
-    return int(getattr(stream, "fileobj", stream).tell())
+def opened(path: str, encoding: str = "utf-8") -> Iterator[IO[bytes]]:
+    with open_as_stored(path) as stored:
+        yield content_of(stored, path, encoding)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 
 from monitor.traces.columns import milliseconds_per_unit
+from monitor.traces.values import half_width
 
 _NUMBER = re.compile(r"\d[\d.,]*")
 _EITHER = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
@@ -22,7 +23,7 @@ def has_decimal_commas(rows: Iterable[Mapping[str, str]], known: Mapping[str, st
     columns = list(filter(None, (duration, known.get("cost_usd"))))
     for row in rows if columns else ():
         for column in columns:
-            found = _NUMBER.search(cell := row.get(column, "")[:40])
+            found = _NUMBER.search(cell := half_width(row.get(column, "")[:40]))
             if not found or not (fraction := _FRACTION.fullmatch(found[0])):
                 continue
             if not _EITHER.fullmatch(found[0]):

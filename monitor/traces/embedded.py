@@ -4,6 +4,7 @@ from dataclasses import fields
 from typing import Any
 
 from monitor.errors import BadRowError
+from monitor.problems import Cause
 from monitor.traces.assembly import assemble
 from monitor.traces.jsontext import as_dict, as_text, opens_json
 from monitor.traces.model import Trace
@@ -17,13 +18,17 @@ _FIELDS = tuple(slot.name for slot in fields(Trace))
 # The spans saw every model call, where a payload sees only the endpoint.
 _SPANS_KNOW_BEST = frozenset(("model", "tool_results", "tool_calls"))
 
+_SEVERAL_TRACES = Cause("source", "Each holds the spans of several traces; write one trace to a row.")
+
 
 def read_trace_cell(cell: Any, prices: Prices) -> Trace:
     """What the cell holds. Its text is kept even if it is no trace that we know."""
     value = structured(cell)
     spans = merged(spans_in(value))
     if len(ids := {span.trace_id for span in spans}) > 1:
-        raise BadRowError(f"the row holds the spans of {len(ids)} traces; write one trace to a row")
+        raise BadRowError(
+            f"the row holds the spans of {len(ids)} traces; write one trace to a row", cause=_SEVERAL_TRACES
+        )
     trace = assemble(spans, prices) or Trace(span_count=len(spans) or None)
     mlflow.add_info(trace, as_dict(value))
     is_repr = spans and isinstance(cell, str) and not opens_json(cell)

@@ -12,10 +12,14 @@ from typing import Any
 import orjson
 
 from monitor.errors import BadRowError
+from monitor.problems import Cause
 
 MAX_NESTING = 1024  # orjson's own limit
 _MAX_WRITTEN_NESTING = 200
 _TOO_DEEP = f"the JSON is nested too deeply (the limit is {MAX_NESTING:,} levels)"
+MISENCODED = "the text is in another encoding; save it as UTF-8, or name its encoding in source.encoding"
+WRONG_ENCODING = Cause("source", "Their text is in another encoding, such as Excel's cp1252; set source.encoding.")
+_NOT_JSON = Cause("source", "They are not valid JSON; check what else writes to the log, and whether lines are cut.")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _EXACT_INTS = 2.0**63
 opens_json = re.compile(r'\s*+(?:\{\s*+["}]|\[\s*+(?:["\[\]]|\{\s*+["}]))').match
@@ -27,7 +31,7 @@ def parse_json(data: bytes | str) -> Any:
         value = orjson.loads(data)
     except orjson.JSONDecodeError as error:
         if "depth" in error.msg or "recursion" in error.msg:
-            raise BadRowError(_TOO_DEEP) from None
+            raise BadRowError(_TOO_DEEP, cause=_NOT_JSON) from None
         return _parse_leniently(data)
     # orjson rounds integers past 64 bits, which would change a row's id.
     for row in value if type(value) is list else (value,):
@@ -44,12 +48,14 @@ def _parse_leniently(data: bytes | str) -> Any:
         value = json.loads(text.removeprefix("\ufeff"), parse_constant=lambda _: None, parse_int=_integer)
         written = json.dumps(value, ensure_ascii=False)
         return json.loads(clean(written)) if _SURROGATE.search(written) else value
-    except UnicodeDecodeError as error:
-        raise BadRowError(f"the text is not UTF-8 (byte {error.start + 1:,}); save it as UTF-8") from None
+    except UnicodeDecodeError:
+        raise BadRowError(MISENCODED, cause=WRONG_ENCODING) from None
     except json.JSONDecodeError as error:
-        raise BadRowError(f"not valid JSON: {error.msg.removesuffix(' at')} at character {error.pos + 1:,}") from None
+        raise BadRowError(
+            f"not valid JSON: {error.msg.removesuffix(' at')} at character {error.pos + 1:,}", cause=_NOT_JSON
+        ) from None
     except RecursionError:
-        raise BadRowError(_TOO_DEEP) from None
+        raise BadRowError(_TOO_DEEP, cause=_NOT_JSON) from None
 
 
 def _integer(digits: str) -> int | str:

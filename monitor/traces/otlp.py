@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from monitor.errors import BadRowError
+from monitor.problems import Cause
 from monitor.traces.jsontext import as_dict, as_str, clean, dicts_in, shown
 from monitor.traces.span import Span, event_of, failure_of, span_id_of
 from monitor.traces.tree import has_root
@@ -20,6 +21,7 @@ _KEPT_RESOURCE = (_PROJECT, "service.name", "service.version", "deployment.envir
 _KNOWS_IF_REMOTE, _IS_REMOTE = 0x100, 0x200
 _ENTRY_KINDS = (2, 5, "SPAN_KIND_SERVER", "SPAN_KIND_CONSUMER")
 _ERROR_CODES = (2, "2", "STATUS_CODE_ERROR")
+_NOT_OTLP = Cause("source", "They are not valid OTLP; check the exporter that writes them.")
 _HEX = re.compile(r"[0-9a-f]{1,64}")
 _INTEGER = re.compile(r"-?[0-9]{1,19}")
 
@@ -140,11 +142,11 @@ def _protobuf_value(value: Any) -> Any:
 
 def _objects(parent: Any, key: str) -> list[dict[Any, Any]]:
     if not isinstance(parent, dict):
-        raise BadRowError(f"not OTLP JSON: expected an object, not {shown(parent)}")
+        raise BadRowError(f"not OTLP JSON: expected an object, not {shown(parent)}", cause=_NOT_OTLP)
     items = parent.get(key)
     objects = dicts_in(items)
     if items is not None and not (isinstance(items, list) and len(objects) == len(items)):
-        raise BadRowError(f"not OTLP JSON: {key} must be a list of objects, not {shown(items)}")
+        raise BadRowError(f"not OTLP JSON: {key} must be a list of objects, not {shown(items)}", cause=_NOT_OTLP)
     return objects
 
 
@@ -198,7 +200,9 @@ def _json_attributes(pairs: Any, depth: int = MAX_ATTRIBUTE_NESTING) -> dict[str
 
 def _json_value(value: Any, depth: int) -> Any:
     if not depth:
-        raise BadRowError(f"an attribute is nested too deeply (the limit is {MAX_ATTRIBUTE_NESTING} levels)")
+        raise BadRowError(
+            f"an attribute is nested too deeply (the limit is {MAX_ATTRIBUTE_NESTING} levels)", cause=_NOT_OTLP
+        )
     for kind, content in as_dict(value).items():
         if kind in ("stringValue", "boolValue", "doubleValue", "bytesValue"):
             return content

@@ -1,14 +1,15 @@
 """One row of a log or table, read as a Trace."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, time
 from types import MappingProxyType
-from typing import Any
+from typing import Any, TypeVar
 from zoneinfo import ZoneInfo
 
 from monitor.errors import BadRowError
+from monitor.problems import Cause
 from monitor.traces.columns import COLUMN_NAMES, Path, column_named, find_columns, folded, follow, milliseconds_per_unit
 from monitor.traces.decimal_commas import RowWithDecimalCommas
 from monitor.traces.documents import read_documents
@@ -20,6 +21,7 @@ from monitor.traces.tables.table import Table
 from monitor.traces.times import DateOrder, read_time
 from monitor.traces.usage import Prices, Usage, cost_of, read_usage
 from monitor.traces.values import (
+    half_width,
     read_cost,
     read_count,
     read_error,
@@ -31,9 +33,14 @@ from monitor.traces.values import (
     with_decimal_point,
 )
 
+_Number = TypeVar("_Number", int, float)
+
 _MAX_LAYOUTS = 256
 _END_TIMES = ("end_time", "ended_at", "finished_at", "completed_at")
 _CONTENT = ("request", "response", "trace")
+_NOT_AN_OBJECT = Cause("source", "They are not objects with named fields; log one JSON object for each request.")
+_EMPTY = Cause("source", "Their request and response are empty; check the app's logging, and source.columns.")
+_NOT_RECOGNISED = Cause("source", "No request or response is recognised in them; name those in source.columns.")
 
 
 @dataclass(slots=True)
@@ -67,6 +74,7 @@ class RowReader:
         self._date_order = date_order
         self._prices = prices
         self._layouts: dict[tuple[Any, ...], _Layout] = {}
+        self._unread: dict[str, str] = {}  # our name for a column of numbers, and a cell of it that could not be read
 
     def recognise(self, names: Iterable[str]) -> dict[str, str]:
         """Our name to their column or dotted path, for those that these columns hold."""
@@ -85,10 +93,25 @@ class RowReader:
             if theirs and (ours not in paths or (len(paths[ours]) > 1 and follow(row, paths[ours]) is None))
         }
 
+    def ignores(self, names: Iterable[str], column: str) -> bool:
+        """Whether nothing is read from this one of the columns."""
+        layout = self._layout(tuple(names))
+        others = (layout.date, layout.end, layout.second_status, layout.success, layout.usage)
+        return not layout.table and column not in (*others, *(path[0] for path in layout.paths.values()))
+
+    def take_notes(self) -> list[str]:
+        """What the user should know of the rows that were read since the last call."""
+        unread, self._unread = self._unread, {}
+        return [
+            f"Values of {ours} such as {cell} cannot be read, and count as not logged. Write plain numbers."
+            for ours, cell in unread.items()
+        ]
+
     def read(self, row: Any) -> Trace:
         if not isinstance(row, dict):
             raise BadRowError(
-                f"a row must be an object with named fields, not {shown(row) if row is not None else 'null'}"
+                f"a row must be an object with named fields, not {shown(row) if row is not None else 'null'}",
+                cause=_NOT_AN_OBJECT,
             )
         names = tuple(row)
         layout = self._layouts.get(names) or self._layout(names)
@@ -149,12 +172,14 @@ class RowReader:
     def _timestamp(self, value: Any, row: dict[str, Any], layout: _Layout) -> datetime | None:
         if value is None:
             return None
-        if layout.date and (isinstance(value, time) or (isinstance(value, str) and ":" in value[:3])):
+        if layout.date and (isinstance(value, time) or (isinstance(value, str) and ":" in half_width(value[:3]))):
             value = f"{as_text(row[layout.date])} {value}"
         try:
             return read_time(value, self._zone, self._date_order)
         except BadRowError as error:
-            raise BadRowError(f"column {shown('.'.join(layout.paths['timestamp']))}: {shown(value)} {error}") from None
+            raise BadRowError(
+                f"column {shown('.'.join(layout.paths['timestamp']))}: {shown(value)} {error}", cause=error.cause
+            ) from None
 
     def _add_outcome(self, trace: Trace, cells: dict[str, Any], row: dict[str, Any], layout: _Layout) -> None:
         """A column wins over what a payload or trace says of the same thing."""
@@ -187,13 +212,13 @@ class RowReader:
 
     def _add_usage(self, trace: Trace, cells: dict[str, Any], usage: Usage | None) -> None:
         if "input_tokens" in cells or "output_tokens" in cells:
-            counts = read_count(cells.get("input_tokens")), read_count(cells.get("output_tokens"))
+            counts = self._number(cells, "input_tokens", read_count), self._number(cells, "output_tokens", read_count)
             known = (usage.input_tokens, usage.output_tokens) if usage else (trace.input_tokens, trace.output_tokens)
             if counts not in (known, (None, None)):
                 usage = Usage(
                     known[0] if counts[0] is None else counts[0], known[1] if counts[1] is None else counts[1]
                 )
-        stated = read_cost(cells["cost_usd"]) if "cost_usd" in cells else None
+        stated = self._number(cells, "cost_usd", read_cost) if "cost_usd" in cells else None
         if stated is not None:
             usage = usage or Usage(trace.input_tokens, trace.output_tokens)
             usage.cost_usd = stated
@@ -202,20 +227,31 @@ class RowReader:
             trace.input_tokens, trace.output_tokens = usage.input_tokens, usage.output_tokens
             trace.cost_usd = cost_of(usage, self._prices)
 
+    def _number(self, cells: dict[str, Any], ours: str, read: Callable[[Any], _Number | None]) -> _Number | None:
+        number = read(cell := cells.get(ours))
+        if number is None and cell and ours not in self._unread and any(map(str.isdigit, as_text(cell)[:40])):
+            self._unread[ours] = shown(cell)
+        return number
+
     def _refuse_unless_it_counts(self, trace: Trace, names: tuple[Any, ...], layout: _Layout) -> None:
         content = [shown(".".join(layout.paths[ours])) for ours in _CONTENT if ours in layout.paths]
         if content and (trace.error or (trace.request_id and trace.timestamp and trace.status_code)):
             return  # a request that was served, or failed, although none of its text was logged
         found = clean(", ".join(as_text(name)[:60] for name in names[:40])) + (", …" if len(names) > 40 else "")
         if content:
-            raise BadRowError(f"no request, response or trace in {', '.join(content)}; the columns are: {found}")
+            raise BadRowError(
+                f"no request, response or trace in {', '.join(content)}; the columns are: {found}", cause=_EMPTY
+            )
         absent = [f"{self._columns[ours]!r}" for ours in _CONTENT if self._columns.get(ours)]
         fix = (
             f"the source's `columns` names {', '.join(absent)}, which this row lacks"
             if absent
             else "name yours in the source's `columns`, such as {request: my_column}"
         )
-        raise BadRowError(f"no column was recognised as request, response or trace among: {found or '(none)'}; {fix}")
+        raise BadRowError(
+            f"no column was recognised as request, response or trace among: {found or '(none)'}; {fix}",
+            cause=_NOT_RECOGNISED,
+        )
 
 
 def _is_prose(context: Any) -> bool:

@@ -6,7 +6,9 @@ from decimal import Decimal
 from typing import Any, Literal
 
 from monitor.errors import BadRowError
+from monitor.problems import Cause
 from monitor.traces.jsontext import as_text
+from monitor.traces.values import half_width
 
 DateOrder = Literal["day_first", "month_first"]
 
@@ -14,6 +16,11 @@ _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _SPREADSHEET_EPOCH = datetime.fromisoformat("1899-12-30")
 _SPREADSHEET_DAYS = (36526, 73051)  # the years 2000 to 2099
 _UNREADABLE = "is not a date and time; write it as ISO 8601, such as 2027-01-31T14:05:00Z, or as epoch time"
+_NOT_A_TIME = Cause("source", "Their times cannot be read; write them as ISO 8601, or set source.columns.timestamp.")
+_LOST_DIGITS = Cause("source", "Their times were rounded by a spreadsheet; export that column as text.")
+_AMBIGUOUS_DATE = Cause("source", "Their dates can be read two ways; set source.date_order.")
+_OTHER_DATE_ORDER = Cause("source", "Their dates have day and month in the other order; check source.date_order.")
+_UNKNOWN_ZONE = Cause("source", "Their times name a zone that is unknown or ambiguous; set source.timezone.")
 _NUMBER = re.compile(r"\d+(?:[.,]\d+)?(e\+?\d+)?", re.I)
 _COMPACT = re.compile(r"20\d\d[01]\d[0-3]\d(?:\d{4}|\d{6})?")
 _NUMERIC_DATE = re.compile(r"(?<![\d:.])(\d{1,4})([-/.]) ?(\d{1,2})\2 ?(\d{4}|\d\d?)(?![\d])\.?,?")
@@ -52,7 +59,7 @@ def read_time(value: Any, zone: tzinfo = UTC, date_order: DateOrder | None = Non
     """The moment in UTC, or None for an empty cell. The error's message continues a sentence about the value."""
     try:
         if isinstance(value, str):
-            moment = _from_text(value.strip(), zone, date_order)
+            moment = _from_text(half_width(value).strip(), zone, date_order)
         elif isinstance(value, datetime):
             moment = value
         elif type(value) in (int, float):
@@ -65,7 +72,7 @@ def read_time(value: Any, zone: tzinfo = UTC, date_order: DateOrder | None = Non
             return moment
         return (moment if moment.tzinfo else moment.replace(tzinfo=zone)).astimezone(UTC)
     except (ValueError, ArithmeticError):
-        raise BadRowError(_UNREADABLE) from None
+        raise BadRowError(_UNREADABLE, cause=_NOT_A_TIME) from None
 
 
 def time_or_none(value: Any) -> datetime | None:
@@ -100,7 +107,9 @@ def _from_text(text: str, zone: tzinfo, date_order: DateOrder | None) -> datetim
     if text[4:5] != "-" and (number := _NUMBER.fullmatch(text)):
         text = text.replace(",", ".")
         if number[1] and len(Decimal(text).as_tuple().digits) < 9:
-            raise BadRowError("has lost its last digits, as in a spreadsheet; export the column as text")
+            raise BadRowError(
+                "has lost its last digits, as in a spreadsheet; export the column as text", cause=_LOST_DIGITS
+            )
         return _from_number(int(text) if text.isdecimal() else float(text))
     try:
         return datetime.fromisoformat(text)
@@ -131,13 +140,17 @@ def _numeric_date(first: str, second: str, third: str, date_order: DateOrder | N
     readings = {"day_first": (year, b, a), "month_first": (year, a, b)}
     if date_order:
         if readings[date_order][1] > 12:
-            raise BadRowError(f"is not a date when read {date_order}; check the source's date_order")
+            raise BadRowError(
+                f"is not a date when read {date_order}; check the source's date_order", cause=_OTHER_DATE_ORDER
+            )
         return date(*readings[date_order])
     if len(third) < 4 and len(first) == 2:
         readings["year_first"] = (2000 + a, b, c)
     possible = {parts for parts in readings.values() if 1 <= parts[1] <= 12 and 1 <= parts[2] <= 31}
     if len(possible) > 1:
-        raise BadRowError("is an ambiguous date; set the source's date_order to day_first or month_first")
+        raise BadRowError(
+            "is an ambiguous date; set the source's date_order to day_first or month_first", cause=_AMBIGUOUS_DATE
+        )
     if not possible:
         raise ValueError
     return date(*possible.pop())
@@ -156,12 +169,15 @@ def _from_words(text: str, zone: tzinfo) -> datetime:
             if sample.tzname() == name:
                 return timezone(sample.utcoffset() or timedelta())
         if name not in _ZONE_HOURS:
-            raise BadRowError(f"names the zone {name}, which is ambiguous; set the source's timezone to that zone")
+            raise BadRowError(
+                f"names the zone {name}, which is ambiguous; set the source's timezone to that zone",
+                cause=_UNKNOWN_ZONE,
+            )
         return timezone(timedelta(hours=_ZONE_HOURS[name]))
 
     one, other = (parser.parse(text, default=default, tzinfos=zone_named) for default in _DEFAULTS)
     if one != other:
-        raise BadRowError("lacks its year, month or day; write the whole date")
+        raise BadRowError("lacks its year, month or day; write the whole date", cause=_NOT_A_TIME)
     if f"{one.year}" not in text:  # dateutil would pick the century by today's date
         return one.replace(year=2000 + one.year % 100)
     return one

@@ -14,6 +14,7 @@ _GROUPED = re.compile(r"[1-9]\d{0,2}([,.' \u00a0\u202f])\d{3}(?:\1\d{3})*(?:(?!\
 _DECIMAL_COMMA = re.compile(r"\d+,\d+")
 _DOTTED_THOUSANDS = re.compile(r"(?<![\d.,])[1-9]\d{0,2}(?:\.\d{3})+(?![\d.])")
 _WITH_UNIT = re.compile(r"([\d.,' ]*\d) ?([a-zµμ]+)")
+_DOLLARS = re.compile(r"(?:US)?\$|USD")
 _WHOLE_FLOAT = re.compile(r"-?(?:0|[1-9]\d*)\.0")
 _HTTP_STATUS = re.compile(r"(?:http\S* ?)?([1-5]\d\d)\b(?!,)", re.I)
 _FAILURE = re.compile(
@@ -45,6 +46,7 @@ _NO_ERROR = frozenset(
     )
 )
 _MISSING = frozenset(("", "NULL", "null", "None", "NaN", "nan", "\\N", "N/A", "#N/A"))  # as exports write an empty cell
+_FULL_WIDTH = {code + 0xFEE0: code for code in range(ord("!"), ord("~") + 1)} | {0x3000: ord(" ")}
 MILLISECONDS_IN = {
     **dict.fromkeys(("ms", "msec", "millis", "milliseconds"), 1.0),
     **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1e3),
@@ -52,6 +54,11 @@ MILLISECONDS_IN = {
     "ns": 1e-6,
     "min": 6e4,
 }
+
+
+def half_width(text: str) -> str:
+    """With the ASCII for each digit, sign and letter that an East Asian keyboard typed in full width."""
+    return text if text.isascii() else text.translate(_FULL_WIDTH)
 
 
 def read_label(value: Any) -> str | None:
@@ -75,6 +82,7 @@ def read_id(value: Any) -> str | None:
 
 def with_decimal_point(text: str) -> str:
     """From a file that has decimal commas. A number that plainly has a point is left as it is."""
+    text = half_width(text)
     if len(text) > 40 or 0 <= text.find(",") < text.find("."):
         return text
     return _DOTTED_THOUSANDS.sub(lambda found: found[0].replace(".", ""), text).replace(",", ".")
@@ -83,7 +91,7 @@ def with_decimal_point(text: str) -> str:
 def read_number(value: Any, *, whole: bool = False) -> float | None:
     """A number that is not negative, or None. "1,234" has two readings, unless it must be `whole`."""
     if isinstance(value, str):
-        value = _number_in(value.strip(), whole)
+        value = _number_in(half_width(value).strip(), whole)
     elif isinstance(value, Decimal):
         value = float(value) if value.is_finite() else None
     return value if type(value) in (int, float) and 0 <= value < _INT64 else None
@@ -113,7 +121,7 @@ def read_count(value: Any) -> int | None:
 
 
 def read_cost(value: Any) -> float | None:
-    number = read_number(value.strip().strip("$").removesuffix("USD") if isinstance(value, str) else value)
+    number = read_number(_DOLLARS.sub("", half_width(value)) if isinstance(value, str) else value)
     return None if number is None else float(number)
 
 
@@ -121,7 +129,11 @@ def read_milliseconds(value: Any, scale: float | None = 1.0) -> int | None:
     """`scale` is the milliseconds in the column's unit. With none, the value must name its own."""
     if isinstance(value, timedelta):
         value, scale = value.total_seconds(), 1e3
-    elif isinstance(value, str) and len(value) <= 40 and (found := _WITH_UNIT.fullmatch(value.strip().lower())):
+    elif (
+        isinstance(value, str)
+        and len(value) <= 40
+        and (found := _WITH_UNIT.fullmatch(half_width(value).strip().lower()))
+    ):
         value, scale = found[1], MILLISECONDS_IN.get(found[2])
     number = read_number(value)
     if number is None or scale is None or number * scale >= _INT64:
@@ -138,15 +150,15 @@ def read_status(value: Any) -> tuple[int | None, str | None]:
             code, failure = (None, None) if inner is None or isinstance(inner, dict | list) else read_status(inner)
             return code, read_error(as_dict(held).get("error")) or failure
         text = as_text(value).strip()
-        found = _HTTP_STATUS.match(text)
+        found = _HTTP_STATUS.match(start := half_width(text[:80]))
         if not found:
-            return None, f"status {text}" if _FAILURE.search(text[:80]) else None
+            return None, f"status {text}" if _FAILURE.search(start) else None
         code = int(found[1])
     return code if code < 2**31 else None, f"status {code}" if code >= 400 else None
 
 
 def says_no(value: Any) -> bool:
-    return as_text(value).strip().lower() in ("false", "0", "0.0", "no", "f", "n")
+    return half_width(as_text(value)).strip().lower() in ("false", "0", "0.0", "no", "f", "n")
 
 
 def read_error(value: Any) -> str | None:
@@ -162,6 +174,7 @@ def read_error(value: Any) -> str | None:
         message = as_text(first_of(details, ("message", "detail", "error")))
         return ": ".join(filter(None, (kind, message))) or as_text(value)
     text = as_text(value).strip()
-    if text.lower() in ("true", "1", "1.0", "yes", "t", "y"):
+    word = half_width(text).lower()
+    if word in ("true", "1", "1.0", "yes", "t", "y"):
         return "the request failed"
-    return None if text.lower() in _NO_ERROR else text
+    return None if word in _NO_ERROR else text

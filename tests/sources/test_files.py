@@ -120,7 +120,14 @@ def test_bad_rows_are_set_aside_once_with_file_line_and_reason(log):
     report = follow(log)
     assert (report.ingested, report.set_aside, report.ok) == (2, 6, True)
     assert f"{log}, line 2" in report.notes[0]
-    causes = {2: "not valid JSON", 3: "must be an object", 4: "UTF-8", 5: "nested too deeply", 6: "soon", 9: "no time"}
+    causes = {
+        2: "not valid JSON",
+        3: "must be an object",
+        4: "encoding",
+        5: "nested too deeply",
+        6: "soon",
+        9: "no time",
+    }
     assert {line: causes[line] in reason for line, reason in set_aside()} == dict.fromkeys(causes, True)
     assert set_aside("file, excerpt")[0] == (str(log), "{oops")
     settle(log)  # a new time on the same size has the file read again

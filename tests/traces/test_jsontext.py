@@ -23,7 +23,7 @@ def test_a_long_integer_id_keeps_every_digit():
     [
         (b'{"a": ', "not valid JSON"),
         (b"", "not valid JSON"),
-        ('{"a": "é"}'.encode("cp1252"), "not UTF-8"),
+        ('{"a": "é"}'.encode("cp1252"), "another encoding"),
         (b"[" * 100_000, "1,024 levels"),
         (b"[NaN," + b"[" * 100_000, "nested too deeply"),
     ],

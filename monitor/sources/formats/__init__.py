@@ -12,10 +12,12 @@ from monitor.sources.formats.json_document import read_json_document
 from monitor.sources.formats.json_lines import read_json_lines
 from monitor.sources.formats.otlp_protobuf import read_otlp_protobuf
 from monitor.sources.formats.parquet import read_parquet
-from monitor.sources.formats.records import LARGEST_ROW_BYTES, Reading, Records
+from monitor.sources.formats.records import LARGEST_ROW_BYTES, Reading, Records, WrongEncodingError
 
 ROTATION_SUFFIX = r"[.\-_]\d[\d.\-_T:]*"
-_EXTENSION = re.compile(rf"\.([a-z]+)(?:{ROTATION_SUFFIX})?(?:\.gz)?$", re.IGNORECASE)
+COMPRESSION_SUFFIX = re.compile(r"\.(?:gz|bz2|xz|zstd?)$", re.IGNORECASE)
+_EXTENSION = re.compile(rf"\.([a-z]+)(?:{ROTATION_SUFFIX})?$", re.IGNORECASE)
+_UTF_16 = re.compile(rb"\xff\xfe|\xfe\xff|(?:[^\0]\0){4}|(?:\0[^\0]){4}")
 _SPREAD_OVER_LINES = re.compile(rb"\s*(\[\s*(\{|\]\s*$)|\{\s*\n)")
 
 
@@ -23,37 +25,43 @@ _SPREAD_OVER_LINES = re.compile(rb"\s*(\[\s*(\{|\]\s*$)|\{\s*\n)")
 class Format:
     read: Callable[[IO[bytes], Reading], Records]
     grows: bool  # by appended lines; a file in any other format is read again when it changes
+    is_text: bool = True
 
 
 JSON_LINES, JSON_DOCUMENT = Format(read_json_lines, grows=True), Format(read_json_document, grows=False)
+DELIMITED = Format(read_delimited, grows=True)
 BY_EXTENSION = {
     "jsonl": JSON_LINES,
     "ndjson": JSON_LINES,
     "log": JSON_LINES,
     "json": JSON_DOCUMENT,
-    "csv": Format(read_delimited, grows=True),
-    "tsv": Format(read_delimited, grows=True),
-    "parquet": Format(read_parquet, grows=False),
-    "pb": Format(read_otlp_protobuf, grows=False),
-    "binpb": Format(read_otlp_protobuf, grows=False),
+    "csv": DELIMITED,
+    "tsv": DELIMITED,
+    "parquet": Format(read_parquet, grows=False, is_text=False),
+    "pb": Format(read_otlp_protobuf, grows=False, is_text=False),
+    "binpb": Format(read_otlp_protobuf, grows=False, is_text=False),
 }
 
 
 def extension_of(path: str) -> str:
     """`jsonl` for app.jsonl, app.jsonl.gz and app.jsonl.2.gz."""
-    match = _EXTENSION.search(path.lower().removesuffix(".gz"))
+    match = _EXTENSION.search(COMPRESSION_SUFFIX.sub("", path.lower()))
     return match[1] if match else ""
+
+
+def named_format(path: str) -> Format:
+    return BY_EXTENSION.get(extension_of(path), JSON_LINES)
 
 
 def format_of(path: str, head: bytes, stream: IO[bytes]) -> Format:
     """By the extension, except that people use the two JSON ones for either layout."""
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        raise SourceError("the file is UTF-16; save it as UTF-8")
+    named = named_format(path)
+    if named.is_text and _UTF_16.match(head):
+        raise WrongEncodingError("the file is UTF-16", "utf-16")
     if head.startswith(b"PK\3\4"):
         raise SourceError("this is a workbook or a zip archive; save the rows as CSV, JSONL or Parquet")
     if kind := "sqlite" if head.startswith(b"SQLite format 3\0") else "duckdb" if head[8:12] == b"DUCK" else None:
         raise SourceError(f"this is a database; write the source as {{url: {kind}:///its/path, table: NAME}}")
-    named = BY_EXTENSION.get(extension_of(path), JSON_LINES)
     if named not in (JSON_LINES, JSON_DOCUMENT):
         return named
     if _SPREAD_OVER_LINES.match(head.removeprefix(codecs.BOM_UTF8)) or b"}\r{" in head:

@@ -2,27 +2,43 @@
 
 import csv
 import io
-from dataclasses import dataclass, replace
+import re
+from contextlib import closing, suppress
 from itertools import islice
 from typing import IO
 
 from monitor.errors import BadRowError, SourceError
+from monitor.problems import Cause
 from monitor.sources.formats.records import (
     LARGEST_ROW_BYTES,
     ROW_TOO_LARGE,
+    Header,
     Position,
     Reading,
     Record,
     Records,
     StillBeingWrittenError,
+    WrongEncodingError,
+    row_too_large,
 )
 from monitor.sources.tables import CONTENT, nothing_recognised
 from monitor.traces.decimal_commas import RowWithDecimalCommas, has_decimal_commas
+from monitor.traces.jsontext import MISENCODED, WRONG_ENCODING, clean
 from monitor.traces.rows import RowReader
+from monitor.traces.values import read_count, read_id
 
 HEADER_SEARCH_LINES = 30
 _ROWS_THAT_SHOW_THE_DECIMAL_MARK = 200
 _DELIMITERS = ",;\t|"
+_TIME = re.compile(r"\d[-/.]\d\d?[-/.]\d.{0,8}\d:\d\d|^\d{10}")
+_NOT_A_NAME = re.compile(r"^[\d\W]*\d[\d\W]*$|\d{3}|[?!@{]|\w \w+\.$|\S+(?: \S+){5}|.{61}")
+_STRAY_QUOTE = Cause("source", "They have a quote out of place; write the file with a CSV library.")
+_CELL_COUNT = Cause("source", "They have more or fewer cells than the header; start a new file when columns change.")
+_CUT_OFF = Cause("source", "They were cut in two when the log was rotated; have the app flush whole rows.")
+
+
+class NoHeaderError(SourceError):
+    cause = Cause("source", "A CSV file has no header that is recognised; add one, or set source.columns.")
 
 
 class _EndOfHugeLine(str):
@@ -33,6 +49,7 @@ class _Lines:
     """Feeds csv.reader, and remembers the lines of the row in hand, to know its bytes or to take them back."""
 
     def __init__(self, stream: IO[bytes], start: Position) -> None:
+        csv.field_size_limit(max(csv.field_size_limit(), LARGEST_ROW_BYTES + 1))
         stream.seek(start.offset)
         self._text = io.TextIOWrapper(stream, "utf-8", errors="surrogateescape", newline="")
         self._given_back: list[str] = []
@@ -53,7 +70,7 @@ class _Lines:
         self._size += len(line)
         if self._size > LARGEST_ROW_BYTES or isinstance(line, _EndOfHugeLine):
             raise csv.Error(ROW_TOO_LARGE)
-        return line.removeprefix("\ufeff")
+        return line.lstrip("\ufeff\0")  # a log truncated under its writer starts with NULs
 
     def _read_line(self) -> str:
         line, skipped = self._text.readline(LARGEST_ROW_BYTES), 0
@@ -75,42 +92,27 @@ class _Lines:
         self._taken, self._size, self.ran_out = [], 0, False
         return raw
 
-    def release(self) -> None:
+    def close(self) -> None:
         self._text.detach()
 
 
-@dataclass(frozen=True, slots=True)
-class _Header:
-    names: list[str]
-    delimiter: str
-    after: Position
-    row_type: type[dict[str, str]] = dict
-
-
 def read_delimited(stream: IO[bytes], reading: Reading) -> Records:
-    csv.field_size_limit(max(csv.field_size_limit(), LARGEST_ROW_BYTES + 1))
-    if header := _find_header(stream, reading.reader):
-        if _has_decimal_commas(stream, header, reading.reader):
-            header = replace(header, row_type=RowWithDecimalCommas)
-        lines = _Lines(stream, max(reading.start, header.after))
-        try:
-            yield from _records(lines, header, reading)
-        finally:
-            lines.release()
+    if header := reading.header or find_header(stream, reading):
+        first = _first_rows(stream, header, reading.reader, _ROWS_THAT_SHOW_THE_DECIMAL_MARK)
+        # Spreadsheets part cells by semicolons where the comma is the decimal mark.
+        commas = has_decimal_commas(first, reading.reader.recognise(header.names), by_default=header.delimiter == ";")
+        with closing(_Lines(stream, max(reading.start, header.after))) as lines:
+            yield from _records(lines, header, reading, RowWithDecimalCommas if commas else dict)
 
 
-def _has_decimal_commas(stream: IO[bytes], header: _Header, reader: RowReader) -> bool:
-    """Spreadsheets part cells by semicolons where the comma is the decimal mark."""
-    lines = _Lines(stream, header.after)
-    try:
-        first = islice(_records(lines, header, Reading(header.after, reader, True)), _ROWS_THAT_SHOW_THE_DECIMAL_MARK)
-        rows = (record.row for record in first if isinstance(record.row, dict))
-        return has_decimal_commas(rows, reader.recognise(header.names), by_default=header.delimiter == ";")
-    finally:
-        lines.release()
+def _first_rows(stream: IO[bytes], header: Header, reader: RowReader, count: int) -> list[dict[str, str]]:
+    """Those of the first `count` that have the header's number of cells."""
+    with closing(_Lines(stream, header.after)) as lines:
+        records = islice(_records(lines, header, Reading(header.after, reader, settled=True), dict), count)
+        return [record.row for record in records if isinstance(record.row, dict)]
 
 
-def _records(lines: _Lines, header: _Header, reading: Reading) -> Records:
+def _records(lines: _Lines, header: Header, reading: Reading, row_type: type[dict[str, str]]) -> Records:
     rows = csv.reader(lines, delimiter=header.delimiter, strict=True, skipinitialspace=True)
     while True:
         line = lines.position.lines + 1
@@ -124,33 +126,46 @@ def _records(lines: _Lines, header: _Header, reading: Reading) -> Records:
                 raise StillBeingWrittenError(line) from None
             # A stray quote swallows the lines after it, which are rows of their own.
             raw = lines.finish_row(first_line_only=True)
-            row = BadRowError(str(error) if str(error) == ROW_TOO_LARGE else f"a quote is out of place ({error})")
+            stray = BadRowError(f"a quote is out of place ({error})", cause=_STRAY_QUOTE)
+            row = row_too_large() if str(error) == ROW_TOO_LARGE else stray
         else:
             raw = lines.finish_row()
-            row = _as_row(cells, header, raw)
+            row = _as_row(cells, header.names, raw, row_type)
         if row is None:
             continue
         if raw.endswith((b"\n", b"\r")):
             yield Record(line, row, raw, len(raw), lines.position)
-        # Editors end a file without a newline. A file that has grown since the last run has a writer instead.
-        elif reading.settled or (isinstance(row, dict) and not reading.start.offset):
-            yield Record(line, row, raw, len(raw), None)
-            return
-        else:
-            raise StillBeingWrittenError(line)
+            continue
+        # Some programs end a file without a newline, and others have flushed only a part of this row.
+        if not (isinstance(row, dict) and _reads_as_whole(row, reading.reader)):
+            if not reading.settled:
+                raise StillBeingWrittenError(line)
+            if reading.cut_off:
+                row = BadRowError("the log was rotated in the middle of this row", cause=_CUT_OFF)
+        yield Record(line, row, raw, len(raw), None)
+        return
 
 
-def _as_row(cells: list[str], header: _Header, raw: bytes) -> dict[str, str] | BadRowError | None:
-    names = header.names
+def _reads_as_whole(row: dict[str, str], reader: RowReader) -> bool:
+    """Whether more of its last cell could change neither what is stored of the row, nor an id that is made from it."""
+    known, (last, cell) = reader.recognise(row), next(reversed(row.items()))
+    if not read_id(row.get(known["request_id"]) if "request_id" in known else None):
+        return not (last or cell)  # the empty cell after a delimiter that ends each line
+    return reader.ignores(row, last) or (last == known.get("status_code") and (read_count(cell) or 0) >= 100)
+
+
+def _as_row(
+    cells: list[str], names: list[str], raw: bytes, row_type: type[dict[str, str]]
+) -> dict[str, str] | BadRowError | None:
     if not any(map(str.strip, cells)) or cells == names:
         return None
     if len(cells) < len(_without_trailing_blanks(names)) or len(_without_trailing_blanks(cells)) > len(names):
-        return BadRowError(f"the row has {len(cells)} cells, and the header has {len(names)}")
+        return BadRowError(f"the row has {len(cells)} cells, and the header has {len(names)}", cause=_CELL_COUNT)
     try:
         raw.decode()
     except UnicodeDecodeError:
-        return BadRowError("the text is not UTF-8; save the file as CSV UTF-8")
-    return header.row_type(zip(names, cells, strict=False))
+        return BadRowError(MISENCODED, cause=WRONG_ENCODING)
+    return row_type(zip(names, cells, strict=False))
 
 
 def _without_trailing_blanks(cells: list[str]) -> list[str]:
@@ -160,18 +175,49 @@ def _without_trailing_blanks(cells: list[str]) -> list[str]:
     return cells[:end]
 
 
-def _find_header(stream: IO[bytes], reader: RowReader) -> _Header | None:
-    """The line and delimiter under which most columns are recognised. Lines above it are a title."""
-    lines = _Lines(stream, Position())
-    candidates: list[_Header] = []
+def find_header(stream: IO[bytes], reading: Reading, earlier: Header | None = None) -> Header | None:
+    """The line and delimiter under which most columns are recognised. Lines above it are a title.
+
+    `earlier` is the header that the log had, for a writer that goes on with none after the file was truncated.
+    """
+    reader, candidates = reading.reader, _candidates(stream, reading.settled)
+    if not candidates:
+        return earlier
+    usable = [header for header in candidates if _may_be_header(header, candidates, reader)]
+    header = max(usable, key=lambda header: len(reader.recognise(header.names)), default=None)
+    if earlier and _goes_on_under(earlier, header, stream, reader):
+        return earlier
+    if not header:
+        names = max(candidates[: 5 * len(_DELIMITERS)], key=lambda header: len(header.names)).names
+        if any(clean(name) != name for name in names):
+            raise WrongEncodingError("the text is in another encoding")
+        # What may be a customer's words is not quoted.
+        if any(map(_NOT_A_NAME.search, names)) or (earlier and len(names) == len(earlier.names)):
+            raise NoHeaderError(
+                "no row at its top is a header with a column such as `question`; "
+                "add one, or name your columns in source.columns"
+            )
+        raise NoHeaderError(str(nothing_recognised(names)))
+    known = reader.recognise(header.names).values()
+    if twice := next((name for name in known if header.names.count(name) > 1), None):
+        raise SourceError(f"two columns are named {twice!r}; rename one")
+    return header
+
+
+def _candidates(stream: IO[bytes], settled: bool) -> list[Header]:
+    """Each of the first lines, under each delimiter."""
+    candidates: list[Header] = []
     wrapped, start = "", 0
-    try:
+    # A huge row ends the search, and is set aside when its turn comes.
+    with closing(_Lines(stream, Position())) as lines, suppress(csv.Error):
         for _, text in zip(range(HEADER_SEARCH_LINES), lines, strict=False):
             lines.finish_row()
+            if not (candidates or settled or text.endswith(("\n", "\r"))):
+                raise StillBeingWrittenError(lines.position.lines)
             start = start if wrapped else len(candidates)
             for delimiter in _DELIMITERS if text.strip() else "":
                 names = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
-                candidates.append(_Header(names, delimiter, lines.position))
+                candidates.append(Header(names, delimiter, lines.position))
             # A name that was wrapped in a spreadsheet's cell goes on in the next line.
             if wrapped or text.count('"') % 2:
                 wrapped += text
@@ -179,21 +225,29 @@ def _find_header(stream: IO[bytes], reader: RowReader) -> _Header | None:
                     for delimiter in _DELIMITERS:
                         rows = csv.reader(io.StringIO(wrapped, newline=""), delimiter=delimiter, skipinitialspace=True)
                         if len(whole := list(rows)) == 1:
-                            candidates.insert(start, _Header(whole[0], delimiter, lines.position))
+                            candidates.insert(start, Header(whole[0], delimiter, lines.position))
                     wrapped = ""
-    except csv.Error:
-        pass  # a huge row ends the search, and is set aside when its turn comes
-    finally:
-        lines.release()
-    if not candidates:
-        return None
-    scored = [(reader.recognise(header.names), header) for header in candidates]
-    usable = [(len(known), header) for known, header in scored if CONTENT & known.keys()]
-    if not usable:
-        widest = max(candidates[: 5 * len(_DELIMITERS)], key=lambda header: len(header.names))
-        raise nothing_recognised(widest.names)
-    header = max(usable, key=lambda pair: pair[0])[1]
-    known = reader.recognise(header.names).values()
-    if twice := next((name for name in known if header.names.count(name) > 1), None):
-        raise SourceError(f"two columns are named {twice!r}; rename one")
-    return header
+    return candidates
+
+
+def _may_be_header(header: Header, candidates: list[Header], reader: RowReader) -> bool:
+    """A row of data is none, although a cell of it, or a line in a cell, is a word such as `answer`."""
+    known = reader.recognise(header.names)
+    if not CONTENT & known.keys() or any(map(_TIME.search, header.names)):
+        return False
+    above = (line.names for line in candidates if line.after < header.after)
+    wider = (cells for cells in above if len(_without_trailing_blanks(cells)) > max(2, len(header.names) - 1))
+    return len(known) > 1 or not any(_NOT_A_NAME.search(cell) for cells in wider for cell in cells)
+
+
+def _goes_on_under(earlier: Header, own: Header | None, stream: IO[bytes], reader: RowReader) -> bool:
+    """Whether the file starts with a row of data that fits the earlier header, and not with a title or a header."""
+    if own and own.names != earlier.names and (own.after.lines == 1 or len(reader.recognise(own.names)) > 1):
+        return False
+    # The first may be the rest of a row that the truncation cut.
+    rows = _first_rows(stream, earlier, reader, HEADER_SEARCH_LINES if own is None else 1)
+    if not rows or (own and 2 * sum(map(bool, rows[0].values())) <= len(earlier.names)):
+        return False
+    if (time := reader.recognise(earlier.names).get("timestamp", "")) and time in rows[0]:
+        return any(map(str.isdigit, rows[0][time]))
+    return any(_NOT_A_NAME.search(cell) or cell.endswith(".") for cell in rows[0].values())

@@ -6,16 +6,17 @@ from collections.abc import Generator, Iterator
 from itertools import islice
 from typing import IO, Any
 
-from monitor.errors import BadRowError, SourceError
+from monitor.errors import SourceError
 from monitor.sources.formats.records import (
     LARGEST_DOCUMENT_BYTES,
     LARGEST_ROW_BYTES,
-    ROW_TOO_LARGE,
     Position,
     Reading,
     Record,
     Records,
     StillBeingWrittenError,
+    WrongEncodingError,
+    row_too_large,
 )
 from monitor.traces.otlp import is_otlp_json
 from monitor.traces.rows import RowReader
@@ -39,12 +40,12 @@ def read_json_document(stream: IO[bytes], reading: Reading) -> Records:
         for count, (row, start, end) in islice(rows, reading.start.offset, None):
             line, counted_to = line + text.count("\n", counted_to, start), start
             if end - start > LARGEST_ROW_BYTES and not is_otlp_json(row):
-                row = BadRowError(ROW_TOO_LARGE)
+                row = row_too_large()
             yield Record(line, row, b"", end - start, Position(count), end / len(text))
     except UnicodeDecodeError as error:
         if error.end == len(error.object) and not reading.settled:
             raise StillBeingWrittenError from None
-        raise SourceError(f"byte {error.start + 1:,} is not UTF-8; save the file as UTF-8") from None
+        raise WrongEncodingError(f"the text is in another encoding (byte {error.start + 1:,})") from None
     except json.JSONDecodeError as error:
         if _is_cut_short(error) and not reading.settled:
             raise StillBeingWrittenError from None

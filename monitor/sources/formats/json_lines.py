@@ -6,12 +6,12 @@ from typing import IO
 from monitor.errors import BadRowError
 from monitor.sources.formats.records import (
     LARGEST_ROW_BYTES,
-    ROW_TOO_LARGE,
     Position,
     Reading,
     Record,
     Records,
     StillBeingWrittenError,
+    row_too_large,
 )
 from monitor.traces.jsontext import parse_json
 
@@ -24,7 +24,7 @@ def read_json_lines(stream: IO[bytes], reading: Reading) -> Records:
         line += 1
         row: object
         if len(raw) == LARGEST_ROW_BYTES and not raw.endswith(b"\n"):
-            row = BadRowError(ROW_TOO_LARGE)
+            row = row_too_large()
             while not raw.endswith(b"\n") and (rest := stream.readline(2**20)):
                 raw, offset = rest, offset + len(rest)
         else:

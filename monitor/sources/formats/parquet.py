@@ -7,6 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from monitor.errors import BadRowError, SourceError
+from monitor.problems import Cause
 from monitor.sources.formats.records import (
     LARGEST_ROW_BYTES,
     ROW_TOO_LARGE,
@@ -15,9 +16,11 @@ from monitor.sources.formats.records import (
     Record,
     Records,
     StillBeingWrittenError,
+    row_too_large,
 )
 
 _BATCH_ROWS, _BATCH_BYTES = 512, 8 * 2**20
+_OUT_OF_RANGE = Cause("source", "They hold a value that cannot be read, such as a date after the year 9999.")
 _MAGIC = b"PAR1"  # the first bytes of a file, and the last
 
 
@@ -62,7 +65,11 @@ def arrow_rows(batch: pa.RecordBatch) -> list[dict[str, Any] | BadRowError]:
         return list(batch.to_pylist(maps_as_pydicts="strict"))
     except (ValueError, OverflowError, KeyError) as error:
         if batch.num_rows <= 1:
-            return [BadRowError(ROW_TOO_LARGE if str(error) == ROW_TOO_LARGE else f"a value cannot be read: {error}")]
+            return [
+                row_too_large()
+                if str(error) == ROW_TOO_LARGE
+                else BadRowError(f"a value cannot be read: {error}", cause=_OUT_OF_RANGE)
+            ]
         middle = batch.num_rows // 2
         return arrow_rows(batch.slice(0, middle)) + arrow_rows(batch.slice(middle))
 
