@@ -37,8 +37,8 @@ def same_request(known: Trace, again: Trace, logged_over: timedelta = timedelta(
         return True
     if _differ(known.request, again.request):
         return False
-    if later_by == timedelta():
-        return True
+    if later_by == timedelta():  # to a fraction of a second that is proof, whatever was edited since
+        return bool(known.timestamp and known.timestamp.microsecond) or not _answers_differ(known, again)
     if known.session_id and again.session_id and known.session_id != again.session_id:
         return False
     if not _has_ended(again):
@@ -47,7 +47,7 @@ def same_request(known: Trace, again: Trace, logged_over: timedelta = timedelta(
         return True
     if known.response and again.response:
         if near:
-            return not _differ(known.response, again.response) or _one_goes_on(known.response, again.response)
+            return not _answers_differ(known, again)
         durations = {known.execution_time_ms, again.execution_time_ms} - {None}
         return len(durations) < 2 and not _differ(known.response, again.response)
     if later_by is not None and timedelta() < later_by <= logged_over:
@@ -111,9 +111,10 @@ def _differ(stored: str | None, logged: str | None) -> bool:
     return not text[at:].endswith(rest[-1])
 
 
-def _one_goes_on(one: str, other: str) -> bool:
-    """As a streamed reply does, when it is logged while it grows."""
-    return one.startswith(other) or other.startswith(one)
+def _answers_differ(known: Trace, again: Trace) -> bool:
+    """A streamed reply may be logged while it grows."""
+    one, other = known.response or "", again.response or ""
+    return _differ(one, other) and not (one.startswith(other) or other.startswith(one))
 
 
 def merged(known: Trace, again: Trace) -> Trace:

@@ -1,6 +1,6 @@
 """Storing requests, each exactly once, and finding them again by id."""
 
-from bisect import bisect
+from bisect import bisect, insort
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -134,6 +134,9 @@ class _Placing:
         self._stored = _look_up(store, [arrival.id_hash for arrival in arrivals])
         ids = Counter(arrival.request_id for arrival in arrivals)
         namesakes = _namesakes_near(store, list(ids), [arrival.timestamp for arrival in arrivals], _NAMESAKES_WITHIN)
+        if shared := {arrivals[position].request_id for position in undated} & self._stored.keys():
+            namesakes |= _namesakes(store, list(shared), store.requests.files)  # no time says where to look
+        self._checksums = {(key, entry.checksum) for key, own in namesakes.items() for entry in own}
         self._stored |= {entry.request_id: entry for own in namesakes.values() for entry in own}
         self._namesakes = {key: sorted((e.timestamp, e.request_id) for e in own) for key, own in namesakes.items()}
         in_doubt = [
@@ -161,8 +164,6 @@ class _Placing:
         for known in candidates:
             if same_request(known.trace, again, known.logged_over_ms * _MILLISECOND):
                 self._merge(known, arrival, dated=dated)
-                if not dated and known.request_id != logged_as:  # where its next row will look
-                    self._note_namesake(arrival, known.request_id)
                 return
         own_ids = (logged_as, *derived_ids(arrival.trace, dated=dated))
         free = next((key for key in own_ids if key not in self._known and key not in self._stored), None)
@@ -171,7 +172,7 @@ class _Placing:
             return
         self._add(replace(arrival, trace=replace(arrival.trace, request_id=free), id_hash=id_hash(free)))
         if free != logged_as:
-            self._note_namesake(arrival, free)
+            insort(self._namesakes.setdefault(logged_as, []), (arrival.timestamp, free), key=itemgetter(0))
             self.intake.renamed += 1
 
     def change(self) -> Change:
@@ -194,6 +195,8 @@ class _Placing:
         return Change(parts(), list(outdated))
 
     def _is_resend(self, arrival: Request, *, dated: bool) -> bool:
+        if not dated and (arrival.request_id, arrival.checksum) in self._checksums:
+            return True
         for key in (arrival.request_id, *self._nearest_namesakes(arrival)):
             entry = self._stored.get(key)
             if entry and entry.checksum == arrival.checksum and (not dated or entry.was_logged_at(arrival.timestamp)):
@@ -203,10 +206,6 @@ class _Placing:
     def _candidates(self, arrival: Request, *, dated: bool) -> list[str]:
         own_ids = [arrival.request_id, *derived_ids(arrival.trace, dated=dated)]
         return list(dict.fromkeys(own_ids + self._nearest_namesakes(arrival)))
-
-    def _note_namesake(self, arrival: Request, stored_as: str) -> None:
-        by_time = self._namesakes.setdefault(arrival.request_id, [])
-        by_time.insert(bisect(by_time, arrival.timestamp, key=itemgetter(0)), (arrival.timestamp, stored_as))
 
     def _nearest_namesakes(self, arrival: Request) -> list[str]:
         if not (by_time := self._namesakes.get(arrival.request_id)):

@@ -48,9 +48,14 @@ BARE_FAILURE = {"error": "HTTP 500", "status_code": 500}
     ],
 )
 def test_what_counts_as_the_same_request(known, again, later_by, same):
-    now = clock.now()
+    now = clock.now().replace(microsecond=1)
     moment = None if later_by is None else now + later_by
     assert same_request(Trace("1", now, **known), Trace("1", moment, **again)) is same
+
+
+def test_two_answers_within_one_second_are_two_requests():
+    moment = clock.now().replace(second=1, microsecond=0)
+    assert not same_request(Trace("1", moment, "Q", "A"), Trace("1", moment, "Q", "B"))
 
 
 def read_again():
