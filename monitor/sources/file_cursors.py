@@ -151,11 +151,8 @@ class Plan:
             for file in self._generations(path, moved.get(path), newer):
                 self._add(file, FileCursor(followed=True, header=cursor.header))
             if cursor.head and path not in moved:
-                unreadable = (file.path for file in newer if file.path.endswith(_OTHER_COMPRESSION))
-                is_log = cursor.log == "idle" or any(
-                    PurePath(each).name.startswith(PurePath(path).stem) for each in unreadable
-                )
-                if cursor.log == "growing" or not cursor.finished or (is_replaced and is_log):
+                was_in_use = cursor.log == "growing" or not cursor.finished
+                if was_in_use or (is_replaced and (cursor.log or _looks_rotated(path, named, newer))):
                     self.unfound[path] = cursor
         return moved
 
@@ -226,6 +223,12 @@ def _after_a_look(cursor: FileCursor, file: FileInfo) -> FileCursor:
     if not cursor.is_of(file) and cursor.log != "rotated" and not cursor.from_top:
         return cursor._replace(log="growing")
     return cursor._replace(log="idle") if cursor.is_of(file) and cursor.log == "growing" else cursor
+
+
+def _looks_rotated(path: str, named: str, newer: list[FileInfo]) -> bool:
+    """Of a file that was replaced before any run saw it grow, as an export is too."""
+    packed = (PurePath(file.path).name for file in newer if file.path.endswith(_OTHER_COMPRESSION))
+    return (path == named and path.endswith(".log")) or any(name.startswith(PurePath(path).stem) for name in packed)
 
 
 def _naming_scheme(path: str, log: str) -> str:

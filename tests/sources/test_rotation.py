@@ -178,6 +178,12 @@ def test_a_rotation_into_an_unknown_compression_is_a_problem(log):
     assert "may be missing" in refresh().problems[0]
 
 
+def test_a_file_that_is_named_as_a_log_need_not_be_seen_to_grow(log):
+    follow(file := append(log.with_name("app.log"), [row(1)]))
+    save(file, [row(3)])
+    assert "may be missing" in refresh().problems[0]
+
+
 def test_rewrites_and_exports_are_no_loss(log):
     content = [row(n) for n in range(40)]
     follow(save(log, content[:3]))
