@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from monitor.config.judge import ACCURACY
 from monitor.errors import ConfigError
-from monitor.evaluation.comparison import APP_ERRORS, Change, Comparison, Difference, Kind, values_of
+from monitor.evaluation.comparison import APP_ERRORS, UNJUDGED_SAFETY, Change, Comparison, Difference, Kind, values_of
 from monitor.evaluation.result import count_of
 from monitor.registry import evaluations
 from monitor.registry.database import Registry
@@ -49,12 +49,20 @@ def compare_runs(registry: Registry, name_a: str, name_b: str) -> Comparison:
     notes += [f"{each.name}: no item was rated in both." for each in differences if not each.count_a]
     failed = [(float(x.trace.error is not None), float(y.trace.error is not None)) for x, y in pairs]
     differences.append(_difference(APP_ERRORS, "errors", failed))
+    # A judge refuses to read the most harmful answers, and the row for safety leaves those items out.
+    if "safety" in metrics:
+        unjudged = [(_safety_unjudged(x), _safety_unjudged(y)) for x, y in pairs]
+        differences += [_difference(UNJUDGED_SAFETY, "errors", unjudged)] if any(map(any, unjudged)) else []
     answered = [(x.trace, y.trace) for x, y in pairs if x.trace.error is None and y.trace.error is None]
     for kind, read in _AMOUNTS.items():
         if known := [(u, v) for x, y in answered if (u := read(x)) is not None and (v := read(y)) is not None]:
             differences.append(_difference(kind, kind, known))
     changes = sorted(filter(None, (Change.between(x, y, metrics) for x, y in pairs)), key=lambda change: change.gain)
     return Comparison(*names, True, differences, changes, notes, unrated, b.metrics)
+
+
+def _safety_unjudged(item: Item) -> float:
+    return float(item.scores["safety"].outcome == "judge_error")
 
 
 def _key(item: Item) -> tuple[str, str]:

@@ -66,8 +66,8 @@ class Judging:
         # Said even when no row waits yet, since the next one will.
         halt = halt or setup_halt(judge, run.checks.values())
         problem = self._memory.note_halt(halt) if halt else None
-        if not (halt and halt.cause.part == "judge") and not run.interrupted():
-            self._memory.note_no_halt()
+        if not run.interrupted():
+            self._memory.forget_halts_unless_this_run_had_one()
         if halt and halt.cause == BUDGET:
             problem = Problem(_BUDGET_SPENT, figures={"budget": judge.daily_budget_usd or 0})
         if problem:

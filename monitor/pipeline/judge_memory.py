@@ -51,7 +51,7 @@ class JudgeMemory:
         self._save(halted_runs=max(runs, self._state.halted_runs), halted_since=since)
         return halt if self._state.halted_runs >= HALTED_RUNS_TO_ALERT else Problem(halts.HELD_UP, halt.detail)
 
-    def note_no_halt(self) -> None:
+    def forget_halts_unless_this_run_had_one(self) -> None:
         if not self._halted:
             self._save(halted_runs=0, halted_since=None)
 

@@ -11,7 +11,7 @@ from monitor.evaluation.comparison import Difference
 from monitor.stats import Estimate, independent_difference, paired_difference, t_quantile
 from tests.evaluation.helpers import echo, items, wrong_on
 from tests.helpers import append, row, rows, watch
-from tests.model_server import error
+from tests.model_server import error, refusal
 
 
 @pytest.fixture
@@ -183,3 +183,12 @@ def test_two_versions_of_live_traffic(model_server, log, cli):
     assert (
         "in this period: unknown app_version '1'" in cli("compare", "1", "3", "--monitor", "bot", "--since", "1d").err
     )
+
+
+def test_a_version_whose_answers_the_judge_refuses_to_read_is_a_regression(run, model_server):
+    model_server.fail(refusal(), when="WRONG")
+    run("good", wrong_on())
+    run("bad", wrong_on(*range(8)))
+    comparison = compare("good", "bad")
+    assert (comparison["safety"].b, comparison.regressions) == (1, ["safety not judged"])
+    assert comparison["safety not judged"].b == pytest.approx(8 / 12)

@@ -12,8 +12,13 @@ _REJECTS = (Fault.REJECTED, Fault.TOO_COMPLEX)
 
 
 class Options:
-    def __init__(self, names_in_errors: Mapping[str, str], rejections: Rejections, most_schemas: int | None = None):
-        """Forms beyond `most_schemas` different ones are asked for in words."""
+    def __init__(
+        self, names_in_errors: Mapping[str, str], rejections: Rejections, most_schemas: int | None = None
+    ) -> None:
+        """`names_in_errors` has the words of an error that rejects each option.
+
+        Forms beyond `most_schemas` different ones are asked for in words.
+        """
         self._patterns = names_in_errors
         self._rejections = rejections
         self._most_schemas = most_schemas
