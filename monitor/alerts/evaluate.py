@@ -3,17 +3,17 @@
 import logging
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from datetime import datetime
+from dataclasses import asdict
 from functools import cache
 
-from monitor import clock
-from monitor.alerts import notices, quality_rule, sql_rule
+from monitor.alerts import notices, quality_rule, sight, sql_rule
+from monitor.alerts.arrivals import Arrivals, arrivals_since_last_check
 from monitor.alerts.own_failures import STALE, WORKS
 from monitor.alerts.record import record
 from monitor.alerts.states import Observation, State
 from monitor.alerts.verdict_history import recent_verdicts
 from monitor.config.alerts import OWN, AlertRule, QualityRule, SqlRule
-from monitor.errors import ConfigError, MonitorError
+from monitor.errors import ConfigError, MonitorError, StorageError
 from monitor.problems import Cause, Problem
 from monitor.registry import alerts
 from monitor.registry.alerts import AlertState
@@ -22,6 +22,7 @@ from monitor.registry.leases import Lease
 from monitor.registry.monitors import StoredMonitor
 from monitor.report import RefreshReport
 from monitor.warehouse.guarded import guarding
+from monitor.warehouse.store import Store
 
 _REMOVED = Observation(State.OK, "The rule was removed from the monitor.")
 _BROKEN_RULE = Cause(None, "An alert cannot be evaluated.")
@@ -30,13 +31,28 @@ log = logging.getLogger(__name__)
 
 
 def evaluate_alerts(lease: Lease, monitor: StoredMonitor, report: RefreshReport) -> None:
+    """Runs the rules, and checks the monitor's own sight."""
     with lease.registry.read() as db:
-        known = alerts.states(db, monitor.id)
-    observed = observe_all(lease.registry, monitor, known, clock.now())
+        known, memory = alerts.states(db, monitor.id), alerts.check_memory(db, monitor.id)
+    arrivals, counts = Arrivals.none(), None
+    try:
+        store = Store(lease.registry.home, monitor.folder)
+        arrivals = arrivals_since_last_check(lease.registry, monitor, store)
+        counts = sight.count_new_rows(store, memory.get("sight", {}))
+    except StorageError as error:  # a rule may need no table
+        report.add_problem(error.problem)
+    observed = observe_all(lease.registry, monitor, known, arrivals)
     removed = {name: _REMOVED for name in known if name not in observed and not name.startswith(OWN)}
     with lease.write() as db:
-        record(db, monitor, observed | removed | {STALE: WORKS})
-        alerts.note_check(db, monitor.id)
+        memory, working = alerts.check_memory(db, monitor.id), [STALE]  # someone may have accepted a change meanwhile
+        if counts:
+            memory["arrivals"] = asdict(arrivals.progress)
+            memory["sight"], problems = sight.advance(memory.get("sight", {}), counts, monitor.config.metrics)
+            for problem in problems:
+                report.add_problem(problem)
+            working += [] if any(cause.part == "sight" for cause in report.by_cause) else [sight.ALERT]
+        record(db, monitor, observed | removed | dict.fromkeys(working, WORKS))
+        alerts.note_check(db, monitor.id, memory)
     report.alerts = {name: seen.state.value for name, seen in observed.items()}
     for name, seen in observed.items():
         if seen.state is State.ERROR:
@@ -44,20 +60,20 @@ def evaluate_alerts(lease: Lease, monitor: StoredMonitor, report: RefreshReport)
 
 
 def observe_all(
-    registry: Registry, monitor: StoredMonitor, known: Mapping[str, AlertState], now: datetime
+    registry: Registry, monitor: StoredMonitor, known: Mapping[str, AlertState], arrivals: Arrivals
 ) -> dict[str, Observation]:
     """The rules share their views, and one that fails holds up no other."""
-    config, observed = monitor.config, dict[str, Observation]()
+    config, now, observed = monitor.config, arrivals.now, dict[str, Observation]()
     queries = "\n".join(rule.query for rule in config.alerts if isinstance(rule, SqlRule))
     with ExitStack() as stack:
-        guard = cache(lambda: stack.enter_context(guarding(registry, [monitor], queries)))
+        guard = cache(lambda: stack.enter_context(guarding(registry, [monitor], queries, rewindable=True)))
         verdicts = cache(lambda: stack.enter_context(recent_verdicts(registry, monitor, now)))
         for rule in config.alerts:
+            memory = known[rule.name].memory if rule.name in known else {}
             with _failure_as_state(observed, rule.name):
                 if isinstance(rule, SqlRule):
-                    observed[rule.name] = sql_rule.observe(guard(), rule, now)
+                    observed[rule.name] = sql_rule.observe(guard(), rule, arrivals, memory)
                 else:
-                    memory = known[rule.name].memory if rule.name in known else {}
                     quote = any(channel.rationales for channel in config.channels_of(rule))
                     observed[rule.name] = quality_rule.observe(verdicts().of(rule), rule, memory, now, quote=quote)
     return observed
@@ -68,7 +84,7 @@ def _failure_as_state(observed: dict[str, Observation], name: str) -> Iterator[N
     try:
         yield
     except MonitorError as error:
-        observed[name] = Observation(State.ERROR, str(error))
+        observed[name] = Observation(State.ERROR, "The data that it needs cannot be read.", quotes=[str(error)])
     except Exception as error:
         log.exception("The alert %r failed", name)
         observed[name] = Observation(State.ERROR, f"It failed with {type(error).__name__}; the log says more.")
@@ -79,7 +95,7 @@ def try_rules(registry: Registry, monitor: StoredMonitor) -> None:
     for rule in monitor.config.alerts:
         if isinstance(rule, QualityRule):
             quality_rule.check_metric(rule, monitor.config)
-    observed = observe_all(registry, monitor, {}, clock.now())
+    observed = observe_all(registry, monitor, {}, Arrivals.none())
     for rule in monitor.config.alerts:
         seen = observed[rule.name]
         if seen.state is State.ERROR and not seen.columns:  # with columns, it ran and `on_empty` chose the state

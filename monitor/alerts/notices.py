@@ -23,6 +23,7 @@ COMMON_FIELDS = ("endpoint_name", "alert", "state", "value", "time", "detail", "
 _LONGEST_VALUE, _LONGEST_MESSAGE = 500, 2500
 _FIELD = re.compile(r"\{(\{)?\s*(\w+)(?::([^{}]*?))?\s*\}(?(1)\})")
 _NUMBER_FORMAT = re.compile(r",?(\.\d)?[f%g]?")
+_WHERE_THE_DETAIL_IS = "For the details, run `monitor status` or open the monitor's page."
 _HEADLINES = {State.TRIGGERED: "is firing", State.ERROR: "cannot be evaluated", State.OK: "is OK again"}
 
 
@@ -61,7 +62,7 @@ def compose(
         "title": " ".join(f"{endpoint_name}: {alert} {headline}{' (still)' * is_reminder}".split()),
         "link": link_to(base, endpoint_name, seen),
     }
-    message = seen.detail
+    message = f"{seen.detail} {_WHERE_THE_DETAIL_IS}" if seen.state is State.ERROR else seen.detail
     if template and seen.state is State.TRIGGERED:
         common = {name: notice.get(name) for name in COMMON_FIELDS} | {"detail": seen.detail}
         message = filled_in(template, seen.columns | seen.facts | common)

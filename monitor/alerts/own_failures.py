@@ -1,7 +1,8 @@
 """The monitor's reports on itself. Each part that can fail is an alert of its own, in ERROR for as long as it does."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime, timedelta
+from hashlib import sha256
 from typing import get_args
 
 import sqlalchemy as sa
@@ -21,7 +22,8 @@ from monitor.report import RefreshReport
 PARTS = get_args(Part)
 STALE = f"{OWN}stale"
 STALE_AFTER = timedelta(hours=1)
-_BUDGET_QUIET = timedelta(hours=25)  # a budget runs out anew each day, which is one failure and not one a day
+# A cause that comes back within this time is no news. A budget runs out anew each day, and that is one failure.
+_QUIET = timedelta(hours=25)
 _RECENT_ROWS, _RECENT_RUNS = 20, 200
 _FEWEST_ERRORS, _FAILING_SHARE, _WORKING_SHARE = 5, 0.5, 0.2
 _KILLED_RUNS = 3
@@ -47,21 +49,20 @@ def report_failures(
         return
     with lease.write() as db:
         known = alerts.states(db, monitor.id)
-        observed = {part: _failure(found) if found else WORKS for part, found in problems.items()}
-        if observed.get("budget") is WORKS and _ran_out_lately(known.get(f"{OWN}budget")):
-            del observed["budget"]
+        if problems.get("budget") == [] and _ran_out_lately(known.get(f"{OWN}budget")):
+            del problems["budget"]
         if at_the_end:
-            observed["runs"] = WORKS
-        if at_the_end and (verdicts := _verdicts(db, monitor, report)):
-            observed["verdicts"] = verdicts
-        record(db, monitor, {OWN + part: seen for part, seen in observed.items()})
+            problems.setdefault("runs", [])
+        if at_the_end and (of_verdicts := _problems_of_verdicts(db, monitor, report)) is not None:
+            problems.setdefault("verdicts", []).extend(of_verdicts)
+        _record_parts(db, monitor, problems)
 
 
 def report_if_stale(db: sa.Connection, monitor: StoredMonitor, last_sign_of_life: datetime) -> None:
     if not is_stale(monitor, last_sign_of_life):
         return
-    seen = _failure([Problem(_OVERDUE, figures={"hours": (clock.now() - last_sign_of_life) / timedelta(hours=1)})])
-    record(db, monitor, {STALE: seen})
+    hours = (clock.now() - last_sign_of_life) / timedelta(hours=1)
+    _record_parts(db, monitor, {"stale": [Problem(_OVERDUE, figures={"hours": hours})]})
 
 
 def is_stale(monitor: StoredMonitor, last_sign_of_life: datetime) -> bool:
@@ -73,26 +74,43 @@ def report_if_runs_keep_dying(db: sa.Connection, monitor: StoredMonitor) -> bool
     """For the start of a run, since a killed one can say nothing."""
     if sum(run.finished_at is None for run in runs.latest(db, monitor.id, _KILLED_RUNS)) < _KILLED_RUNS:
         return False
-    seen = _failure([Problem(_KILLED, figures={"runs": _KILLED_RUNS})])
-    record(db, monitor, {f"{OWN}runs": seen})
+    _record_parts(db, monitor, {"runs": [Problem(_KILLED, figures={"runs": _KILLED_RUNS})]})
     return True
 
 
-def _failure(problems: Sequence[Problem]) -> Observation:
-    summary = " ".join(problem.summary for problem in problems)
-    details = [problem.detail for problem in problems if problem.detail]
-    return Observation(State.ERROR, summary, quotes=details, memory={"last_seen": clock.now().isoformat()})
+def _record_parts(db: sa.Connection, monitor: StoredMonitor, problems: Mapping[str, Sequence[Problem]]) -> None:
+    known, by_name = alerts.states(db, monitor.id), {OWN + part: found for part, found in problems.items()}
+    record(db, monitor, {name: _failure(found, known.get(name)) if found else WORKS for name, found in by_name.items()})
+
+
+def _failure(problems: Sequence[Problem], before: AlertState | None) -> Observation:
+    """Its groups are the causes that it had lately, so a new cause is announced, and two that alternate are not."""
+    now, earlier = clock.now(), before.memory.get("causes", {}) if before else {}
+    causes = {cause: seen for cause, seen in earlier.items() if now - datetime.fromisoformat(seen) < _QUIET}
+    for problem in problems:
+        for metric in problem.metrics or [""]:
+            causes[sha256(f"{problem.cause.summary} {metric}".encode()).hexdigest()[:12]] = now.isoformat()
+    return Observation(
+        State.ERROR,
+        " ".join(problem.summary for problem in problems),
+        quotes=list(map(str, problems)) if any(problem.detail for problem in problems) else (),
+        groups=list(causes),
+        memory={"last_seen": now.isoformat(), "causes": causes},
+    )
 
 
 def _ran_out_lately(budget: AlertState | None) -> bool:
-    return budget is not None and clock.now() - datetime.fromisoformat(budget.memory["last_seen"]) < _BUDGET_QUIET
+    return budget is not None and clock.now() - datetime.fromisoformat(budget.memory["last_seen"]) < _QUIET
 
 
-def _verdicts(db: sa.Connection, monitor: StoredMonitor, report: RefreshReport) -> Observation | None:
-    """Whether the judge refuses or fails on most rows, counted over enough runs that one row decides nothing."""
+def _problems_of_verdicts(db: sa.Connection, monitor: StoredMonitor, report: RefreshReport) -> list[Problem] | None:
+    """Whether the judge refuses or fails on most rows, counted over enough runs that one row decides nothing.
+
+    None if it is too soon to say.
+    """
     judged, errors = report.judged, report.judge_errors
     if not judged:
-        return None if monitor.config.metrics else WORKS
+        return None if monitor.config.metrics else []
     for earlier in runs.latest(db, monitor.id, _RECENT_RUNS) if judged < _RECENT_ROWS else []:
         if earlier.report and judged < _RECENT_ROWS:
             # A large run counts only for the rows that are still needed, or it would outweigh all that came after.
@@ -100,5 +118,5 @@ def _verdicts(db: sa.Connection, monitor: StoredMonitor, report: RefreshReport) 
             judged += round(earlier.report["judged"] * share)
             errors += round(earlier.report["judge_errors"] * share)
     if errors >= max(_FEWEST_ERRORS, judged * _FAILING_SHARE):
-        return _failure([Problem(_NO_VERDICTS, figures={"share": errors / judged})])
-    return WORKS if errors <= judged * _WORKING_SHARE else None
+        return [Problem(_NO_VERDICTS, figures={"share": errors / judged})]
+    return [] if errors <= judged * _WORKING_SHARE else None

@@ -17,7 +17,7 @@ from monitor.errors import ConfigError
 from monitor.judges.verdicts import checks_for
 from monitor.warehouse.evaluated import OVERALL
 
-FIELDS = ["metric", "max_fail_rate", "lower", "upper", "failed", "rated", "began", "by", "group"]
+FIELDS = ["metric", "max_fail_rate", "lower", "upper", "failed", "rated", "refused", "began", "by", "group"]
 _EPOCH, _MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
 _MOST_GROUPS_NAMED = 5
 
@@ -67,6 +67,7 @@ def _described(history: History, rule: QualityRule, state: State, now_in: Phases
     facts = dict.fromkeys(FIELDS) | {"metric": rule.metric, "max_fail_rate": rule.max_fail_rate, "began": began_text}
     if found:
         facts |= {"lower": found.lower, "upper": found.upper, "failed": found.failed, "rated": found.rated}
+        facts["refused"] = found.refused
     detail, value = _sentence(rule, found, group, _time(since)), found.rate if found else None
     if group is None:
         if value and value > rule.max_fail_rate > 0:
@@ -77,7 +78,8 @@ def _described(history: History, rule: QualityRule, state: State, now_in: Phases
     if others := firing[1:]:
         more = f" and {len(others) - _MOST_GROUPS_NAMED:,} more" if len(others) > _MOST_GROUPS_NAMED else ""
         detail += f" Also firing: {', '.join(map(_shown, others[:_MOST_GROUPS_NAMED]))}{more}."
-    filters = {"metric": rule.metric, "verdict": "no", "since": began_text}
+    mostly_refused = rule.counts_refusals and found and found.refused > found.failed
+    filters = {"metric": rule.metric, "verdict": "refused" if mostly_refused else "no", "since": began_text}
     filters |= {"version": group} if (rule.by or "").lower() == "app_version" else {}
     quotes = history.latest_rationales(group, since, now) if quote else []
     return Observation(state, detail, value, facts, quotes=quotes, groups=firing, filters=filters)
@@ -90,7 +92,10 @@ def _sentence(rule: QualityRule, found: FailRate | None, group: str | None, sinc
         return f"{rule.metric} has no verdict{where} {when}. {limit}"
     interval = f"95% interval {_percent(found.lower)} to {_percent(found.upper)}"
     evidence = f"{interval}; {found.failed:,} of {found.rated:,} judged"
-    return f"{rule.metric} failed for {_percent(found.rate)} of requests{where} {when} ({evidence}). {limit}"
+    unrated = {"refused": found.refused, "failed on": found.errors}
+    evidence += "".join(f"; the judge {how} {count:,} more" for how, count in unrated.items() if count)
+    failed = "failed, or the judge refused to rate it," if rule.counts_refusals and found.refused else "failed"
+    return f"{rule.metric} {failed} for {_percent(found.rate)} of requests{where} {when} ({evidence}). {limit}"
 
 
 def _percent(share: float) -> str:

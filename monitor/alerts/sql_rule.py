@@ -3,11 +3,13 @@
 import math
 import operator
 import re
-from datetime import datetime, timedelta
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import pyarrow as pa
 
+from monitor.alerts.arrivals import REACH, Arrivals
 from monitor.alerts.states import Observation, State
 from monitor.config.alerts import SqlRule
 from monitor.config.base import parse_duration, unknown
@@ -23,21 +25,75 @@ _COMPARISONS = {
     "!=": operator.ne,
 }
 _NUMERIC = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean)
-# Errors of other kinds arise from a row, and may quote it.
-_ABOUT_THE_QUERY = re.compile(r"(Parser|Binder|Catalog|Permission) Error|The |Cannot ")
+_OVER_REQUESTS = re.compile(r"\b(evaluated_traces\w*|verdicts|pass_rates|assessments)\b", re.IGNORECASE)
+_MOST_EARLIER_WINDOWS, _MOST_WINDOWS_OF_HISTORY = 2000, 48
 
 
-def observe(guard: Guard, rule: SqlRule, now: datetime) -> Observation:
+def observe(
+    guard: Guard, rule: SqlRule, arrivals: Arrivals, memory: dict[str, Any], *, replaying: bool = False
+) -> Observation:
+    """A rule over a window of requests is tested on the latest window, and on earlier ones that gained rows.
+
+    An earlier window that fires is news unless it overlaps one that has fired. It then keeps the rule firing for the
+    length of a window, as it would have done on time, so logs that come in batches make one incident.
+    """
+    if with_parameters(rule.query, window="") == rule.query or not _OVER_REQUESTS.search(rule.query):
+        return _observe_at(guard, rule, datetime.fromtimestamp(arrivals.checked_at, UTC), rewound=replaying)
+    latest = _observe_at(guard, rule, arrivals.now, rewound=replaying)
+    if latest.state is State.ERROR:
+        return latest
+    window, question = (
+        parse_duration(rule.window).total_seconds(),
+        [rule.sql, rule.column, rule.comparison, rule.window],
+    )
+    memory = memory if memory.get("question") == question else {}  # once it is edited, earlier answers mean nothing
+    fired, held = list(memory.get("fired", [])), memory.get("held")
+    for end in _earlier_window_ends(arrivals, window):
+        if (seen := _observe_earlier(guard, rule, end)).state is State.ERROR and not seen.columns:
+            return seen
+        if seen.state is State.TRIGGERED:
+            if end > arrivals.history_until and (held or all(abs(end - other) > window for other in fired)):
+                held = {"end": end, "found_at": arrivals.checked_at}
+            fired.append(end)
+    if latest.state is State.TRIGGERED:
+        fired, held = [*fired, arrivals.source_time], None
+    elif held and arrivals.checked_at < held["found_at"] + window:
+        seen = _observe_earlier(guard, rule, held["end"])  # rows that came since may have cleared it
+        latest, held = (seen, held) if seen.state is State.TRIGGERED else (latest, None)
+    else:
+        held = None
+    one_a_window = {end // window: end for end in sorted(fired) if end > arrivals.source_time - REACH}
+    return replace(latest, memory={"question": question, "fired": list(one_a_window.values()), "held": held})
+
+
+def _earlier_window_ends(arrivals: Arrivals, window: float) -> list[float]:
+    """Ascending. Each new row is in the later half of one of these windows, or of the latest.
+
+    Those of an imported history page nobody. They are tested so that a straggler does not make their trouble news.
+    """
+    ends = [arrivals.source_time]
+    for time in reversed(arrivals.times):
+        if time < ends[-1] - window / 2:
+            ends.append(time)
+    recent = sum(end > arrivals.history_until for end in ends[1:])
+    return sorted(ends[1:][: min(_MOST_EARLIER_WINDOWS, recent + _MOST_WINDOWS_OF_HISTORY)])
+
+
+def _observe_earlier(guard: Guard, rule: SqlRule, end: float) -> Observation:
+    seen = _observe_at(guard, rule, until := datetime.fromtimestamp(end, UTC), rewound=True)
+    return replace(seen, detail=f"In the {rule.window} up to {until:%Y-%m-%d %H:%M} UTC: {seen.detail}")
+
+
+def _observe_at(guard: Guard, rule: SqlRule, now: datetime, *, rewound: bool) -> Observation:
     window = f"INTERVAL {parse_duration(rule.window).total_seconds():.0f} SECONDS"
     try:
-        rows = guard.query(with_parameters(rule.query, window=window), now, most_rows=2)
+        rows = guard.query(with_parameters(rule.query, window=window), now, most_rows=2, rewound=rewound)
     except QueryError as error:
-        if _ABOUT_THE_QUERY.match(str(error)):
-            return Observation(State.ERROR, str(error))
-        return Observation(State.ERROR, f"The query failed ({str(error).partition(':')[0]:.40}).", quotes=[str(error)])
+        return Observation(State.ERROR, "The query failed.", quotes=[str(error)])
     names = [name.lower() for name in rows.column_names]
     if rule.column and rule.column.lower() not in names:
-        return Observation(State.ERROR, f"It names an {unknown('column', rule.column, rows.column_names)}")
+        mistake = f"It names an {unknown('column', rule.column, rows.column_names)}"
+        return Observation(State.ERROR, "The query does not give the rule's `column`.", quotes=[mistake])
     if rows.num_rows > 1 and not re.search(r"\border\s+by\b", rule.query, re.IGNORECASE):
         return Observation(State.ERROR, "The query gives several rows; aggregate them, or ORDER BY to put one first.")
     return _tested(rule, rows, names.index(rule.column.lower()) if rule.column else 0)
@@ -53,7 +109,8 @@ def _tested(rule: SqlRule, rows: pa.Table, index: int) -> Observation:
         return Observation(state, detail, value, facts, dict(zip(rows.column_names, cells, strict=True)))
 
     if rule.threshold is not None and not (_is_numeric(kind) or pa.types.is_null(kind)):
-        return Observation(State.ERROR, f"The column {name!r} holds {kind}, not numbers; cast it, or set `column`.")
+        mistake = f"The column {name!r} holds {kind}, not numbers; cast it, or set `column`."
+        return Observation(State.ERROR, "The query's value is not a number.", quotes=[mistake])
     if not rows.num_rows:
         return seen(State(rule.on_empty), "The query gave no row.")
     if rule.threshold is None:

@@ -22,18 +22,19 @@ class State(StrEnum):
 @dataclass(frozen=True, slots=True)
 class Observation:
     state: State
-    detail: str  # a sentence that quotes no request or response
+    detail: str  # every channel gets it, so it quotes no source and no error
     value: float | None = None
     facts: dict[str, Any] = field(default_factory=dict)  # further fields of the notice
     columns: dict[str, Any] = field(default_factory=dict)  # a query's row, for the message template alone
-    quotes: Sequence[str] = ()  # text that may hold what customers wrote
-    groups: Sequence[str] = ()  # the values of `by` that are firing
+    quotes: Sequence[str] = ()  # rationales, or the whole text of an error: they may hold what customers wrote
+    groups: Sequence[str] = ()  # the values of `by` that are firing, or an own failure's causes; a new one is news
     filters: dict[str, str] | None = None  # those of the logs page that show the failing rows
     memory: dict[str, Any] | None = None  # None leaves it as it was
 
     @property
     def full_detail(self) -> str:
-        return " ".join([self.detail, *self.quotes]) if self.state is State.ERROR else self.detail
+        """For the page and the command."""
+        return " ".join(self.quotes) if self.state is State.ERROR and self.quotes else self.detail
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,7 +62,9 @@ def advance(
     # still news when it ends.
     if seen.state is State.NO_DATA or silenced:
         return Step(after)
-    is_news = seen.state != before.announced or not set(seen.groups) <= set(before.announced_groups)
+    # A failure that was stored without its causes is taken to have had these.
+    announced_groups = before.announced_groups or seen.groups
+    is_news = seen.state != before.announced or not set(seen.groups) <= set(announced_groups)
     renotify = parse_duration(rule.renotify) if rule and rule.renotify else None
     is_due = bool(renotify and before.announced_at and now - before.announced_at >= renotify)
     to_all = is_news or is_due

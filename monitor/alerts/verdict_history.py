@@ -33,15 +33,21 @@ class FailRate:
     upper: float
     failed: int
     rated: int
+    refused: int
+    errors: int
 
 
 class History:
-    """Times are microseconds. Without `by`, and where its column is NULL, the group is ''."""
+    """Times are microseconds. Without `by`, and where its column is NULL, the group is ''.
+
+    `fails` is what the rule takes a row for. It is NULL where the judge gave no rating, unless that is a refusal
+    and the rule counts refusals.
+    """
 
     def __init__(self, db: duckdb.DuckDBPyConnection, rule: QualityRule, rows: str) -> None:
         self._db, self._rows = db, rows
         # Risky rows are oversampled and would look like a rise, and their weights would break the test's arithmetic.
-        counted = "in_uniform_sample" if rule.max_fail_rate else "true"
+        counted = "fails IS NOT NULL" + (" AND in_uniform_sample" if rule.max_fail_rate else "")
         with own_query():
             db.execute(f"CREATE OR REPLACE TEMP TABLE history AS SELECT * EXCLUDE (rationale) FROM ({rows})")
             self.whole = self._counts(counted)[0]
@@ -58,10 +64,14 @@ class History:
     def fail_rate(self, group: str | None, since: int, until: int) -> FailRate | None:
         """Over all verdicts, with their weights. None as the group stands for all groups."""
         with own_query():
-            [(rate, failed, rated)] = self._db.sql(f"""
-                SELECT weighted_rate('rated', rating, sample_probability), count(*) FILTER (rating = 'no'), count(*)
+            [(rate, *counts)] = self._db.sql(f"""
+                SELECT weighted_rate(if(fails, 'rated', outcome), if(fails, 'no', rating), sample_probability),
+                    count(*) FILTER (rating = 'no'), count(rating),
+                    count(*) FILTER (outcome = 'refused'), count(*) FILTER (outcome = 'error')
                 FROM history WHERE {_within(group, since, until)}""").fetchall()
-        return FailRate(1 - rate["pass_rate"], 1 - rate["upper"], 1 - rate["lower"], failed, rated) if rated else None
+        if rate["pass_rate"] is None:
+            return None
+        return FailRate(1 - rate["pass_rate"], 1 - rate["upper"], 1 - rate["lower"], *counts)
 
     def latest_rationales(self, group: str, since: int, until: int) -> list[str]:
         with own_query():
@@ -73,7 +83,7 @@ class History:
     def _counts(self, where: str, number: str = "0", source: str = "history") -> tuple[Verdicts, list[int]]:
         """Several groups' counts end to end, and where each new group starts."""
         columns = self._db.sql(f"""
-            SELECT {number}::INTEGER AS number, time, count(*) AS rated, count(*) FILTER (rating = 'no') AS failed
+            SELECT {number}::INTEGER AS number, time, count(*) AS rated, count(*) FILTER (fails) AS failed
             FROM {source} WHERE {where} GROUP BY 1, 2 ORDER BY 1, 2""").to_arrow_table()
         numbers, times, rated, failed = (column.to_numpy() for column in columns.columns)
         return Verdicts.of(times, rated, failed), (np.flatnonzero(np.diff(numbers)) + 1).tolist()
@@ -81,7 +91,7 @@ class History:
     def _split(self, counted: str, fewest_failures: int) -> dict[str, Verdicts]:
         self._db.execute(f"""
             CREATE OR REPLACE TEMP TABLE suspects AS SELECT name, row_number() OVER (ORDER BY name) AS position
-            FROM history WHERE {counted} GROUP BY name HAVING count(*) FILTER (rating = 'no') >= {fewest_failures}""")
+            FROM history WHERE {counted} GROUP BY name HAVING count(*) FILTER (fails) >= {fewest_failures}""")
         names = [name for (name,) in self._db.sql("SELECT name FROM suspects ORDER BY position").fetchall()]
         joined, starts = self._counts(counted, "position", "history JOIN suspects USING (name)")
         groups = {}
@@ -107,11 +117,12 @@ class StoredVerdicts:
             if rule.by.lower() not in map(str.lower, columns):
                 raise ConfigError(f"`by` names an {unknown('column', rule.by, columns)}")
             source, group = "verdicts v JOIN evaluated_traces e USING (request_id, timestamp)", f"e.{quoted(rule.by)}"
+        fails = "outcome = 'refused' OR rating = 'no'" if rule.counts_refusals else "rating = 'no'"
         rows = f"""
             SELECT epoch_us(timestamp) AS time, left(coalesce({group}::VARCHAR, ''), {_LONGEST_GROUP}) AS name,
-                rating, sample_probability, in_uniform_sample, rationale
+                outcome, rating, {fails} AS fails, sample_probability, in_uniform_sample, rationale
             FROM {source}
-            WHERE lower(metric) = lower({literal(rule.metric)}) AND rating IS NOT NULL
+            WHERE lower(metric) = lower({literal(rule.metric)}) AND outcome IN ('rated', 'refused', 'error')
                 AND timestamp <= {literal(self.until)}"""
         return History(self.db, rule, rows)
 

@@ -1,4 +1,4 @@
-"""Replaying, testing and silencing alerts."""
+"""Replaying, testing and silencing alerts, and accepting a change in the logs."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -7,7 +7,8 @@ from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 from monitor import clock
-from monitor.alerts import channels, notices
+from monitor.alerts import channels, notices, sight
+from monitor.alerts.arrivals import arrivals_since_last_check
 from monitor.alerts.evaluate import observe_all
 from monitor.alerts.own_failures import PARTS
 from monitor.alerts.replay import changes_of_state
@@ -22,6 +23,7 @@ from monitor.errors import ConfigError
 from monitor.registry import alerts, monitors
 from monitor.registry.database import Registry
 from monitor.registry.monitors import StoredMonitor
+from monitor.warehouse.store import Store
 
 if TYPE_CHECKING:
     import polars as pl
@@ -90,7 +92,8 @@ def try_alerts(endpoint_name: str, alert: str | None) -> Iterator[Trial]:
         monitor = replace(monitor, config=monitor.config.model_copy(update={"alerts": [rule]}))
     with registry.read() as db:
         known, base = alerts.states(db, monitor.id), notices.base_url(db)
-    for name, seen in observe_all(registry, monitor, known, clock.now()).items():
+    arrivals = arrivals_since_last_check(registry, monitor, Store(registry.home, monitor.folder))
+    for name, seen in observe_all(registry, monitor, known, arrivals).items():
         yield Trial(f"alert {name}", seen.state.value, seen.full_detail, seen.state is not State.ERROR)
     chosen = monitor.config.channels_of(rule) if rule else monitor.config.channels
     if not chosen:
@@ -122,6 +125,16 @@ def silence_alerts(endpoint_name: str, alert: str | None, duration: str | None) 
         else:
             alerts.silence(db, monitor.id, alert or alerts.ALL, clock.now() + _duration(duration))
         return alerts.silenced_until(db, monitor.id, alert or alerts.ALL)
+
+
+def accept_lost_sight(endpoint_name: str) -> list[str]:
+    """Take what the logs lack at present as meant. Returns the fields and metrics whose usual share is learnt anew."""
+    registry, monitor = _opened(endpoint_name)
+    with registry.write() as db:
+        memory = alerts.check_memory(db, monitor.id)
+        memory["sight"], accepted = sight.accept(memory.get("sight", {}))
+        alerts.save_check_memory(db, monitor.id, memory)
+    return accepted
 
 
 def _opened(endpoint_name: str) -> tuple[Registry, StoredMonitor]:

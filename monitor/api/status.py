@@ -46,9 +46,9 @@ def status_of(registry: Registry, monitor: StoredMonitor) -> Status:
     problems = list(last.report["problems"]) if last and last.report else gaps(registry, monitor)
     if history and not running and not monitor.config.paused:
         problems += _lapses(monitor, history[0], now)
-    # Judged over several runs, so it is in no one run's report.
-    if (verdicts := rules.get(f"{OWN}verdicts")) and verdicts.state == "ERROR" and verdicts.detail:
-        problems.append(verdicts.detail)
+    # An own failure can be open and in no report: it was found over several runs, or between them, or in this one.
+    failures = [state.detail or name for name, state in rules.items() if name.startswith(OWN)]
+    problems += [failure for failure in failures if not any(problem in failure for problem in problems)]
     requests = backlog = None
     try:
         store = Store(registry.home, monitor.folder)

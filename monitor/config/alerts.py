@@ -40,6 +40,11 @@ class QualityRule(Rule):
     by: Text | None = None
 
     @property
+    def counts_refusals(self) -> bool:
+        """The replies that a judge refuses to read are the likeliest to be harmful."""
+        return self.metric.lower() == "safety"
+
+    @property
     def condition(self) -> str:
         how_often = f"more than {self.max_fail_rate * 100:g}%" if self.max_fail_rate else "at all"
         return f"{self.metric} fails {how_often}" + (f", by {self.by}" if self.by else "")

@@ -96,8 +96,16 @@ def silenced_until(db: sa.Connection, monitor_id: int, name: str) -> datetime | 
     return until if until and until > clock.now() else None
 
 
-def note_check(db: sa.Connection, monitor_id: int) -> None:
-    upsert(db, alert_checks, [{"monitor_id": monitor_id, "checked_at": clock.now()}])
+def note_check(db: sa.Connection, monitor_id: int, memory: dict[str, Any]) -> None:
+    upsert(db, alert_checks, [{"monitor_id": monitor_id, "checked_at": clock.now(), "memory": memory}])
+
+
+def check_memory(db: sa.Connection, monitor_id: int) -> dict[str, Any]:
+    return db.scalar(sa.select(alert_checks.c.memory).where(alert_checks.c.monitor_id == monitor_id)) or {}
+
+
+def save_check_memory(db: sa.Connection, monitor_id: int, memory: dict[str, Any]) -> None:
+    db.execute(alert_checks.update().where(alert_checks.c.monitor_id == monitor_id).values(memory=memory))
 
 
 def checks(db: sa.Connection) -> dict[int, datetime]:

@@ -34,6 +34,8 @@ from monitor.warehouse.selected import (
     was_asked_anything,
 )
 
+# A row that records no outcome at all is the start of a request, whose end may still be written.
+UNFINISHED = "NOT has_reply AND status_code IS NULL AND execution_time_ms IS NULL"
 REPLY_WAIT = timedelta(hours=1)
 CHUNKS = "chunk_relevance"
 OVERALL = "overall_assessment"
@@ -216,8 +218,6 @@ class EvaluatedTraces:
             )"""
 
     def _status(self) -> str:
-        # A row that records no outcome at all is the start of a request, whose end may still be written.
-        unfinished = "NOT has_reply AND status_code IS NULL AND execution_time_ms IS NULL"
         recent = f"arrived_at > {literal(self._monitors[0].now - REPLY_WAIT)}"
         waits = " OR ".join(f"{result.state} = {State.WAITING}" for result in self._each)
         cases = [
@@ -225,7 +225,7 @@ class EvaluatedTraces:
             ("assessment_timestamp IS NOT NULL", "processed", "NULL"),
             ("error IS NOT NULL", "skipped", literal("The request failed, so there is no response to judge.")),
             (
-                f"{unfinished} AND selected AND {recent}",
+                f"{UNFINISHED} AND selected AND {recent}",
                 "to_process",
                 literal("Waiting for the response to be logged."),
             ),

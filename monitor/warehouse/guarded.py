@@ -7,7 +7,7 @@ import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
 
 import duckdb
@@ -20,6 +20,7 @@ from monitor.warehouse.engine import literal, open_engine, own_query, quoted, sh
 from monitor.warehouse.guarded_pool import Worker, borrowed_worker
 
 TIME_LIMIT_SECONDS = 30.0
+_NEVER = datetime(9999, 1, 1, tzinfo=UTC)
 _TIME_COLUMNS = ("timestamp", "time", "given_at", "day")
 _PARAMETER = re.compile(r"""'[^']*'|"[^"]*"|--[^\n]*|/\*.*?\*/|\$(\w+)""", re.DOTALL)
 
@@ -30,9 +31,12 @@ class Guard:
     def __init__(self, worker: Worker, views: Path, files: list[str]) -> None:
         self._worker, self._views, self._files = worker, views, files
 
-    def query(self, sql: str, now: datetime, most_rows: int, *, seconds: float | None = None) -> pa.Table:
-        statement = with_parameters(sql, now=literal(now))
-        return self._worker.query(self._views, self._files, statement, now, most_rows, seconds or TIME_LIMIT_SECONDS)
+    def query(
+        self, sql: str, now: datetime, most_rows: int, *, seconds: float | None = None, rewound: bool = False
+    ) -> pa.Table:
+        """If `rewound`, rewindable views hold only the rows up to `now`."""
+        statement, until = with_parameters(sql, now=literal(now)), now if rewound else _NEVER
+        return self._worker.query(self._views, self._files, statement, until, most_rows, seconds or TIME_LIMIT_SECONDS)
 
 
 def guarded_query(
@@ -56,9 +60,10 @@ def guarding(
     sql: str,
     *,
     since: datetime | None = None,
+    rewindable: bool = False,
     replaying: bool = False,
 ) -> Iterator[Guard]:
-    """`sql` is the text of all the queries to come. When replaying, each sees only the rows up to its own `now`."""
+    """`sql` is the text of all the queries to come. When replaying, the views are rewindable and quick to scan."""
     with (
         borrowed_worker() as worker,  # first, so that a new process starts up while the views are made
         tempfile.TemporaryDirectory(prefix="query-", ignore_cleanup_errors=True) as folder,
@@ -67,8 +72,8 @@ def guarding(
         with own_query(), open_engine(registry.home) as db:
             db.execute(f"ATTACH {literal(str(views))} AS tables; USE tables")
             files = install_views(db, registry, scope, sql, since)
-            if replaying:
-                _hide_the_future(db, sql)
+            if rewindable or replaying:
+                _make_rewindable(db, sql, copy=replaying)
         yield Guard(worker, views, files)
 
 
@@ -82,8 +87,8 @@ def with_parameters(sql: str, **values: str) -> str:
     return _PARAMETER.sub(replacement, sql)
 
 
-def _hide_the_future(db: duckdb.DuckDBPyConnection, sql: str) -> None:
-    """Copy the columns that `sql` may need in time order, which makes each of thousands of steps a short scan."""
+def _make_rewindable(db: duckdb.DuckDBPyConnection, sql: str, *, copy: bool) -> None:
+    """A copy of the columns that `sql` may need, in time order, makes each of thousands of steps a short scan."""
     relations = db.sql("""
         SELECT table_name, table_type = 'VIEW', list(column_name ORDER BY ordinal_position)
         FROM information_schema.columns JOIN information_schema.tables USING (table_catalog, table_name)
@@ -93,7 +98,7 @@ def _hide_the_future(db: duckdb.DuckDBPyConnection, sql: str) -> None:
     for name, is_view, columns in relations:
         if time := next((quoted(column) for column in _TIME_COLUMNS if column in columns), None):
             needed = [c for c in columns if takes_all or quoted(c) == time or quoted(c.lower())[1:-1] in text]
-            db.execute(f"""
-                CREATE TABLE all_{name} AS SELECT {", ".join(map(quoted, needed))} FROM {name} ORDER BY {time};
-                DROP {"VIEW" if is_view else "TABLE"} {name};
-                CREATE VIEW {name} AS FROM all_{name} WHERE {time} <= getvariable('now')::TIMESTAMPTZ""")
+            kind = "VIEW" if is_view else "TABLE"
+            copied = f"CREATE TABLE all_{name} AS SELECT {', '.join(map(quoted, needed))} FROM {name} ORDER BY {time}"
+            db.execute(f"{copied}; DROP {kind} {name}" if copy else f"ALTER {kind} {name} RENAME TO all_{name}")
+            db.execute(f"CREATE VIEW {name} AS FROM all_{name} WHERE {time} <= getvariable('now')::TIMESTAMPTZ")

@@ -1,5 +1,6 @@
 """What other monitoring systems ask of this one."""
 
+import logging
 import time
 
 from fastapi import APIRouter, Request, Response
@@ -11,6 +12,8 @@ from monitor.errors import StorageError
 from monitor.registry import alerts, runs
 from monitor.registry.database import Registry
 from monitor.web.metrics import Metrics
+
+log = logging.getLogger(__name__)
 
 
 def health_routes(registry: Registry) -> APIRouter:
@@ -24,7 +27,8 @@ def health_routes(registry: Registry) -> APIRouter:
                 scheduling = runs.scheduler_url(db) is not None
                 failing = alerts.in_error(db, OWN)
         except StorageError as error:
-            return JSONResponse({"status": "unhealthy", "reason": str(error)}, 503)
+            log.warning("%s", error)
+            return JSONResponse({"status": "unhealthy", "reason": error.problem.summary}, 503)
         expected = request.app.state.run_now and time.monotonic() - started > runs.SCHEDULER_SILENCE_SECONDS
         if expected and not scheduling:
             return JSONResponse({"status": "unhealthy", "reason": "The scheduler has stopped."}, 503)

@@ -7,6 +7,7 @@ import logging
 import socket
 
 import pytest
+import requests
 from aiosmtpd.controller import Controller
 from aiosmtpd.smtp import AuthResult
 
@@ -71,6 +72,28 @@ def test_apprise_reaches_its_service_with_no_mention(receiver, caplog):
     receiver.status = 500
     caplog.set_level(logging.DEBUG, "apprise")
     assert sent(channel) and sent({"apprise": "nonsense"}) and "/hook" not in caplog.text
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:apprise")
+@pytest.mark.slow
+@pytest.mark.parametrize("message", ["Short.", "word_" * 480, "日本語" * 800])
+def test_apprise_fits_discord_and_teams_and_keeps_the_link_whole(receiver, monkeypatch, message):
+    def without_tls(adapter, request, **options):
+        request.url = f"{receiver.url}/hook"
+        return real_send(adapter, request, **options)
+
+    real_send = requests.adapters.HTTPAdapter.send
+    monkeypatch.setattr(requests.adapters.HTTPAdapter, "send", without_tls)
+    monkeypatch.setattr("apprise.plugins.discord.NotifyDiscord.notify_url", receiver.url)
+    link = "http://127.0.0.1:4318/monitors/support_bot/logs?metric=relevance_to_query&verdict=no"
+    notice = {"title": "bot: unsafe is firing", "state": "TRIGGERED", "message": message, "link": link}
+    for url in (f"discord://{'1' * 24}/{'t' * 64}", f"{receiver.url.replace('http', 'workflows')}/flow/signature"):
+        assert send(Channel.parse({"apprise": url}), notice) is None
+    discord, teams = receiver.taken()
+    assert len(discord["content"]) <= 2000 and discord["content"].endswith(f"\n{link}")
+    card = teams["attachments"][0]["content"]["body"][-1]["text"]
+    assert len(card) <= 1000 and card.endswith(f"]({link})")
+    assert message[:4] in discord["content"] and card.startswith(message[:4])
 
 
 @pytest.fixture

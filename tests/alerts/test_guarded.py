@@ -86,5 +86,7 @@ def test_memory_is_bounded(sql, reason):
 def test_a_replayed_query_sees_only_what_had_been_logged(scope):
     sql = "select count(*) from evaluated_traces"
     with guarding(Registry(), scope, sql, replaying=True) as guard:
-        counts = [guard.query(sql, clock.now() - timedelta(hours=back), 1)[0][0].as_py() for back in range(4)]
+        counts = [
+            guard.query(sql, clock.now() - timedelta(hours=back), 1, rewound=True)[0][0].as_py() for back in range(4)
+        ]
     assert counts == [3, 2, 1, 0]

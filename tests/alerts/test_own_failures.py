@@ -1,3 +1,7 @@
+import json
+import os
+import shutil
+import time
 from datetime import timedelta
 
 import pytest
@@ -5,10 +9,13 @@ from fastapi.testclient import TestClient
 from prometheus_client.parser import text_string_to_metric_families
 
 from monitor import clock, refresh, update_monitor
+from monitor.alerts.own_failures import report_if_stale
 from monitor.pipeline.ingest import Ingest
 from monitor.pipeline.judge import Judging
+from monitor.problems import Cause, Problem
 from monitor.registry import monitors, runs
 from monitor.registry.database import Registry
+from monitor.registry.schema.alerting import alert_states
 from monitor.web.app import create_app
 from tests.alerts.helpers import run, traffic
 from tests.helpers import NAME, row, rows, watch
@@ -22,7 +29,69 @@ def test_an_unreadable_source_is_told_once_to_the_rules_channels(log, receiver):
     assert run().alerts == run().alerts == {"always": "OK"}
     run(log, traffic("."))
     assert receiver.heard() == [("monitor/source", "ERROR"), ("monitor/source", "OK")]
-    assert receiver.taken()[0]["message"] == "The source has no file to read."
+    assert receiver.taken()[0]["message"].startswith("The source has no file to read.")
+
+
+FIRST, SECOND = Cause("source", "The first cause."), Cause("source", "The second cause.")
+
+
+@pytest.fixture
+def failing(log, receiver, monkeypatch):
+    """Runs the monitor with a source that has these problems."""
+    watch(log, metrics=[], notify=receiver.channel)
+
+    def run_with(*causes):
+        def advance(ingest, _seconds):
+            for cause in causes:
+                ingest._run.report.add_problem(Problem(cause, f"Detail at {clock.now()}."))
+            return True
+
+        monkeypatch.setattr(Ingest, "advance", advance)
+        run()
+        return [notice["message"].partition(" For the details")[0] for notice in receiver.taken()]
+
+    return run_with
+
+
+def test_a_new_cause_is_announced_and_causes_that_alternate_are_not(failing, travel):
+    for causes in [FIRST], [FIRST], [SECOND], [FIRST], [SECOND, FIRST]:
+        told = failing(*causes)
+    assert told == ["The first cause.", "The second cause."]
+    travel(days=2)
+    assert failing(FIRST) == told
+    assert failing(FIRST, SECOND) == [*told, "The first cause. The second cause."]
+
+
+def test_a_failure_that_was_stored_without_its_causes_is_not_announced_again(failing):
+    told = failing(FIRST)
+    with Registry().write() as db:
+        db.execute(alert_states.update().values(announced_groups=[], memory={"last_seen": clock.now().isoformat()}))
+    assert failing(FIRST) == told and len(failing(SECOND)) == 2
+
+
+def test_a_vanished_folder_is_news_while_a_stray_file_is_failing(log, receiver):
+    watch(log.parent, metrics=[], notify=receiver.channel)
+    log.with_name("stray.parquet").write_text("not Parquet")
+    os.utime(log.with_name("stray.parquet"), (time.time() - 7200,) * 2)
+    run(log, traffic("."))
+    shutil.rmtree(log.parent)
+    run()
+    first, second = receiver.taken()
+    assert first["state"] == second["state"] == "ERROR" and first["message"] != second["message"]
+
+
+def test_an_open_failure_is_shown_once_and_never_as_healthy(log, cli, travel):
+    watch(log, metrics=[])
+    client = TestClient(create_app(Registry()), base_url="http://127.0.0.1")
+    [problem] = run().problems
+    assert client.get("/").text.count(problem) == cli("status").out.count(problem) == 1
+    run(log, traffic("."))
+    assert "Healthy" in client.get("/").text
+    with Registry().write() as db:
+        report_if_stale(db, monitors.get(db, NAME), clock.now() - timedelta(hours=3))
+    [status] = json.loads(cli("status", "--json").out)
+    assert status["state"] == "problems" and "3.0 hours" in status["problems"][0]
+    assert "Healthy" not in client.get("/").text
 
 
 def test_a_halted_judge_is_told_to_notify_and_each_row_says_why_it_waits(log, judge, receiver, monkeypatch):

@@ -24,6 +24,16 @@ def test_with_equal_weights_the_interval_is_wilsons(chance):
     assert rate_of([("yes", chance)] * 10) == pytest.approx((1, 0.7225, 1, 1), abs=1e-4)
 
 
+@pytest.mark.parametrize("outcome", ["refused", "error", "waiting", "not_applicable"])
+def test_the_interval_covers_whatever_the_refused_and_failed_rows_were(outcome):
+    rated = [("yes", 0.1)] * 8 + [("no", 1)] * 2
+    verdicts = "(select unnest(?::varchar[]) as rating, unnest(?::double[]) as p)"
+    sql = f"select unnest(weighted_rate(if(rating is null, '{outcome}', 'rated'), rating, p)) from {verdicts}"
+    found = query(sql, list(zip(*rated, *[(None, 0.5)] * 3, strict=True))).row(0)
+    worst, best = ([(rating, 0.5)] * 3 * (outcome in ("refused", "error")) for rating in ("no", "yes"))
+    assert found[:3] == pytest.approx((rate_of(rated)[0], rate_of(rated + worst)[1], rate_of(rated + best)[2]))
+
+
 def test_no_rating_is_no_rate():
     assert rate_of([(None, 1)])[:3] == (None, None, None)
 

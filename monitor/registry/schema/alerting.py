@@ -49,6 +49,7 @@ alert_checks = sa.Table(
     metadata,
     of_monitor(primary_key=True),
     required("checked_at", UtcTime),  # when a run last got as far as the alerts
+    sa.Column("memory", sa.JSON),  # what it had seen of the source by then: how late rows come, and what they hold
 )
 
 outbox = sa.Table(

@@ -1,4 +1,4 @@
--- The number of requests. The window must be longer than the usual quiet spells, and than the logs' own delay.
+-- The number of requests. The window must be longer than the usual quiet spells.
 -- op: <
 -- threshold: 1
 -- window: 2h

@@ -1,0 +1,253 @@
+"""The monitor's watch on its own sight: whether new rows still hold what judges read, and still get ratings.
+
+Each field and each metric has a usual share of the rows, for each hour of the week. The monitor is blind to one once
+far fewer rows have it than chance allows. Nothing is learnt while it is blind, so the usual share does not drift.
+"""
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from datetime import timedelta
+from math import log1p
+from typing import Any, NamedTuple
+
+from monitor import clock
+from monitor.config.alerts import OWN
+from monitor.problems import Cause, Problem
+from monitor.warehouse.engine import literal, scan
+from monitor.warehouse.evaluated import REPLY_WAIT, UNFINISHED
+from monitor.warehouse.store import Store
+from monitor.warehouse.table import DataFile, Table
+
+ALERT = f"{OWN}sight"
+_HOUR, _DAY, _HOURS_A_WEEK = 3600, 86400, 168
+_LEARNT_FROM = timedelta(days=14)
+_MOST_ROWS_READ = 100_000
+_COLLAPSED, _RESTORED = 0.2, 0.5  # as parts of the usual
+_LEAST_SHARE = 0.1  # what fewer rows have comes and goes with single customers
+_MOST_CERTAINTY = 0.8  # rows come in clumps, so no single one is much of a surprise
+_FEWEST_PRESENT = 10  # a shorter history proves nothing
+_EVIDENCE_OF_BLINDNESS = 20.0  # minus the log of the chance of so many rows without it
+_ROWS_TO_RECOVER = 3.0  # more than the restored share would give
+_PACE_WEIGHT = 1 / 8  # of the latest count
+_LONGEST_HABIT = 3 * _DAY  # a spell that ends sooner may be every night's or weekend's, and is learnt
+
+_NO_REQUEST = Cause(
+    "sight",
+    "Almost no new row has a request, though {usual:.0%} did. Metrics that cannot be judged: {metrics}. A deploy "
+    "may have renamed the field; give its name in source.columns. If the change is meant, run `monitor alerts accept`.",
+)
+_NO_RESPONSE = Cause(
+    "sight",
+    "Almost no new row has a response, though {usual:.0%} did. Metrics that cannot be judged: {metrics}. A deploy "
+    "may have renamed the field; give its name in source.columns. If the change is meant, run `monitor alerts accept`.",
+)
+_NO_CONTEXT = Cause(
+    "sight",
+    "Almost no new row has a retrieved_context, though {usual:.0%} did. Metrics that cannot be judged: {metrics}. "
+    "Retrieval may be broken, or a deploy may have renamed the field; give its name in source.columns. If the change "
+    "is meant, run `monitor alerts accept`.",
+)
+_NO_RATINGS = Cause(
+    "sight",
+    "Almost no sampled request gets a rating for {metrics} any more. The logs may have lost something that the judge "
+    "needs; the rationale of an unrated row says what. If the change is meant, remove the metric, or run "
+    "`monitor alerts accept`.",
+)
+
+
+class Field(NamedTuple):
+    cause: Cause
+    among: str  # SQL for the rows that should have it
+    present: str
+    read_by: Collection[str] | None  # the metrics that need it; None for all
+
+    def readers(self, metrics: Iterable[str]) -> list[str]:
+        return [metric for metric in metrics if self.read_by is None or metric in self.read_by]
+
+
+_FIELDS = {
+    "request": Field(_NO_REQUEST, "true", "trim(request) != ''", ("relevance_to_query", "chunk_relevance")),
+    "response": Field(_NO_RESPONSE, "true", "has_reply", None),
+    "retrieved_context": Field(
+        _NO_CONTEXT,
+        "has_reply",
+        "len(retrieved_context) > 0",
+        ("groundedness", "response_groundedness", "chunk_relevance"),
+    ),
+}
+
+
+class Count(NamedTuple):
+    """The new rows of a quarter of an hour."""
+
+    time: float  # that of the last, in seconds
+    present: int
+    rows: int
+
+
+@dataclass(frozen=True, slots=True)
+class Counts:
+    """Each list is in time order."""
+
+    fields: dict[str, list[Count]]
+    metrics: dict[str, list[Count]]
+    requests_version: int = 0  # counted through here
+    assessments_version: int = 0
+
+
+@dataclass
+class Share:
+    """How many rows have one field, or get a rating for one metric. Hours count from 1970, and are text for JSON."""
+
+    usual: dict[str, list[float]] = field(default_factory=dict)  # by hour of the week: its latest hour, present, rows
+    pace: float = 0.0  # the rows that usually have it, in one count
+    latest: float = 0.0
+    spell: dict[str, list[float]] = field(default_factory=dict)  # by hour, since it collapsed: present, rows
+    spell_began: float = 0.0
+    evidence: float = 0.0
+    blind: bool = False
+    recovery: float = 0.0
+
+    @property
+    def overall(self) -> float:
+        return _share(self.usual.values())
+
+    def add(self, count: Count) -> None:
+        # Neither old logs, nor those from before the app first logged it, say what is usual today.
+        if count.time < self.latest - _DAY or not (count.present or self.usual):
+            return
+        self.latest, hour = max(self.latest, min(count.time, clock.now().timestamp())), int(count.time // _HOUR)
+        share = self._expected(hour)
+        if self.blind:
+            self.recovery = max(0.0, self.recovery + count.present - _RESTORED * share * count.rows)
+            has_sight = self.recovery >= _ROWS_TO_RECOVER
+        else:  # a flood of other traffic lowers the share, and not the number
+            has_sight = count.present > _COLLAPSED * min(share * count.rows, self.pace) or not (share or self.spell)
+        # Rows are held in the spell until sight is confirmed; as a rule that is at once.
+        self.spell_began = self.spell_began or count.time
+        if count.time - self.spell_began < _LONGEST_HABIT:
+            present, rows = self.spell.get(str(hour), (0, 0))
+            self.spell[str(hour)] = [present + count.present, rows + count.rows]
+        elif self.blind:
+            self.spell = {}
+        if has_sight:
+            if count.present:
+                self.pace += (count.present - self.pace) * (_PACE_WEIGHT if self.pace else 1)
+            for each, (present, rows) in self.spell.items():
+                self._learn(int(each), present, rows)
+            self.end_spell()
+        else:
+            surprise = -log1p(-min(share, _MOST_CERTAINTY))
+            self.evidence += surprise * max(0.0, count.rows - count.present / (_RESTORED * share)) if share else 0
+            self.blind |= self.evidence >= _EVIDENCE_OF_BLINDNESS
+
+    def end_spell(self) -> None:
+        self.spell, self.spell_began, self.evidence, self.blind, self.recovery = {}, 0.0, 0.0, False, 0.0
+
+    def _expected(self, hour: int) -> float:
+        """The lowest of the shares at all times, at this time of day, and at this time of the week."""
+        if self.overall < _LEAST_SHARE or sum(present for _, present, _ in self.usual.values()) < _FEWEST_PRESENT:
+            return 0.0
+        alike = (
+            [each for each in self.usual.values() if (hour - each[0]) % period == 0] for period in (24, _HOURS_A_WEEK)
+        )
+        return min([self.overall, *(_share(hours) for hours in alike if hours)])
+
+    def _learn(self, hour: int, present: float, rows: float) -> None:
+        key = str(hour % _HOURS_A_WEEK)
+        last_hour, had, of = self.usual.get(key, (hour, 0, 0))
+        kept = 1 if last_hour == hour else 0.5  # each week counts for as much as all before it
+        self.usual[key] = [hour, had * kept + present, of * kept + rows]
+
+
+def _share(hours: Collection[Sequence[float]]) -> float:
+    return sum(present for _, present, _ in hours) / (sum(rows for _, _, rows in hours) or 1)
+
+
+def advance(memory: dict[str, Any], counts: Counts, metrics: Sequence[str]) -> tuple[dict[str, Any], list[Problem]]:
+    """What to remember once these rows are counted, and what the monitor is blind to."""
+    problems = []
+    fields = {name: Share(**memory.get("fields", {}).get(name, {})) for name in _FIELDS}
+    ratings = {name: Share(**memory.get("metrics", {}).get(name, {})) for name in metrics}
+    for shares, new in ((fields, counts.fields), (ratings, counts.metrics)):
+        for name, share in shares.items():
+            for count in new.get(name, []):
+                share.add(count)
+    for name, watched in _FIELDS.items():
+        readers = watched.readers(metrics)
+        if watched.readers(memory.get("metrics", {})) and not readers:  # its last metric was removed
+            fields[name] = Share(latest=fields[name].latest)
+        if fields[name].blind:
+            problems.append(Problem(watched.cause, figures={"usual": fields[name].overall}, metrics=readers))
+            for metric in readers:  # this explains their lack of ratings
+                ratings[metric].end_spell()
+    if unrated := [metric for metric, share in ratings.items() if share.blind]:
+        problems.append(Problem(_NO_RATINGS, metrics=unrated))
+    return {
+        "fields": {name: vars(share) for name, share in fields.items()},
+        "metrics": {name: vars(share) for name, share in ratings.items()},
+        "requests_version": counts.requests_version,
+        "assessments_version": counts.assessments_version,
+    }, problems
+
+
+def accept(memory: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
+    """Forgets the usual share of whatever the monitor is blind to, and names those."""
+    fields, ratings = memory.get("fields", {}), memory.get("metrics", {})
+    lost_fields, lost_ratings = (
+        [name for name, share in each.items() if share.get("blind")] for each in (fields, ratings)
+    )
+    explained = [metric for name in lost_fields for metric in _FIELDS[name].readers(ratings)]
+    forgotten = {
+        "fields": fields | {name: {} for name in lost_fields},
+        "metrics": ratings | {name: {} for name in lost_ratings + explained},
+    }
+    return memory | forgotten, lost_fields + lost_ratings
+
+
+def count_new_rows(store: Store, memory: dict[str, Any]) -> Counts:
+    fields, requests_version = _count_fields(store, memory.get("requests_version", 0))
+    metrics: dict[str, list[Count]] = {}
+    if files := _written_after(store.assessments, version := memory.get("assessments_version", 0)):
+        # The judge's errors and refusals are told by monitor/verdicts.
+        rows = f"""
+            SELECT timestamp, split_part(metric, '/', 1) AS name, outcome = 'rated' AS present
+            FROM {scan(files, store.assessments.schema)}
+            WHERE written_in > {version} AND outcome IN ('rated', 'not_applicable')"""
+        metrics = _by_quarter_hour(store, rows)
+    return Counts(fields, metrics, requests_version, store.assessments.version)
+
+
+def _count_fields(store: Store, version: int) -> tuple[dict[str, list[Count]], int]:
+    """Failed requests are left out. Rows that came with one that awaits its response are counted when that ends."""
+    if not (files := _written_after(store.requests, version)):
+        return {}, store.requests.version
+    new = f"{scan(files, store.requests.schema)} WHERE arrival > {version} AND error IS NULL"
+    waits = f"{UNFINISHED} AND arrived_at > {literal(clock.now() - REPLY_WAIT)}"
+    through = store.count(f"SELECT coalesce(min(arrival) - 1, {store.requests.version}) FROM {new} AND {waits}")
+    sampled = _MOST_ROWS_READ / max(1, store.count(f"SELECT count(*) FROM {new} AND arrival <= {through}"))
+    cells = ", ".join(
+        f'if({each.among}, coalesce({each.present}, false), NULL) AS "{name}"' for name, each in _FIELDS.items()
+    )
+    rows = f"""
+        FROM (SELECT timestamp, {cells} FROM {new} AND arrival <= {through} AND sampling_key < {sampled}::DOUBLE)
+        UNPIVOT (present FOR name IN ({", ".join(_FIELDS)}))"""
+    return _by_quarter_hour(store, rows), through
+
+
+def _written_after(table: Table, version: int) -> list[DataFile]:
+    first_day = (clock.now() - _LEARNT_FROM).date()
+    return [file for file in table.files if file.written_in > version and file.day >= first_day]
+
+
+def _by_quarter_hour(store: Store, rows: str) -> dict[str, list[Count]]:
+    """Counted back from the newest row, so that the last count is a whole one."""
+    found = store.select(f"""
+        WITH new AS MATERIALIZED ({rows})
+        SELECT name, epoch(max(timestamp)) AS time, count(*) FILTER (present), count(*)
+        FROM new, (SELECT max(epoch(timestamp)) AS newest FROM new)
+        GROUP BY name, floor((newest - epoch(timestamp)) / 900) ORDER BY time""")
+    counts: dict[str, list[Count]] = {}
+    for name, *count in zip(*(column.to_pylist() for column in found.columns), strict=True):
+        counts.setdefault(name, []).append(Count(*count))
+    return counts

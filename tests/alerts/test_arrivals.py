@@ -1,0 +1,118 @@
+"""Every row that arrives is seen by some evaluation, and old history pages nobody."""
+
+from datetime import timedelta
+
+import pytest
+
+from monitor import clock, replay_alert, update_monitor
+from tests.alerts.helpers import SAFETY, run, traffic
+from tests.helpers import NAME, watch
+
+MINUTE, HOUR, DAY = timedelta(minutes=1), timedelta(hours=1), timedelta(days=1)
+OPEN_ENDED = {
+    "name": "errors",
+    "sql": "select count(error) from evaluated_traces where timestamp > $now - $window",
+    "threshold": 25,
+}
+
+
+def steady(length, ending=MINUTE, **cells):
+    return traffic("." * (length // (2 * MINUTE)), ending=ending, apart=2 * MINUTE, **cells)
+
+
+def outage(ending):
+    return traffic("." * 50, ending=ending, apart=MINUTE / 2, status_code=500, execution_time_ms=60_000)
+
+
+@pytest.fixture
+def start(log, receiver):
+    def create(*rules, **config):
+        watch(log, **{"metrics": [], "alerts": list(rules), "notify": receiver.channel} | config)
+
+    return create
+
+
+@pytest.mark.parametrize("late", [70 * MINUTE, 9 * HOUR])
+def test_late_logs_fire_once_and_a_straggler_does_not_repeat_it(start, log, receiver, travel, late):
+    start("error_rate", "p95_latency", OPEN_ENDED)
+    run(log, steady(HOUR))
+    travel(minutes=15)
+    assert set(run(log, steady(14 * MINUTE), outage(late)).alerts.values()) == {"TRIGGERED"}
+    assert receiver.taken()[0]["message"].startswith("In the 1h up to ")
+    travel(minutes=15)
+    assert set(run(log, steady(14 * MINUTE)).alerts.values()) == {"TRIGGERED"}
+    travel(hours=1)
+    assert set(run(log, steady(HOUR)).alerts.values()) == {"OK"}
+    run(log, traffic(".", ending=late + 80 * MINUTE))
+    assert receiver.states() == ["TRIGGERED"] * 3 + ["OK"] * 3
+
+
+@pytest.mark.parametrize("gap", [2 * HOUR, 30 * HOUR])
+def test_an_outage_between_two_runs_is_seen_live_and_in_a_replay(start, log, receiver, travel, gap):
+    start("error_rate", schedule=f"{gap // HOUR}h")
+    run(log, steady(HOUR))
+    travel(seconds=gap.total_seconds())
+    assert run(log, steady(gap), outage(gap - 30 * MINUTE)).alerts == {"error_rate": "TRIGGERED"}
+    travel(hours=2)
+    run(log, steady(2 * HOUR))
+    assert receiver.states() == ["TRIGGERED", "OK"]
+    assert "TRIGGERED" in replay_alert(NAME, "error_rate")["state"].to_list()
+
+
+def test_an_earlier_window_does_not_count_the_rows_after_it(start, log, travel):
+    start(OPEN_ENDED)
+    run(log, steady(HOUR))
+    travel(hours=4)
+    assert run(log, traffic("." * 80, apart=3 * MINUTE, status_code=500)).alerts == {"errors": "OK"}
+
+
+def test_old_history_pages_nobody_at_first_or_when_it_is_added(start, log, receiver, travel):
+    start("error_rate")
+    assert run(log, steady(8 * HOUR), outage(5 * HOUR), outage(2 * DAY)).alerts == {"error_rate": "OK"}
+    travel(minutes=15)
+    run(log, steady(14 * MINUTE), traffic(".", ending=5 * HOUR + 20 * MINUTE))
+    run(log, traffic("." * 300, apart=HOUR / 2, ending=9 * HOUR), outage(12 * HOUR))
+    assert not receiver.calls
+
+
+def test_a_log_that_ended_days_ago_has_stopped(start, log):
+    start("error_rate", "traffic_stopped")
+    assert run(log, outage(2 * DAY)).alerts == {"error_rate": "NO_DATA", "traffic_stopped": "TRIGGERED"}
+
+
+def test_logs_that_come_every_six_hours_have_not_stopped_until_a_batch_is_missed(start, log, receiver, travel):
+    start("traffic_stopped")
+    run(log, steady(6 * HOUR, ending=5 * HOUR))
+    for hour in range(1, 13):
+        travel(hours=1)
+        run(log, steady(6 * HOUR) if hour % 6 == 1 else [])
+    assert not receiver.calls
+    travel(hours=3)
+    assert run().alerts == {"traffic_stopped": "TRIGGERED"}
+
+
+@pytest.mark.parametrize("offset", [-5, 9])
+def test_local_times_without_a_zone_leave_no_rule_blind(start, log, judge, travel, offset):
+    def local(rows):
+        return [each | {"timestamp": each["timestamp"].removesuffix("+00:00")} for each in rows]
+
+    travel(to=clock.start_of_day(clock.now()) + 20 * HOUR)  # at UTC+9 it is tomorrow
+    spend = {"name": "spend", "threshold": 0}
+    start("error_rate", "traffic_stopped", SAFETY, spend, metrics=["safety"])
+    ending = MINUTE - offset * HOUR
+    found = run(log, local(steady(HOUR, ending))).alerts
+    assert found == {"error_rate": "OK", "traffic_stopped": "OK", "unsafe": "OK", "spend": "TRIGGERED"}
+    update_monitor(NAME, {"alerts": ["error_rate", "traffic_stopped", SAFETY]})
+    travel(minutes=15)
+    found = run(log, local(traffic("x" * 20, ending=ending) + traffic("." * 20, ending=ending, status_code=500))).alerts
+    assert found == {"error_rate": "TRIGGERED", "traffic_stopped": "OK", "unsafe": "TRIGGERED"}
+    travel(hours=2.5)
+    assert run().alerts["traffic_stopped"] == "TRIGGERED"
+
+
+def test_one_hosts_fast_clock_moves_no_window_and_its_rows_are_seen_in_their_time(start, log, travel):
+    start(OPEN_ENDED | {"threshold": 0, "sql": OPEN_ENDED["sql"] + " and timestamp <= $now"}, "traffic_stopped")
+    found = run(log, steady(HOUR), traffic(".", ending=-3 * HOUR, status_code=500)).alerts
+    assert found == {"errors": "OK", "traffic_stopped": "OK"}
+    travel(hours=6)
+    assert run().alerts == {"errors": "TRIGGERED", "traffic_stopped": "TRIGGERED"}
