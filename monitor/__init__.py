@@ -14,7 +14,7 @@ from monitor.errors import (
 
 if TYPE_CHECKING:
     from monitor.api.alerts import replay_alert
-    from monitor.api.backfill import backfill_monitor
+    from monitor.api.backfill import backfill_monitor, cancel_backfill
     from monitor.api.datasets import add_to_dataset, delete_dataset, export_dataset, get_dataset, list_datasets
     from monitor.api.evaluation import compare, delete_evaluation, evaluate, get_evaluation, list_evaluations
     from monitor.api.feedback import add_feedback
@@ -39,6 +39,7 @@ if TYPE_CHECKING:
 # Loaded on first use: an application that only traces must not pay for the database engines.
 _MODULE_OF = {
     "backfill_monitor": "api.backfill",
+    "cancel_backfill": "api.backfill",
     "add_feedback": "api.feedback",
     "forget": "api.forget",
     "Monitor": "api.monitors",
@@ -83,6 +84,7 @@ __all__ = [
     "add_feedback",
     "add_to_dataset",
     "backfill_monitor",
+    "cancel_backfill",
     "compare",
     "connect",
     "create_monitor",

@@ -13,6 +13,7 @@ from monitor.alerts.outbox import deliver
 from monitor.alerts.own_failures import is_stale, report_failures, report_if_runs_keep_dying, report_if_stale
 from monitor.errors import LeaseLostError
 from monitor.pipeline.attempts import Attempts
+from monitor.pipeline.cancelling import wind_up_backfills
 from monitor.pipeline.engine import THIS_MACHINE, Engine
 from monitor.pipeline.erase import finish_erasures
 from monitor.pipeline.idle import UNDELIVERED, wind_down_if_idle
@@ -115,6 +116,7 @@ def _work(run: Run, attempt: Attempts) -> None:
         most_rows = ROWS_WHILE_INGESTING if more_to_ingest else ROWS_A_ROUND
         judge = partial(judging.advance, held_back, seconds=JUDGING_SECONDS, most_rows=most_rows)
         more_to_judge = attempt("judge", judge) is False
+        attempt.whole(lambda: wind_up_backfills(run))
         if not (more_to_ingest or run.interrupted()):  # half a log would look like a drop in traffic
             attempt.whole(lambda: evaluate_alerts(run.lease, run.monitor, run.report))
             attempt.whole(lambda: _notify(run, ()))  # what works is known only at the end

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime
 from hashlib import md5
+from typing import Literal
 
 from monitor.risk import Bands
 
@@ -26,7 +27,7 @@ class Selection:
 
     checks: tuple[str, ...]
     rate: float
-    wanted_rate: float  # above `rate` where the budget lowered it
+    wanted_rate: float  # above `rate` where the budget lowered it, or a backfill was cancelled
     first_arrival: int
     last_arrival: int
     since: datetime | None = None
@@ -34,10 +35,16 @@ class Selection:
     risk_bands: Bands = ()  # with these, a request's chance is `rate` times the multiple for its risk
     rubrics: tuple[str, ...] = ()  # a backfill's: each check's version. Answers to another are asked again...
     redo_through: int = 0  # ...if they were stored up to this version of the assessments table
+    # No row waits for a backfill that is cancelled. It has ended once no batch can bring it more verdicts.
+    status: Literal["open", "cancelled", "ended"] = "open"
 
     @property
     def is_backfill(self) -> bool:
         return bool(self.rubrics)
+
+    @property
+    def is_open(self) -> bool:
+        return self.status == "open"
 
     @property
     def uniform_rate(self) -> float:

@@ -14,6 +14,9 @@ from monitor.judges.costs import missing_price
 from monitor.judges.runner import destination, is_free, rubric_version
 from monitor.judges.verdicts import checks_for
 from monitor.pipeline.batching import DIRECT_ROWS
+from monitor.pipeline.cancelling import wind_up_backfills
+from monitor.pipeline.idle import between_runs
+from monitor.pipeline.run import queue_of
 from monitor.pipeline.select import usual_row_cost
 from monitor.refresh import refresh
 from monitor.registry import monitors, selections
@@ -51,7 +54,7 @@ def backfill_monitor(
     """Judge the stored requests of a period, by default at the monitor's rate and on its metrics.
 
     A time is a date, an ISO 8601 time (UTC unless it says otherwise), or an age such as "7d". What the budget or a
-    batch leaves over is finished by later runs.
+    batch leaves over is finished by later runs, unless `cancel_backfill` ends it.
     """
     registry = open_registry()
     plan = BackfillPlan(registry, checked_name(endpoint_name), since, until, sample, metrics)
@@ -59,6 +62,22 @@ def backfill_monitor(
         return plan.estimate
     plan.record()
     return replace(plan.estimate, report=refresh(registry, endpoint_name))
+
+
+def cancel_backfill(endpoint_name: str) -> int:
+    """End all of the monitor's backfills, and return how many requests are left with nothing to wait for.
+
+    The verdicts that were paid for stay, and so does the monitor's own sample.
+    """
+    registry = open_registry()
+    with registry.read() as db:
+        monitor = monitors.get(db, checked_name(endpoint_name))
+    queue = queue_of(registry, monitor, Store(registry.home, monitor.folder))
+    with registry.write() as db:
+        selections.cancel_backfills(db, monitor.id)
+        monitor = monitors.edit(db, monitor)  # so that a run in progress stops judging them
+    between_runs(registry, monitor, wind_up_backfills)
+    return max(0, queue.count() - queue_of(registry, monitor, queue.store).count())
 
 
 class BackfillPlan:

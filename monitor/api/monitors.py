@@ -14,9 +14,10 @@ from monitor.config.files import MonitorSpec
 from monitor.config.monitoring import MonitorConfig, checked_name
 from monitor.discovery import open_registry
 from monitor.errors import ConfigError
-from monitor.registry import monitors, outbox
+from monitor.registry import monitors, outbox, selections
 from monitor.registry.database import Registry
 from monitor.registry.monitors import StoredMonitor
+from monitor.sampling import Selection
 
 log = logging.getLogger(__name__)
 
@@ -92,10 +93,11 @@ def resume_monitor(endpoint_name: str) -> Monitor:
 
 
 def delete_monitor(endpoint_name: str) -> Monitor:
-    """Stop monitoring, and resolve its open incidents. The table stays, under the same name."""
+    """Stop monitoring, cancel its backfills and resolve its open incidents. The table stays, under the same name."""
     registry = open_registry()
     with registry.write() as db:
         stored = monitors.edit(db, monitors.get(db, checked_name(endpoint_name)), deleted=True)
+        selections.cancel_backfills(db, stored.id)
         close_incidents(db, stored)
     _follow_up(registry, stored)
     return Monitor.of(stored)
@@ -129,19 +131,37 @@ def _change(
     db: sa.Connection, before: StoredMonitor, config: MonitorConfig, experiment_id: str | None
 ) -> StoredMonitor:
     after = monitors.change(db, before, config, experiment_id)
+    if backfills := [each for each in selections.load(db, after.id) if each.is_backfill and each.is_open]:
+        selections.cancel_backfills(db, after.id, _removed_checks(before.config, config, backfills))
     close_incidents(db, after)
     return after
 
 
+def _removed_checks(before: MonitorConfig, after: MonitorConfig, backfills: Sequence[Selection]) -> set[str]:
+    """Those that left `metrics`, and those that only a backfill named and that lost their definition."""
+    from monitor.warehouse.selected import asked_checks
+
+    def asked(config: MonitorConfig, named_by: Sequence[Selection]) -> set[str]:
+        return set(map(str.lower, asked_checks(config, named_by)))
+
+    return (asked(before, []) - asked(after, [])) | (asked(before, backfills) - asked(after, backfills))
+
+
 def _follow_up(registry: Registry, monitor: StoredMonitor) -> None:
-    """Send what a pause or a deletion queued. `monitor serve` and `monitor run` try again what fails here."""
+    """Do now what a change has left to do. `monitor serve` and `monitor run` try again what fails here."""
     with registry.read() as db:
         has_notices = not monitor.active and outbox.undelivered(db, monitor.id)
+        has_cancelled = selections.cancelled(db, monitor.id)
     if has_notices:
         from monitor.alerts.outbox import deliver
 
         for problem in deliver(registry, monitor, by_run=False):
             log.warning("%s: %s", monitor.endpoint_name, problem)
+    if has_cancelled:
+        from monitor.pipeline.cancelling import wind_up_backfills
+        from monitor.pipeline.idle import between_runs
+
+        between_runs(registry, monitor, wind_up_backfills)
 
 
 def _create(

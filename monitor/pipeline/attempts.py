@@ -37,7 +37,7 @@ class Attempts:
         self.completed.add(part)
         return result
 
-    def whole(self, step: Callable[[], None]) -> None:
+    def whole(self, step: Callable[[], object]) -> None:
         """For a step that files its problems itself, and can be tried again in this run. It may fail as storage."""
         try:
             step()

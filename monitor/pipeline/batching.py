@@ -128,7 +128,7 @@ class Batching:
             run.report.add_note(f"The batch {batch_id} no longer exists, so its rows are judged again.")
             self._close(batch, batch.reserved_usd)
         elif state == "ended":
-            queue = run.queue().of_batch(batch.id_hashes)
+            queue = run.queue().of_batch(batch.id_hashes, intent.check_sets)
             tasks = queue.tasks(queue.head(len(batch.id_hashes)))
             rejections = self._memory.rejections(intent.judge)
             collected = service.collect(intent, batch_id, tasks, stop=run.interrupted, rejections=rejections)

@@ -2,18 +2,25 @@
 
 import logging
 import threading
+from collections.abc import Callable
+from functools import partial
 
 import sqlalchemy as sa
 
 from monitor.alerts.closing import close_incidents, open_incidents
 from monitor.alerts.outbox import deliver
 from monitor.errors import MonitorError
+from monitor.pipeline.attempts import Attempts
+from monitor.pipeline.batching import Batching
+from monitor.pipeline.cancelling import wind_up_backfills
 from monitor.pipeline.erase import finish_erasures
 from monitor.pipeline.inboxes import prepare_inbox
+from monitor.pipeline.judge_memory import JudgeMemory
+from monitor.pipeline.results import Results
 from monitor.pipeline.run import Run
 from monitor.pipeline.tidy import expire, sweep_is_due, tidy
 from monitor.problems import Cause, Problem
-from monitor.registry import forgotten, leases, monitors, outbox
+from monitor.registry import forgotten, leases, monitors, outbox, selections
 from monitor.registry.database import Registry
 from monitor.registry.monitors import StoredMonitor
 from monitor.report import RefreshReport
@@ -27,25 +34,33 @@ def tidy_idle_monitors(registry: Registry) -> None:
     with registry.read() as db:
         due = [each for each in monitors.all_monitors(db, with_deleted=True) if not each.active and _has_work(db, each)]
     for monitor in due:
-        report = RefreshReport(monitor.endpoint_name)
-        try:
-            with leases.hold(registry, monitor.id) as lease:
-                if lease:
-                    run = Run(lease, monitor, report, threading.Event(), lambda _: None)
-                    wind_down_if_idle(run)
-                    prepare_inbox(run)
-                    finish_erasures(run)
-                    if sweep_is_due(run.monitor):
-                        expire(run)
-                        tidy(run)
-        except MonitorError as error:
-            report.add_problem(error.problem)
-        for problem in report.problems:
-            log.warning("%s: %s", monitor.endpoint_name, problem)
+        between_runs(registry, monitor, wind_down_if_idle, prepare_inbox, finish_erasures, _sweep)
+
+
+def between_runs(registry: Registry, monitor: StoredMonitor, *steps: Callable[[Run], object]) -> None:
+    """Take these steps, unless a run has the monitor. One that fails is logged, and stops no other."""
+    report = RefreshReport(monitor.endpoint_name)
+    try:
+        with leases.hold(registry, monitor.id) as lease:
+            if lease:
+                run = Run(lease, monitor, report, threading.Event(), lambda _: None)
+                run.reload()
+                for step in steps:
+                    Attempts(report).whole(partial(step, run))
+    except MonitorError as error:
+        report.add_problem(error.problem)
+    for problem in report.problems:
+        log.warning("%s: %s", monitor.endpoint_name, problem)
+
+
+def _sweep(run: Run) -> None:
+    if sweep_is_due(run.monitor):
+        expire(run)
+        tidy(run)
 
 
 def _has_work(db: sa.Connection, monitor: StoredMonitor) -> bool:
-    left_over = (forgotten.unfinished, open_incidents, outbox.undelivered)
+    left_over = (forgotten.unfinished, open_incidents, outbox.undelivered, selections.cancelled)
     return sweep_is_due(monitor) or bool(monitor.config.redact) or any(find(db, monitor.id) for find in left_over)
 
 
@@ -58,3 +73,8 @@ def wind_down_if_idle(run: Run) -> None:
         close_incidents(db, monitors.reload(db, run.monitor.id))
     for problem in deliver(run.lease.registry, run.monitor, by_run=True):
         run.report.add_problem(Problem(UNDELIVERED, problem))
+    with run.lease.registry.read() as db:
+        has_cancelled = selections.cancelled(db, run.monitor.id)
+    if has_cancelled:
+        Batching(run, Results(run), JudgeMemory(run)).collect()
+        wind_up_backfills(run)

@@ -1,6 +1,6 @@
 """The record of what each run selected for judging."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import asdict, fields, replace
 from datetime import datetime
 from typing import Any
@@ -29,8 +29,16 @@ def _own(monitor_id: int) -> sa.ColumnElement[bool]:
     return _of(monitor_id) & ~selections.c.is_backfill
 
 
+def _cancelled(monitor_id: int) -> sa.ColumnElement[bool]:
+    return _of(monitor_id) & (selections.c.status == "cancelled")
+
+
+def _where(db: sa.Connection, condition: sa.ColumnElement[bool]) -> list[Selection]:
+    return [_from_row(row) for row in db.execute(sa.select(*_COLUMNS).where(condition).order_by(selections.c.id))]
+
+
 def load(db: sa.Connection, monitor_id: int) -> list[Selection]:
-    return [_from_row(row) for row in db.execute(sa.select(*_COLUMNS).where(_of(monitor_id)).order_by(selections.c.id))]
+    return _where(db, _of(monitor_id))
 
 
 def record(db: sa.Connection, monitor_id: int, new: Sequence[Selection]) -> None:
@@ -60,8 +68,30 @@ def clear(db: sa.Connection, monitor_id: int) -> None:
     db.execute(selections.delete().where(_own(monitor_id)))
 
 
+def cancel_backfills(db: sa.Connection, monitor_id: int, checks: Collection[str] | None = None) -> None:
+    """Given `checks`, in lower case, a backfill goes on with its others."""
+    open_backfills = _of(monitor_id) & selections.c.is_backfill & (selections.c.status == "open")
+    parts = []
+    for backfill in _where(db, open_backfills):
+        rubrics = dict(zip(backfill.checks, backfill.rubrics, strict=True))
+        dropped = {check: rubrics.pop(check) for check in backfill.checks if checks is None or check.lower() in checks}
+        parts.append(replace(backfill, checks=tuple(rubrics), rubrics=tuple(rubrics.values())))
+        parts.append(replace(backfill, checks=tuple(dropped), rubrics=tuple(dropped.values()), status="cancelled"))
+    db.execute(selections.delete().where(open_backfills))
+    record(db, monitor_id, [part for part in parts if part.checks])
+
+
+def cancelled(db: sa.Connection, monitor_id: int) -> list[Selection]:
+    return _where(db, _cancelled(monitor_id))
+
+
+def replace_cancelled(db: sa.Connection, monitor_id: int, new: Sequence[Selection]) -> None:
+    db.execute(selections.delete().where(_cancelled(monitor_id)))
+    record(db, monitor_id, new)
+
+
 def lowered_since(db: sa.Connection, monitor_id: int, since: datetime) -> list[Selection]:
-    return [_from_row(row) for row in db.execute(sa.select(*_COLUMNS).where(_lowered(monitor_id, since)))]
+    return _where(db, _lowered(monitor_id, since))
 
 
 def restore_lowered(db: sa.Connection, monitor_id: int, since: datetime) -> bool:
@@ -74,4 +104,4 @@ def restore_lowered(db: sa.Connection, monitor_id: int, since: datetime) -> bool
 
 
 def _lowered(monitor_id: int, since: datetime) -> sa.ColumnElement[bool]:
-    return _of(monitor_id) & (selections.c.rate < selections.c.wanted_rate) & (selections.c.recorded_at >= since)
+    return _own(monitor_id) & (selections.c.rate < selections.c.wanted_rate) & (selections.c.recorded_at >= since)

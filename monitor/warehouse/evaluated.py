@@ -28,6 +28,8 @@ from monitor.warehouse.results import (
 )
 from monitor.warehouse.selected import (
     JUDGEABLE,
+    cancelled_probability,
+    open_probability,
     probability,
     uniform_probability,
     wanted_probability,
@@ -81,6 +83,8 @@ class EvaluatedTraces:
         self._endpoint_name = f"{self._of_each(lambda monitor: literal(monitor.endpoint_name))} AS endpoint_name"
         # What is added to the requests; then to them and their assessments; then to that. Each column is named once.
         self._chances: dict[str, str] = {}
+        cancelled = self._of_each(lambda monitor: cancelled_probability(monitor.selections))
+        self._in_cancelled_backfill = f"sampling_key < {self._chances.setdefault(cancelled, 'chance_cancelled')}"
         self._pivot: list[str] = []
         self._states: list[str] = []
         slots = _slots(monitors)
@@ -147,7 +151,20 @@ class EvaluatedTraces:
                 SELECT *, {column("state")} AS state, {column("whole_probability")} AS sample_probability
                 FROM ({self._joined(only_selected=True)})
                 JOIN (VALUES {metrics}) AS metrics (monitor, slot, metric) USING (monitor)
-            ) WHERE state IS NOT NULL AND sampling_key < sample_probability"""
+            ) WHERE state IS NOT NULL AND {self._in_sample(results)}"""
+
+    def _in_sample(self, results: Sequence[Result]) -> str:
+        """A cancelled backfill's sample is the rows that it got judged, which a batch does in no order."""
+        if all(selection.is_open for monitor in self._monitors for selection in monitor.selections):
+            return "sampling_key < sample_probability"
+
+        def is_whole(result: Result) -> str:
+            parts = self._each if result is self._overall else [result] if result in self._each else self._guidelines
+            return f"({' AND '.join(f'({p.state} IS NOT NULL OR {p.probability} IS NULL)' for p in parts) or 'false'})"
+
+        return f"""CASE WHEN {self._in_cancelled_backfill}
+            THEN sample_probability > 0 AND {picked("slot", list(map(is_whole, results)))}
+            ELSE sampling_key < sample_probability END"""
 
     def _of_each(self, expression: Callable[[ViewInputs], str]) -> str:
         return by_monitor([expression(monitor) for monitor in self._monitors])
@@ -167,7 +184,7 @@ class EvaluatedTraces:
         if CHUNKS in names:
             self._pivot += [f"arg_max_null({field}, {newest}) AS {field}" for field in _CHUNK_FIELDS]
         asked = by_monitor([str(name in monitor.current_checks) for monitor, name in pairs])
-        waits = f"{asked} AND {JUDGEABLE} AND sampling_key < {chance(probability)}"
+        waits = f"{asked} AND {JUDGEABLE} AND sampling_key < {chance(open_probability)}"
         self._states.append(f"coalesce(stored_{slot}, CASE WHEN {waits} THEN {State.WAITING} END) AS state_{slot}")
         return Result(
             names,
@@ -235,6 +252,7 @@ class EvaluatedTraces:
                 "to_process",
                 literal("Just stored; the sample is drawn next."),
             ),
+            (self._in_cancelled_backfill, "skipped", literal("Its backfill was cancelled before it was judged.")),
             ("selected", "skipped", literal("Its metrics were removed from the monitor before it was judged.")),
             (
                 f"sampling_key < {self._of_each(lambda monitor: wanted_probability(monitor.selections))}",

@@ -1,6 +1,6 @@
 """The rows that wait for a judge: selected, minus assessed."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, datetime
 from itertools import groupby
@@ -43,10 +43,17 @@ class Queue:
     redactor: Redactor | None = None  # for rows that were stored before `redact` was set
     with_expired: bool = False
 
-    def of_batch(self, id_hashes: Collection[int]) -> Self:
-        """Its answers are paid for, so they are kept also for rows that have expired: a wrong clock may be why."""
-        hidden = bool(self.store.requests.expired_files)
-        return replace(self, only=id_hashes, with_expired=hidden, after_version=0 if hidden else self.after_version)
+    def of_batch(self, id_hashes: Collection[int], check_sets: Iterable[Sequence[Check]]) -> Self:
+        """The rows that a batch can answer.
+
+        Its answers are paid for, so they are kept also where a backfill was cancelled or a metric removed since, and
+        for rows that have expired: a wrong clock may be why.
+        """
+        reopened = [replace(s, rate=s.wanted_rate, status="open") for s in self.selections if s.status == "cancelled"]
+        checks = {check.key: check for checks in check_sets for check in checks} | dict(self.checks)
+        return replace(
+            self.with_selections(reopened), checks=checks, only=id_hashes, with_expired=True, after_version=0
+        )
 
     def with_selections(self, more: Sequence[Selection]) -> Self:
         return replace(self, selections=[*self.selections, *more])
@@ -99,12 +106,12 @@ class Queue:
         files = self._files()
         days = {file.day for file in files}
         assessed = scan([file for file in self.store.assessments.stored_files if file.day in days], ASSESSMENTS)
-        if backfills := [s for s in self.selections if s.is_backfill]:
+        selections = bearing_on([s for s in self.selections if s.is_open], files)
+        if backfills := [s for s in selections if s.is_backfill]:
             assessed = f"""(
                 SELECT request_id, revision, lower(metric) AS metric, max(written_in) AS assessed_in,
                     arg_max(CASE WHEN outcome = 'error' THEN '' ELSE rubric_version END, written_in) AS rubric
                 FROM {assessed} GROUP BY 1, 2, 3)"""
-        selections = bearing_on(self.selections, files)
         chances = {check: probability(selections, check) for check in self.checks}
         picked = ", ".join(f"CASE WHEN sampling_key < {p} THEN {literal(check)} END" for check, p in chances.items())
         conditions = {

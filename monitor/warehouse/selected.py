@@ -13,8 +13,8 @@ JUDGEABLE = "(has_reply AND error IS NULL)"
 
 
 def asked_checks(questions: Questions, selections: Sequence[Selection]) -> dict[str, Check]:
-    """The monitor's checks, and those that a backfill named, as far as the configuration still defines them."""
-    backfilled = {key for selection in selections if selection.is_backfill for key in selection.checks}
+    """The monitor's checks, and those that an open backfill names, as far as the configuration still defines them."""
+    backfilled = {key for s in selections if s.is_backfill and s.is_open for key in s.checks}
     defined = questions.model_copy(update={"metrics": [*BUILT_IN_METRICS, *questions.custom_metrics]})
     checks = [*checks_for(questions), *(check for check in checks_for(defined) if check.key in backfilled)]
     return {check.key: check for check in checks}
@@ -30,6 +30,16 @@ def bearing_on(selections: Sequence[Selection], files: Sequence[DataFile]) -> li
 def probability(selections: Sequence[Selection], check: str) -> str:
     """The highest chance among the selections of this check that cover the row; 0 if none does."""
     return _highest(_of_check(selections, check), lambda s: _chance(s, s.rate))
+
+
+def open_probability(selections: Sequence[Selection], check: str) -> str:
+    """The same without cancelled backfills: a row whose key is below it waits for the judge."""
+    return probability([s for s in selections if s.is_open], check)
+
+
+def cancelled_probability(selections: Sequence[Selection]) -> str:
+    """The row's highest chance in a backfill that was cancelled, had that been finished."""
+    return wanted_probability([s for s in selections if not s.is_open])
 
 
 def uniform_probability(selections: Sequence[Selection], check: str) -> str:

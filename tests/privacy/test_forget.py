@@ -111,7 +111,7 @@ def test_one_request_goes_and_nothing_is_judged_again(log, home, model_server, c
     assert json.loads(done.out) == {"endpoint_name": NAME, "requests": 1, "not_stored": ["r3"]}
     append(log, [private(1, age=timedelta(hours=9)), row(3)])
     report = refresh_monitor(NAME)
-    assert (report.ingested, report.judged, report.notes) == (0, 0, ["Left out because they were forgotten: 2."])
+    assert (report.ingested, report.judged, report.forgotten) == (0, 0, 2)
     assert ids() == ["r1", "r2"] and files_holding(home, *WORDS) == []
 
 

@@ -40,7 +40,7 @@ def test_nothing_is_kept_published_or_judged_unmasked(log, home, tmp_path, model
     report = refresh_monitor(NAME)
     add_feedback(NAME, "r1", "safety", "no", said)
 
-    assert (report.ingested, report.judged, report.set_aside) == (4, 3, 5)
+    assert (report.ingested, report.judged, report.set_aside) == (5, 4, 4)
     assert (home / "published.db").exists() and files_holding(home, "jane.roe", "4111 1111") == []
     sent = json.dumps([call.body for call in model_server.calls]) + str(report)
     assert "[EMAIL]" in sent and "jane.roe" not in sent and CARD not in sent
