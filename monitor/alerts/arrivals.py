@@ -74,13 +74,16 @@ def arrivals_since_last_check(registry: Registry, monitor: StoredMonitor, store:
         saved = alerts.check_memory(db, monitor.id).get("arrivals")
         checked_at = alerts.checks(db).get(monitor.id, monitor.created_at)
     before, now = Progress(**saved) if saved else Progress(checked_at.timestamp()), clock.now().timestamp()
+    before = replace(before, checked_at=min(before.checked_at, now))  # the clock may have been set back
     arrivals = _follow(before, _new_minutes(store, store.requests, before.requests_version, now), now)
     # Verdicts can come long after their requests. Those on requests from before the monitor are its first backlog.
     judged = _new_minutes(store, store.assessments, before.assessments_version, now)
     since = max(monitor.created_at.timestamp(), before.source_time - DAY)
     times = {*arrivals.times, *(minute.last for minute in judged if since < minute.last <= arrivals.source_time)}
-    versions = {"requests_version": store.requests.version, "assessments_version": store.assessments.version}
-    return replace(arrivals, times=sorted(times), progress=replace(arrivals.progress, **versions))
+    progress = replace(
+        arrivals.progress, requests_version=store.requests.version, assessments_version=store.assessments.version
+    )
+    return replace(arrivals, times=sorted(times), progress=progress)
 
 
 def _follow(before: Progress, new: Sequence[Minute], now: float) -> Arrivals:

@@ -57,7 +57,7 @@ def observe(
             fired.append(end)
     if latest.state is State.TRIGGERED:
         fired, held = [*fired, arrivals.source_time], None
-    elif held and arrivals.checked_at < held["found_at"] + window:
+    elif held and abs(arrivals.checked_at - held["found_at"]) < window:
         seen = _observe_earlier(guard, rule, held["end"])  # rows that came since may have cleared it
         latest, held = (seen, held) if seen.state is State.TRIGGERED else (latest, None)
     else:

@@ -37,7 +37,7 @@ def _fitted(notice: Notice, service: Any) -> dict[str, Any]:
     form = service.resolve_format(NotifyFormat.TEXT)
 
     def escaped(text: str) -> str:
-        return str(convert_between(NotifyFormat.TEXT, form, text))
+        return str(convert_between(NotifyFormat.TEXT, form, text))  # type: ignore[no-untyped-call]
 
     title, text = _inert(notice["title"]), _inert(body_of(notice))
     title = title if service.title_maxlen > 0 else escaped(title)  # a service with no titles puts it in the body
