@@ -4,6 +4,7 @@ import time
 import weakref
 from collections.abc import Callable
 from contextvars import ContextVar
+from types import CodeType
 from typing import Any
 
 from opentelemetry import context, trace
@@ -97,10 +98,10 @@ class Block:
             span.end(record.end_ns)
 
 
-def begin(name: str, kind: str, *, start_ns: int | None = None) -> Block | None:
+def begin(name: str, kind: str, code: CodeType | None = None, *, start_ns: int | None = None) -> Block | None:
     """None if tracing is off or has failed. The block is not yet the current one."""
     try:
-        return _begin(name, kind, start_ns)
+        return _begin(name, kind, code, start_ns)
     except ConfigError as trouble:
         drop(1, "the settings are not valid", trouble)
     except Exception as trouble:
@@ -108,7 +109,7 @@ def begin(name: str, kind: str, *, start_ns: int | None = None) -> Block | None:
     return None
 
 
-def _begin(name: str, kind: str, start_ns: int | None) -> Block | None:
+def _begin(name: str, kind: str, code: CodeType | None, start_ns: int | None) -> Block | None:
     before = context.get_current()
     above = trace.get_current_span(before).get_span_context()
     parent = places.enclosing(above.span_id, before, even_ended=kind in SUPPORTING)
@@ -121,6 +122,7 @@ def _begin(name: str, kind: str, start_ns: int | None) -> Block | None:
     span, is_ours = start_span(name, before, above, start_ns, captured=capture is not None)
     attributes = {KIND: kind}
     if parent is None:
+        request.handler = code
         ids = span.get_span_context()
         if is_ours and not above.is_valid:
             request.use_id(ids.trace_id)
@@ -130,7 +132,7 @@ def _begin(name: str, kind: str, start_ns: int | None) -> Block | None:
     return Block(span, place, record, kind, before)
 
 
-def enter(name: str, kind: str) -> Block | None:
-    if block := begin(name, kind):
+def enter(name: str, kind: str, code: CodeType | None) -> Block | None:
+    if block := begin(name, kind, code):
         block.enter()
     return block

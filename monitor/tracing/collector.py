@@ -6,8 +6,10 @@ takes a partial success for a whole one, and does not tell a refusal from an out
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from email.utils import parsedate_to_datetime
 from functools import lru_cache
 from os import getpid
+from time import time
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -54,7 +56,7 @@ class Collector:
         except requests.RequestException as error:
             raise TryLaterError(f"{self.name} cannot be reached ({type(error).__name__})") from None
         if reply.status_code in _RETRIED:
-            raise TryLaterError(f"{self.name} answers with status {reply.status_code}")
+            raise TryLaterError(f"{self.name} answers with status {reply.status_code}", _asked_wait(reply))
         if reply.status_code == 413 and (half := len(spans) // 2):
             self.send(spans[:half])
             self.send(spans[half:])
@@ -69,6 +71,15 @@ class Collector:
 def _session(_collector: Collector, _process: int) -> requests.Session:
     """A forked worker must not write to its parent's connection."""
     return requests.Session()
+
+
+def _asked_wait(reply: requests.Response) -> float:
+    """Retry-After holds seconds or a date."""
+    asked = reply.headers.get("retry-after", "").strip()
+    try:
+        return float(asked) if asked[:1].isdigit() else parsedate_to_datetime(asked).timestamp() - time()
+    except ValueError:
+        return 0.0
 
 
 def _parsed(kind: Any, reply: requests.Response) -> Any:

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Collection, Generator
 from contextvars import copy_context
 from functools import wraps
-from types import CoroutineType
+from types import CodeType, CoroutineType
 from typing import Any, TypeVar, cast, overload
 
 from monitor.errors import ConfigError
@@ -45,6 +45,7 @@ def carry(function: Function) -> Function:
 class _Step:
     def __init__(self, function: Any, kind: str, name: str | None, hide: Collection[str]) -> None:
         self._kind, self._name = kind, label(name or getattr(function, "__name__", type(function).__name__))
+        self._code: CodeType | None = getattr(inspect.unwrap(function), "__code__", None)
         self._hidden = {hide} if isinstance(hide, str) else set(hide)
         try:
             parameters = inspect.signature(function).parameters
@@ -57,8 +58,8 @@ class _Step:
         if not takes_any and (unknown := self._hidden - parameters.keys()):
             raise ConfigError(f"{self._name} has no argument {min(unknown)!r} to hide.")
 
-    def start(self, how: Callable[[str, str], Block | None], arguments: Any, options: Any) -> Block | None:
-        if block := how(self._name, self._kind):
+    def start(self, how: Callable[..., Block | None], arguments: Any, options: Any) -> Block | None:
+        if block := how(self._name, self._kind, self._code):
             block.describe(self._input, arguments, options)
         return block
 

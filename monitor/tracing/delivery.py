@@ -45,6 +45,7 @@ class _Courier:
         self._accepted = self._settled = self._hurry_until = 0  # numbers of parcels
         self._failures = 0  # in a row
         self._next_try = 0.0
+        self._asked_until = 0.0  # the destination's own wait, which not even a flush cuts short
         self._running = False
         self._trouble = ""
 
@@ -78,6 +79,8 @@ class _Courier:
                 now = time.monotonic()
                 if self._settled > settled:
                     settled, progress_at = self._settled, now
+                if self._asked_until - now <= EXIT_SECONDS:  # a short wait that was asked for is no stall
+                    progress_at = max(progress_at, self._asked_until)
                 until = deadline if patient else min(deadline, progress_at + STALL_SECONDS)
                 if now >= until or (not patient and self._failures >= _TRIES_IN_A_FLUSH):
                     break
@@ -111,7 +114,7 @@ class _Courier:
                 now = time.monotonic()
                 hurried = self._settled < self._hurry_until
                 ripe_at = self._waiting[0].queued_at + (0 if hurried else LINGER_SECONDS)
-                if (pause := max(ripe_at, self._next_try) - now) <= 0:
+                if (pause := max(ripe_at, self._next_try, self._asked_until) - now) <= 0:
                     return self._batch(now if hurried else now - LINGER_SECONDS / 2)
                 self._changed.wait(pause)
             self._running = False
@@ -159,6 +162,7 @@ class _Courier:
             self._settle(stale)
         with self._changed:
             self._next_try = now + PAUSES[min(self._failures, len(PAUSES) - 1)]
+            self._asked_until = now + min(trouble.after_seconds, LONGEST_WAIT_SECONDS)
             self._failures += 1
             self._changed.notify_all()
 

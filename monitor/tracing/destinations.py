@@ -16,6 +16,10 @@ PROJECT = "openinference.project.name"
 class TryLaterError(Exception):
     """The destination may take the same spans later."""
 
+    def __init__(self, reason: str, after_seconds: float = 0.0) -> None:
+        super().__init__(reason)
+        self.after_seconds = after_seconds  # the wait that it asked for
+
 
 class Destination(Protocol):
     def send(self, spans: list[Span]) -> None:

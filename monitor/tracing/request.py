@@ -5,6 +5,7 @@ import random
 import threading
 import time
 from dataclasses import dataclass, replace
+from types import CodeType
 from typing import Any
 
 from monitor.traces.span import Span
@@ -13,7 +14,7 @@ from monitor.tracing.delivery import Parcel, post
 from monitor.tracing.destinations import PROJECT
 from monitor.tracing.kinds import KIND, SUPPORTING
 from monitor.tracing.problems import drop, warn
-from monitor.tracing.settings import Settings
+from monitor.tracing.settings import Settings, usable_name
 from monitor.tracing.values import shortened
 
 MOST_SPANS = 10_000
@@ -45,6 +46,7 @@ class Request:
         self.root: Span | None = None  # once it has ended
         self.ended_at = 0.0
         self.tracked: Attributes | None = None
+        self.handler: CodeType | None = None  # the code that opened its outermost step
         self._settings = settings
         self._event_name: str | None = None
         self._held: list[Span] = []
@@ -91,6 +93,8 @@ class Request:
                 warn("track() was given two inputs in one request, and the last stands. A request is one outer block.")
             self.tracked, self.wanted = _overlaid(self.tracked or {}, attributes), True
             self._event_name = event_name or self._event_name
+            if event_name and self.handler:
+                self._settings.handlers.note(self.handler, event_name)
             if self._resource and self._resource[PROJECT] != self._endpoint_name():
                 warn("track() came too long after its request to name the endpoint; call it inside the block.")
             root = self.root
@@ -114,12 +118,18 @@ class Request:
     def _post(self, spans: list[Span], size: int) -> None:
         post(Parcel(lambda: self._labelled(spans), len(spans), size, time.monotonic()), self._settings.destinations)
 
+    def _name_a_failure(self) -> None:
+        if name := self.handler and self._settings.handlers.usual(self.handler):
+            self._event_name = self._event_name or usable_name(name)
+        elif self.tracked is None and self._settings.names_by_event:
+            warn(_FAILED_UNNAMED)
+
     def _labelled(self, spans: list[Span]) -> list[Span]:
+        if self.root and self.root.error and not (self._resource or self._event_name or self._settings.endpoint_name):
+            self._name_a_failure()  # outside the lock, since it may read a file
         with self._lock:
             if self._resource is None:
                 self._resource = dict.fromkeys((PROJECT, "service.name"), self._endpoint_name())
-                if self.tracked is None and self.root and self.root.error and self._settings.names_by_event:
-                    warn(_FAILED_UNNAMED)
                 if self._settings.app_version:
                     self._resource["service.version"] = self._settings.app_version
         for span in spans:

@@ -14,6 +14,7 @@ from monitor.errors import ConfigError
 from monitor.home import home_path
 from monitor.traces.jsontext import clean
 from monitor.tracing.destinations import Destination, InboxDestination
+from monitor.tracing.event_names import EventNames
 from monitor.tracing.problems import warn
 
 DEFAULT_ENDPOINT = "default"
@@ -46,6 +47,7 @@ class Settings:
     endpoint_name: str | None = None
     app_version: str | None = None
     destinations: tuple[Destination, ...] = ()  # none when tracing is off
+    handlers: EventNames = field(default_factory=EventNames)
     _event_names: set[str] = field(default_factory=set)
 
     @property

@@ -20,13 +20,14 @@ class Tracer:
         type_name = str(trace_type) if isinstance(trace_type, TraceType) else label(trace_type)
         self._name, self._kind = type_name if name is None else label(name), kind_of(type_name)
         self._input = input
+        self._caller = sys._getframe(1).f_code
         # Judges read a tool's name, and the function around the block is the best one at hand.
-        self._tool = (self._name if name else sys._getframe(1).f_code.co_name) if self._kind == "TOOL" else None
+        self._tool = (self._name if name else self._caller.co_name) if self._kind == "TOOL" else None
         self._latest: Block | None = None
         self._identity = object()  # blocks hold this and not the Tracer, which would make a cycle
 
     def __enter__(self) -> Self:
-        if block := enter(self._name, self._kind):
+        if block := enter(self._name, self._kind, self._caller):
             block.owner = self._identity
             if self._tool:
                 block.record.attributes["tool.name"] = self._tool

@@ -11,6 +11,7 @@ class Collector:
     def __init__(self):
         self.spans, self.calls = [], []
         self.reply = lambda body: (200, b"")
+        self.retry_after = ""
         self.answering = threading.Event()
         self.answering.set()
         collector = self
@@ -28,6 +29,7 @@ class Collector:
                     self.send_header("content-type", "application/x-protobuf")
                     self.send_header("content-length", str(len(answer)))
                     self.send_header("location", "/elsewhere")
+                    self.send_header("retry-after", collector.retry_after)
                     self.end_headers()
                     self.wfile.write(answer)
 

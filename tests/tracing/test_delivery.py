@@ -98,6 +98,17 @@ def test_an_outage_loses_nothing(collectors):
     assert flush() and [span.trace_id for span in collector.spans] == [request_id] and not lost()
 
 
+def test_a_wait_that_the_collector_asks_for_is_kept_even_by_a_flush(collectors, monkeypatch):
+    monkeypatch.setattr(delivery, "STALL_SECONDS", 0.5)
+    collector, times = collectors(), []
+    collector.reply = lambda body: times.append(time.monotonic()) or (429 if len(times) == 1 else 200, b"")
+    collector.retry_after = "1"
+    configure(url=collector.url)
+    ask()
+    assert not flush(0.3)
+    assert flush() and len(collector.spans) == 1 and times[1] - times[0] >= 1
+
+
 def test_a_dead_collector_is_given_up_on_and_its_key_is_not_logged(collectors, monkeypatch, caplog):
     collector = collectors()
     collector.close()

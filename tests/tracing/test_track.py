@@ -126,11 +126,44 @@ def test_made_up_event_names_do_not_each_get_an_inbox(monkeypatch):
     assert {name: len(traces(name)) for name in endpoints()} == {"a": 2, "b": 1, "default": 2}
 
 
-def test_a_failure_keeps_the_endpoint_of_an_early_track_and_without_one_says_where_it_went(caplog):
+def test_a_failure_keeps_the_endpoint_of_an_early_track(caplog):
     with pytest.raises(TimeoutError), Tracer("AGENT") as root:
         root.track("Shop", input="Why?")
         raise TimeoutError
     assert (only("Shop").request, only("Shop").error, caplog.text) == ("Why?", "TimeoutError", "")
-    with pytest.raises(TimeoutError), Tracer("AGENT"):
-        raise TimeoutError
-    assert only("default").error and "failed before track()" in caplog.text
+
+
+EVENT = "shop"
+
+
+def with_a_literal(divisor):
+    with Tracer("AGENT") as root:
+        root.track(event_name="shop", response=1 / divisor)
+
+
+@trace
+def with_a_constant(divisor):
+    track(EVENT, response=1 / divisor)
+
+
+def with_a_variable(divisor, name="shop"):
+    with Tracer("AGENT") as root:
+        root.track(name, response=1 / divisor)
+
+
+@pytest.mark.parametrize("handler", [with_a_literal, with_a_constant])
+def test_an_app_that_fails_before_every_track_has_its_errors_counted_under_its_name(handler, caplog):
+    with pytest.raises(ZeroDivisionError):
+        handler(0)
+    assert (endpoints(), caplog.text) == (["shop"], "")
+
+
+def test_a_failure_before_track_takes_the_name_of_its_handlers_other_requests_unless_they_had_several(caplog):
+    for name in ("shop", "bank"):
+        with_a_variable(1, name)
+        with pytest.raises(ZeroDivisionError):
+            with_a_variable(0, name)
+        flush()
+    failed = {name: [bool(each.error) for each in traces(name)] for name in endpoints()}
+    assert failed == {"shop": [False, True], "bank": [False], "default": [True]}
+    assert "failed before track()" in caplog.text
