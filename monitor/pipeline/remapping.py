@@ -1,24 +1,39 @@
-"""A new way to read a source is tried on the stored rows first, since none of them can be given another id or time."""
+"""A corrected mapping of a source: tried on the stored rows before it is saved, and followed by them in the next run.
+
+A stored row keeps its id and its text. Its time can be corrected.
+"""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import UTC, datetime, time, timedelta
 
-from monitor import secrets
+from monitor import clock, secrets
 from monitor.config.source import SourceConfig
-from monitor.errors import ConfigError
-from monitor.registry import leases
+from monitor.errors import ConfigError, SourceError
+from monitor.pipeline.run import MOVE_UNDER_WAY, Run
+from monitor.problems import Cause
+from monitor.redact import redactor_for
+from monitor.registry import leases, publishing
 from monitor.registry.database import Registry
 from monitor.registry.monitors import StoredMonitor
+from monitor.repeats import MADE_ID, same_request
 from monitor.sources.kinds import read_source
-from monitor.sources.slices import Context
-from monitor.warehouse.intake import stored_times
+from monitor.sources.slices import CLOCK_SKEW, Context, Found
+from monitor.traces.model import Trace
+from monitor.warehouse.engine import scan
+from monitor.warehouse.intake import stored_traces
+from monitor.warehouse.retiming import Outcome, Retiming, bounded_engine, follow_requests, has_moved
+from monitor.warehouse.rows import REQUESTS
 from monitor.warehouse.store import Store
 
 _READING = ("columns", "timezone", "date_order")
+_WAY_OUT = "create a monitor with a new name for these settings, and delete this one, whose table stays"
+_LONG_AGO, _AFTER_EVERY_ROW = datetime(2000, 1, 1, tzinfo=UTC), datetime(9999, 1, 1, tzinfo=UTC)
+_CANNOT_MOVE = Cause("source", "The stored rows cannot be moved to their corrected times until the source can be read.")
 
 
 def refuse_unsafe_remapping(registry: Registry, monitor: StoredMonitor, source: SourceConfig) -> None:
-    """It may read the whole source twice, so call it outside a transaction."""
+    """It may read the whole source several times, so call it outside a transaction."""
     before = _last_read(monitor)
     changed = [key for key in _READING if before and getattr(before, key) != getattr(source, key)]
     if not (before and changed) or source == monitor.config.source:
@@ -26,28 +41,58 @@ def refuse_unsafe_remapping(registry: Registry, monitor: StoredMonitor, source: 
     refusal = f"Cannot change {' and '.join(f'source.{key}' for key in changed)} of {monitor.endpoint_name!r}"
     with registry.read() as db:
         running = leases.is_held(registry, db, monitor.id)
-    store = Store(registry.home, monitor.folder)
-    if not store.requests.files:
+    store = Store(registry.home, monitor.folder, finds_expired=True)
+    if not store.requests.stored_files:
         if running:
             raise ConfigError(f"{refusal} while a run may be storing its first rows; try again when that has ended.")
         return
-    first_day = datetime.combine(min(file.day for file in store.requests.files), time(), UTC)
-    context = Context(registry.home, {}, monitor.config.prices, first_day - timedelta(days=1), lambda _: {})
-    as_before = source.model_copy(update={key: getattr(before, key) for key in _READING})
-    old, new = _Reading(as_before, context, store), _Reading(source, context, store)
-    kept, altered = _compare(old, new)
-    way_out = "create a monitor with a new name for these settings, and delete this one, whose table stays"
-    if new.problem and not kept:
-        cause = secrets.scrub(new.problem, source.url)
-        raise ConfigError(f"{refusal} until it can be tried on the stored rows. {cause}")
-    if altered:
-        raise ConfigError(
-            f"{refusal}: {len(altered):,} of its stored rows, such as {min(altered)!r:.80}, would be stored twice or "
-            f"keep a wrong time; {way_out}."
+    remapping = _Remapping(registry, monitor, store, before, source)
+    if reason := remapping.why_requests_would_change() or remapping.why_times_cannot_follow():
+        raise ConfigError(f"{refusal}{reason}")
+
+
+def follow_remapping(run: Run) -> None:
+    """Move the stored rows to the times that the source's settings give them. It must precede any reading of it."""
+    _finish_move(run)
+    registry, monitor, source = run.lease.registry, run.monitor, run.monitor.config.source
+    before = _last_read(monitor)
+    if not (
+        monitor.active and source and before and _may_move_times(before, source) and run.store.requests.stored_files
+    ):
+        return
+    remapping = _Remapping(registry, monitor, run.store, before, source)
+    with bounded_engine(registry.home) as engine:
+        retiming = Retiming(engine, run.store)
+        outcome, problem = remapping.plan(retiming)
+        if problem and (outcome.lost or not outcome.settled):
+            raise SourceError(f"{_CANNOT_MOVE.summary} {problem}", cause=_CANNOT_MOVE)
+        corrected = _timed_as(before, source).model_dump(mode="json", include=set(_READING))
+        move = {"to": corrected, "after_version": run.store.requests.version, "rows": outcome.moving}
+        with run.lease.write() as db:
+            run.note(db, cursors_for={**(monitor.cursors_for or {}), MOVE_UNDER_WAY: move})
+        retiming.move_requests(run.lease.renew)
+    _finish_move(run)
+    if outcome.unknown and remapping.same_place:
+        run.report.add_note(
+            f"Stored rows that keep their time, since the source does not show it: {outcome.unknown:,}."
         )
-    same_place = (before.url, before.table) == (source.url, source.table)
-    if same_place and not kept and (old.problem or _may_move_times(before, source)):
-        raise ConfigError(f"{refusal}: none of its stored rows is found in the source to try that on; {way_out}.")
+
+
+def _finish_move(run: Run) -> None:
+    """The requests move in one commit. If a run was killed after it the rest is done here, and if before, nothing."""
+    settings = dict(run.monitor.cursors_for or {})
+    if not (move := settings.pop(MOVE_UNDER_WAY, None)):
+        return
+    if moved := has_moved(run.store, move["after_version"]):
+        with bounded_engine(run.lease.registry.home) as engine:
+            follow_requests(engine, run.store, run.lease.renew)
+        run.report.add_note(f"Stored rows moved to their corrected times: {move['rows']:,}.")
+    if moved or not move["rows"]:
+        settings |= {**move["to"], "moved": True}  # no source's settings equal these, so the source is read again
+    with run.lease.write() as db:
+        run.note(db, cursors_for=settings, judged_through=0)
+        if moved:  # a published row is replaced only within its day
+            publishing.note(db, run.monitor.id, progress=None, remove_before=_AFTER_EVERY_ROW)
 
 
 def _last_read(monitor: StoredMonitor) -> SourceConfig | None:
@@ -63,27 +108,115 @@ def _may_move_times(before: SourceConfig, after: SourceConfig) -> bool:
     )
 
 
+def _timed_as(source: SourceConfig, other: SourceConfig) -> SourceConfig:
+    """The source, with the other's settings for times."""
+    columns = {ours: theirs for ours, theirs in source.columns.items() if ours != "timestamp"}
+    columns |= {ours: theirs for ours, theirs in other.columns.items() if ours == "timestamp"}
+    return source.model_copy(update={"columns": columns, "timezone": other.timezone, "date_order": other.date_order})
+
+
 class _Reading:
-    def __init__(self, source: SourceConfig, context: Context, store: Store) -> None:
-        self._source, self._context, self._store = source, context, store
+    def __init__(self, source: SourceConfig, context: Context) -> None:
+        self._source, self._context = source, context
         self.problem: str | None = None
 
-    def stored_rows(self) -> Iterator[tuple[str, datetime | None, datetime]]:
-        """Of each row that is stored: its id, its time as read now, and its stored time."""
+    def pages(self) -> Iterator[list[Found]]:
         for piece in read_source(self._source, self._context):
-            self.problem = self.problem or next(map(str, piece.problems), None)
-            read = [(row.trace.request_id or "", row.trace.timestamp) for row in piece.found]
-            stored = stored_times(self._store, [request_id for request_id, _ in read])
-            yield from ((request_id, moment, stored[request_id]) for request_id, moment in read if request_id in stored)
+            if piece.problems and not self.problem:
+                self.problem = secrets.scrub(str(piece.problems[0]), self._source.url)
+            yield piece.found
+
+    def beside_stored(self, store: Store) -> Iterator[tuple[str, Trace, Trace | None]]:
+        """Each row's id, the row, and the stored request with that id."""
+        for page in self.pages():
+            ids = [row.trace.request_id or "" for row in page]
+            stored = stored_traces(store, ids)
+            yield from ((key, row.trace, stored.get(key)) for key, row in zip(ids, page, strict=True))
 
 
-def _compare(old: _Reading, new: _Reading) -> tuple[set[str], set[str]]:
-    """The stored ids that the new reading gives with their time, and those that it loses or dates otherwise."""
-    # A resend may have another time than the stored row, so the old reading's time is as good as the stored one.
-    old_times = {request_id: moment for request_id, moment, _ in old.stored_rows()}
-    met, kept = set(old_times), set[str]()
-    for request_id, moment, stored in new.stored_rows():
-        met.add(request_id)
-        if moment in (stored, old_times.get(request_id)):
-            kept.add(request_id)
-    return kept, met - kept
+class _Remapping:
+    """Each `why_` method gives the end of the sentence that refuses it, or None."""
+
+    def __init__(
+        self, registry: Registry, monitor: StoredMonitor, store: Store, before: SourceConfig, after: SourceConfig
+    ) -> None:
+        self._home, self._store, self._before, self._after = registry.home, store, before, after
+        self._redactor = redactor_for(monitor.config.redact)
+        self.same_place = (before.url, before.table) == (after.url, after.table)
+        first_day = datetime.combine(min(file.day for file in store.requests.stored_files), time(), UTC)
+        self._context = Context(registry.home, {}, monitor.config.prices, first_day - timedelta(days=2), lambda _: {})
+
+    def why_requests_would_change(self) -> str | None:
+        """All of the change but for its settings for times must leave each stored request its id and its text."""
+        before, with_old_times = self._before, _timed_as(self._after, self._before)
+        if with_old_times.columns == before.columns:
+            return None
+        old = _Reading(with_old_times.model_copy(update={"columns": before.columns}), self._context)
+        old_times, others = self._stored_rows(old)
+        # Where the old columns are gone, the old column of times may be too.
+        new = _Reading(self._after if old.problem else with_old_times, self._context)
+        met, kept = set(old_times), set[str]()
+        for key, trace, stored in new.beside_stored(self._store):
+            if stored and key not in others:
+                met.add(key)
+            # A resend may have another time than the stored row, so the old reading's time is as good as the stored one.
+            times = [old_times.get(key), stored and stored.timestamp]
+            if key in met and trace.timestamp in times and (not stored or same_request(stored, trace)):
+                kept.add(key)
+        if altered := met - kept:
+            return _untried(new.problem) if new.problem and not kept else _altered(len(altered), min(altered))
+        return None if kept else self._none_found(new.problem, doubtful=bool(old.problem))
+
+    def why_times_cannot_follow(self) -> str | None:
+        if not _may_move_times(self._before, self._after):
+            return None
+        with bounded_engine(self._home) as engine:
+            outcome, problem = self.plan(Retiming(engine, self._store))
+        if outcome.lost and (outcome.settled or not problem):
+            return _altered(outcome.lost, outcome.a_lost_id)
+        return None if outcome.settled else self._none_found(problem, doubtful=True)
+
+    def plan(self, retiming: Retiming) -> tuple[Outcome, str | None]:
+        """What would become of the stored rows, and what kept the new reading from being whole."""
+        before, after = self._before, self._after
+        only_the_zone = not _may_move_times(before, after.model_copy(update={"timezone": before.timezone}))
+        context = self._context if only_the_zone else replace(self._context, earliest=_LONG_AGO)
+        old, new = _Reading(_timed_as(after, before), context), _Reading(after, context)
+        for reading in (old, new):
+            for page in reading.pages():
+                masked = (
+                    [row._replace(trace=self._redactor.trace(row.trace)) for row in page] if self._redactor else page
+                )
+                retiming.add([(row.trace, row.file, row.line) for row in masked], corrected=reading is new)
+        zones = (before.timezone, after.timezone) if only_the_zone and self.same_place else None
+        return retiming.plan(zones, latest=clock.now() + CLOCK_SKEW), new.problem
+
+    def _stored_rows(self, reading: _Reading) -> tuple[dict[str, datetime | None], set[str]]:
+        """The time of each row that is stored, by its id; and the ids that only other requests are read under."""
+        files = self._store.requests.stored_files
+        first, last = self._store.select(f"SELECT min(timestamp), max(timestamp) FROM {scan(files, REQUESTS)}").columns
+        times, others = dict[str, datetime | None](), set[str]()
+        for key, trace, stored in reading.beside_stored(self._store):
+            if stored and not same_request(stored, trace):
+                others.add(key)
+            elif stored:
+                times[key] = trace.timestamp
+            elif self.same_place and trace.timestamp and MADE_ID.fullmatch(key):
+                if first[0].as_py() <= trace.timestamp <= last[0].as_py():  # stored under the id of an earlier time
+                    times[key] = trace.timestamp
+        return times, others - times.keys()
+
+    def _none_found(self, problem: str | None, *, doubtful: bool) -> str | None:
+        if problem:
+            return _untried(problem)
+        if self.same_place and doubtful:
+            return f": none of its stored rows is found in the source to try that on; {_WAY_OUT}."
+        return None
+
+
+def _untried(problem: str) -> str:
+    return f" until it can be tried on the stored rows. {problem}"
+
+
+def _altered(count: int, example: str | None) -> str:
+    return f": {count:,} of its stored rows, such as {example!r:.80}, would be stored twice or keep a wrong time; {_WAY_OUT}."

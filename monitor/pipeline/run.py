@@ -25,6 +25,7 @@ from monitor.warehouse.queue import Queue
 from monitor.warehouse.selected import asked_checks
 from monitor.warehouse.store import Store
 
+MOVE_UNDER_WAY = "moving"  # a key of `cursors_for`, while stored rows are being given corrected times
 _EDIT_POLL_SECONDS = 1.0
 _LONGEST_STEP = timedelta(hours=12)
 _SET_BACK_SECONDS = 3600  # more than the clocks of two machines differ
@@ -96,6 +97,8 @@ class Run:
         return self._edited or self.stop.is_set()
 
     def queue(self) -> Queue:
+        if MOVE_UNDER_WAY in (self.monitor.cursors_for or {}):  # a moved request would seem to lack its verdicts
+            raise StorageError("Judging waits until the stored rows have been moved to their corrected times.")
         return queue_of(self.lease.registry, self.monitor, self.store)
 
 

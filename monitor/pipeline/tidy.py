@@ -9,6 +9,7 @@ from monitor import clock
 from monitor.errors import PublishError
 from monitor.inbox import arrival_ns
 from monitor.pipeline.publish import publish, remove_before
+from monitor.pipeline.remapping import follow_remapping
 from monitor.pipeline.run import Run
 from monitor.problems import Problem
 from monitor.registry import feedback, pruning, publishing, runs
@@ -27,6 +28,7 @@ def expire(run: Run) -> None:
 
     It comes before anything is judged or published, so that no expired request is.
     """
+    follow_remapping(run)
     kept_since = run.monitor.config.kept_since(max(run.sure_now, clock.now()))
     first_day = kept_since.date() if kept_since else date.min
     requests, assessments = run.store.requests, run.store.assessments

@@ -50,7 +50,7 @@ def refused(change, cause=ALTERED):
 
 def test_a_table_with_no_ids_refuses_what_would_make_other_ids_and_takes_the_rest(table):
     assert follow(table(requests())).ingested == 3
-    for change in ({"columns": {"response": "said"}}, {"columns": {"request_id": "ref"}}, OSLO):
+    for change in ({"columns": {"response": "said"}}, {"columns": {"request_id": "ref"}}):
         refused(change)
     update_monitor(NAME, {"source": {"columns": {"app_version": "ref"}}})
     assert (refresh().replaced, stored("app_version")) == (3, ["x0", "x1", "x2"])
@@ -94,13 +94,10 @@ def test_a_file_takes_a_later_response_unless_that_brings_an_id(log):
     assert (refresh().replaced, stored("response")) == (1, ["A0"])
 
 
-@pytest.mark.slow
-def test_rows_dated_by_their_arrival_are_not_left_so_by_a_later_time_column(log):
-    notes = follow(append(log, [{"when": local(), "question": "Q", "said": "A"}])).notes
-    assert "source.columns of a monitor with a new name" in notes[0]
-    refused({"columns": {"timestamp": "when"}})
-    update_monitor(NAME, {"source": {"columns": {"response": "said"}}})
-    assert (refresh().replaced, stored("response")) == (1, ["A"])
+@pytest.mark.parametrize("change", [{"request": "other"}, {"response": "other"}])
+def test_a_mapping_that_would_make_other_requests_of_the_stored_ones_is_refused(log, change):
+    follow(append(log, [{"request_id": "a", "question": "Q", "answer": "A", "other": "Something else"}]))
+    refused({"columns": change})
 
 
 @pytest.mark.slow
@@ -108,7 +105,6 @@ def test_time_settings_that_move_no_stored_row_are_taken(log):
     follow(append(log, [row(1), row(1, age=timedelta(hours=2)), row(2, timestamp="03/04/2020 10:00")]))
     update_monitor(NAME, {"source": OSLO | {"date_order": "day_first"}, "lookback_days": 3650})
     assert refresh().ingested == 1
-    refused({"date_order": "month_first"})
 
 
 @pytest.mark.slow
@@ -123,11 +119,14 @@ def test_times_that_the_source_no_longer_holds_are_not_left_wrong(log, tmp_path)
 @pytest.mark.slow
 def test_every_way_to_change_a_source_is_tried_and_the_way_out_works(log, cli, tmp_path):
     follow(append(log, requests()))
-    config, file = {"source": {"url": str(log)} | OSLO, "metrics": []}, tmp_path / "monitors.yaml"
+    config, file = (
+        {"source": {"url": str(log), "columns": {"request_id": "ref"}}, "metrics": []},
+        tmp_path / "monitors.yaml",
+    )
     file.write_text(json.dumps({"endpoint_name": NAME, "monitoring_config": config}))
-    for command in (("apply", file), ("update", NAME, "source.timezone=Europe/Oslo")):
+    for command in (("apply", file), ("update", NAME, "source.columns.request_id=ref")):
         result = cli(*command)
-        assert (result.code, "Cannot change source.timezone" in result.err) == (1, True)
+        assert (result.code, "Cannot change source.columns" in result.err) == (1, True)
     update_monitor(NAME, {"source": None})
     refresh()
     refused(config["source"])
@@ -136,8 +135,8 @@ def test_every_way_to_change_a_source_is_tried_and_the_way_out_works(log, cli, t
         create_monitor(NAME, config)
     new = create_monitor("corrected", config).evaluated_traces_table
     refresh_monitor("corrected")
-    shifts = rows(f"select epoch(o.timestamp) - epoch(n.timestamp) from {old} o join {new} n using (request)")
-    assert [shift in (3600, 7200) for (shift,) in shifts] == [True] * 3
+    ids = rows(f"select n.request_id from {old} o join {new} n using (request) order by 1")
+    assert ids == [("x0",), ("x1",), ("x2",)]
 
 
 def test_a_monitor_with_no_rows_takes_any_change_unless_it_is_running(log):
