@@ -13,10 +13,11 @@ from monitor.errors import ConfigError, SourceError
 from monitor.pipeline.run import MOVE_UNDER_WAY, Run
 from monitor.problems import Cause
 from monitor.redact import redactor_for
-from monitor.registry import leases, publishing
+from monitor.registry import forgotten, leases, publishing
 from monitor.registry.database import Registry
 from monitor.registry.monitors import StoredMonitor
-from monitor.repeats import MADE_ID, same_request
+from monitor.repeats import MADE_ID, names_to_bar, other_names, same_request
+from monitor.sampling import id_hash
 from monitor.sources.kinds import read_source
 from monitor.sources.slices import CLOCK_SKEW, Context, Found
 from monitor.traces.model import Trace
@@ -53,32 +54,31 @@ def refuse_unsafe_remapping(registry: Registry, monitor: StoredMonitor, source: 
 
 def follow_remapping(run: Run) -> None:
     """Move the stored rows to the times that the source's settings give them. It must precede any reading of it."""
-    _finish_move(run)
+    finish_move(run)
     registry, monitor, source = run.lease.registry, run.monitor, run.monitor.config.source
     before = _last_read(monitor)
-    if not (
-        monitor.active and source and before and _may_move_times(before, source) and run.store.requests.stored_files
-    ):
+    if not (monitor.active and source and before and _may_move_times(before, source)):
         return
     remapping = _Remapping(registry, monitor, run.store, before, source)
     with bounded_engine(registry.home) as engine:
         retiming = Retiming(engine, run.store)
         outcome, problem = remapping.plan(retiming)
-        if problem and (outcome.lost or not outcome.settled):
+        if problem and (outcome.lost or (outcome.unknown and not outcome.settled)):
             raise SourceError(f"{_CANNOT_MOVE.summary} {problem}", cause=_CANNOT_MOVE)
         corrected = _timed_as(before, source).model_dump(mode="json", include=set(_READING))
         move = {"to": corrected, "after_version": run.store.requests.version, "rows": outcome.moving}
         with run.lease.write() as db:
+            forgotten.bar(db, monitor.id, "request", remapping.names_to_bar)
             run.note(db, cursors_for={**(monitor.cursors_for or {}), MOVE_UNDER_WAY: move})
         retiming.move_requests(run.lease.renew)
-    _finish_move(run)
+    finish_move(run)
     if outcome.unknown and remapping.same_place:
         run.report.add_note(
             f"Stored rows that keep their time, since the source does not show it: {outcome.unknown:,}."
         )
 
 
-def _finish_move(run: Run) -> None:
+def finish_move(run: Run) -> None:
     """The requests move in one commit. If a run was killed after it the rest is done here, and if before, nothing."""
     settings = dict(run.monitor.cursors_for or {})
     if not (move := settings.pop(MOVE_UNDER_WAY, None)):
@@ -115,6 +115,13 @@ def _timed_as(source: SourceConfig, other: SourceConfig) -> SourceConfig:
     return source.model_copy(update={"columns": columns, "timezone": other.timezone, "date_order": other.date_order})
 
 
+def _content(row: Found) -> int:
+    """Equal for one row in two readings by this process. A made id may follow from the time, and is left out."""
+    trace = row.trace
+    own_id = None if MADE_ID.fullmatch(trace.request_id or "") else trace.request_id
+    return hash((row.file, row.line, own_id, trace.request_raw, trace.response, trace.error, trace.session_id))
+
+
 class _Reading:
     def __init__(self, source: SourceConfig, context: Context) -> None:
         self._source, self._context = source, context
@@ -143,8 +150,12 @@ class _Remapping:
         self._home, self._store, self._before, self._after = registry.home, store, before, after
         self._redactor = redactor_for(monitor.config.redact)
         self.same_place = (before.url, before.table) == (after.url, after.table)
-        first_day = datetime.combine(min(file.day for file in store.requests.stored_files), time(), UTC)
-        self._context = Context(registry.home, {}, monitor.config.prices, first_day - timedelta(days=2), lambda _: {})
+        with registry.read() as db:
+            self._forgotten = forgotten.load(db, monitor.id).requests
+        self.names_to_bar: list[str] = []  # those of the forgotten requests at their corrected times, after `plan`
+        first_day = min((file.day for file in store.requests.stored_files), default=clock.now().date())
+        earliest = datetime.combine(first_day, time(), UTC) - timedelta(days=2)  # further than any two zones are apart
+        self._context = Context(registry.home, {}, monitor.config.prices, earliest)
 
     def why_requests_would_change(self) -> str | None:
         """All of the change but for its settings for times must leave each stored request its id and its text."""
@@ -159,7 +170,7 @@ class _Remapping:
         for key, trace, stored in new.beside_stored(self._store):
             if stored and key not in others:
                 met.add(key)
-            # A resend may have another time than the stored row, so the old reading's time is as good as the stored one.
+            # A resend may have another time than the stored row, so the old reading's time counts too.
             times = [old_times.get(key), stored and stored.timestamp]
             if key in met and trace.timestamp in times and (not stored or same_request(stored, trace)):
                 kept.add(key)
@@ -180,30 +191,43 @@ class _Remapping:
         """What would become of the stored rows, and what kept the new reading from being whole."""
         before, after = self._before, self._after
         only_the_zone = not _may_move_times(before, after.model_copy(update={"timezone": before.timezone}))
-        context = self._context if only_the_zone else replace(self._context, earliest=_LONG_AGO)
+        only_stored_days = only_the_zone and not self._forgotten
+        context = self._context if only_stored_days else replace(self._context, earliest=_LONG_AGO)
         old, new = _Reading(_timed_as(after, before), context), _Reading(after, context)
-        for reading in (old, new):
-            for page in reading.pages():
-                masked = (
-                    [row._replace(trace=self._redactor.trace(row.trace)) for row in page] if self._redactor else page
-                )
-                retiming.add([(row.trace, row.file, row.line) for row in masked], corrected=reading is new)
+        forgotten_contents: set[int] = set()
+        for page in map(self._as_stored, old.pages()):
+            retiming.add([(_content(row), row.trace) for row in page], corrected=False)
+            forgotten_contents.update(map(_content, filter(self._is_forgotten, page)))
+        for page in map(self._as_stored, new.pages()):
+            retiming.add([(_content(row), row.trace) for row in page], corrected=True)
+            for row in page if forgotten_contents else ():
+                if _content(row) in forgotten_contents:
+                    self.names_to_bar += names_to_bar(row.trace)
         zones = (before.timezone, after.timezone) if only_the_zone and self.same_place else None
         return retiming.plan(zones, latest=clock.now() + CLOCK_SKEW), new.problem
+
+    def _as_stored(self, page: list[Found]) -> list[Found]:
+        return [row._replace(trace=self._redactor.trace(row.trace)) for row in page] if self._redactor else page
+
+    def _is_forgotten(self, row: Found) -> bool:
+        if not self._forgotten:
+            return False
+        names = (row.trace.request_id or "", *other_names(row.trace, dated=row.dated))
+        return not self._forgotten.isdisjoint(map(id_hash, names))
 
     def _stored_rows(self, reading: _Reading) -> tuple[dict[str, datetime | None], set[str]]:
         """The time of each row that is stored, by its id; and the ids that only other requests are read under."""
         files = self._store.requests.stored_files
-        first, last = self._store.select(f"SELECT min(timestamp), max(timestamp) FROM {scan(files, REQUESTS)}").columns
+        period = self._store.select(f"SELECT min(timestamp), max(timestamp) FROM {scan(files, REQUESTS)}")
+        [first], [last] = period.to_pydict().values()
         times, others = dict[str, datetime | None](), set[str]()
         for key, trace, stored in reading.beside_stored(self._store):
             if stored and not same_request(stored, trace):
                 others.add(key)
             elif stored:
                 times[key] = trace.timestamp
-            elif self.same_place and trace.timestamp and MADE_ID.fullmatch(key):
-                if first[0].as_py() <= trace.timestamp <= last[0].as_py():  # stored under the id of an earlier time
-                    times[key] = trace.timestamp
+            elif self.same_place and trace.timestamp and first <= trace.timestamp <= last and MADE_ID.fullmatch(key):
+                times[key] = trace.timestamp  # stored under the id that it had before its time was corrected
         return times, others - times.keys()
 
     def _none_found(self, problem: str | None, *, doubtful: bool) -> str | None:
@@ -219,4 +243,5 @@ def _untried(problem: str) -> str:
 
 
 def _altered(count: int, example: str | None) -> str:
-    return f": {count:,} of its stored rows, such as {example!r:.80}, would be stored twice or keep a wrong time; {_WAY_OUT}."
+    rows = f"{count:,} of its stored rows, such as {example!r:.80},"
+    return f": {rows} would be stored twice or keep a wrong time; {_WAY_OUT}."

@@ -81,11 +81,11 @@ class Retiming:
                 corrected BOOLEAN, content BIGINT, id UBIGINT, request UBIGINT, time TIMESTAMPTZ, has_spans BOOLEAN
             )""")
 
-    def add(self, rows: Sequence[tuple[Trace, str, int | None]], *, corrected: bool) -> None:
-        """Rows of one reading, each with its file and line."""
-        traces = [trace for trace, _, _ in rows]
+    def add(self, rows: Sequence[tuple[int, Trace]], *, corrected: bool) -> None:
+        """Rows of one reading, each with a hash of its content that is the same in the other reading."""
+        traces = [trace for _, trace in rows]
         page = {
-            "content": pa.array([_content(*row) for row in rows], pa.int64()),
+            "content": pa.array([content for content, _ in rows], pa.int64()),
             "id": pa.array([trace.request_id for trace in traces], pa.string()),
             "request": pa.array([trace.request for trace in traces], pa.string()),
             "time": pa.array([trace.timestamp for trace in traces], TIME),
@@ -143,12 +143,6 @@ def follow_requests(db: duckdb.DuckDBPyConnection, store: Store, fence: Callable
         FROM {scan(store.assessments.stored_files, ASSESSMENTS)} AS a
         JOIN {scan(store.requests.stored_files, REQUESTS)} AS r USING (request_id) WHERE a.timestamp != r.timestamp"""
     _move(db, store.assessments, astray, fence)
-
-
-def _content(trace: Trace, file: str, line: int | None) -> int:
-    """Equal for one row in the two readings of this process. A made id may follow from the time, and is left out."""
-    own_id = None if MADE_ID.fullmatch(trace.request_id or "") else trace.request_id
-    return hash((file, line, own_id, trace.request_raw, trace.response, trace.error, trace.session_id))
 
 
 def _move(db: duckdb.DuckDBPyConnection, table: Table, moves: str, fence: Callable[[], None]) -> None:

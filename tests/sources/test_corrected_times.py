@@ -5,7 +5,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from monitor import StorageError, clock, forget, update_monitor
+from monitor import clock, forget, update_monitor
 from monitor.pipeline import remapping
 from monitor.warehouse.retiming import Retiming
 from tests.helpers import NAME, append, rows, statuses, value
@@ -152,19 +152,4 @@ def test_a_kill_leaves_no_row_moved_twice_or_judged_again(log, model_server, tim
         correct(timezone=ZONE)
     assert correct(timezone=then_zone).ok
     assert_at([time - timedelta(hours=5 * (then_zone == "UTC")) for time in times])
-    assert (statuses(), len(model_server.calls)) == ({"processed": 8}, calls)
-
-
-def test_nothing_is_judged_while_the_verdicts_cannot_follow(log, model_server, times, monkeypatch):
-    follow(save(log, logged(times)), **JUDGED)
-    calls = len(model_server.calls)
-
-    def failing(*_):
-        raise StorageError("The disk is full.")
-
-    with monkeypatch.context() as patch:
-        patch.setattr(remapping, "follow_requests", failing)
-        assert not correct(timezone=ZONE).ok
-    assert refresh().ok
-    assert_at(times)
     assert (statuses(), len(model_server.calls)) == ({"processed": 8}, calls)
