@@ -103,7 +103,7 @@ class Table:
     def version_labelled(self, label: str) -> int | None:
         """That of the latest commit whose change had this label."""
         with self._explained():
-            return self._delta and self._delta.transaction_version(label)
+            return self._delta.transaction_version(label) if self._delta else None
 
     def commit(self, plan: Callable[[], tuple[Change, T]], fence: Callable[[], None]) -> T:
         """Commit what `plan` derives from the snapshot, as version + 1. If someone else commits first, plan again.

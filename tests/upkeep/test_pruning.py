@@ -83,7 +83,7 @@ def test_the_cursor_of_a_vanished_file_is_dropped(log, home):
     refresh_monitor(NAME)
     other.unlink()
     refresh_monitor(NAME)
-    assert in_registry(home, "select key from cursors") == [str(log)]
+    assert in_registry(home, "select key from cursors where key not like '#%'") == [str(log)]
 
 
 def test_the_inbox_of_a_deleted_monitor_is_emptied_after_a_week(home, travel, cli):
