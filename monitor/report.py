@@ -1,7 +1,6 @@
 """What a refresh tells its caller."""
 
-from copy import copy
-from dataclasses import dataclass, field, fields
+from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from monitor.problems import Cause, Problem
@@ -9,7 +8,7 @@ from monitor.problems import Cause, Problem
 _MOST_MESSAGES = 20
 
 
-@dataclass(slots=True)
+@dataclass
 class RefreshReport:
     endpoint_name: str
     status: Literal["ok", "problems", "paused", "busy", "stopped"] = "ok"  # busy: another run has the monitor
@@ -29,7 +28,9 @@ class RefreshReport:
     alerts: dict[str, str] = field(default_factory=dict)  # each rule's state
     problems: list[str] = field(default_factory=list)  # each needs someone to act
     notes: list[str] = field(default_factory=list)
-    by_cause: dict[Cause, Problem] = field(default_factory=dict, init=False, repr=False)  # the first of each
+
+    def __post_init__(self) -> None:
+        self.by_cause: dict[Cause, Problem] = {}  # the first of each; no field, so that `asdict` stays plain data
 
     @property
     def ok(self) -> bool:
@@ -44,7 +45,7 @@ class RefreshReport:
         _add(self.notes, message)
 
     def to_dict(self) -> dict[str, Any]:
-        return {each.name: copy(getattr(self, each.name)) for each in fields(self) if each.init}
+        return asdict(self)
 
     def summary(self) -> str:
         if self.status == "busy":

@@ -3,6 +3,7 @@
 from monitor.alerts.channels.failures import DeliveryError
 from monitor.alerts.channels.http import call
 from monitor.errors import ConfigError
+from monitor.judges.halts import HELD_UP
 from monitor.problems import Cause, Problem
 from monitor.report import RefreshReport
 
@@ -10,7 +11,8 @@ _MISSED = Cause(None, "The heartbeat was not delivered.")
 
 
 def beat(url: str | None, report: RefreshReport) -> None:
-    if url and report.status == "ok":
+    is_passing_halt = report.by_cause.keys() == {HELD_UP}  # told as a failure of the judge if it repeats
+    if url and (report.status == "ok" or is_passing_halt):
         try:
             call("GET", url)
         except (DeliveryError, ConfigError) as error:

@@ -2,7 +2,6 @@
 
 import io
 import os
-import re
 import uuid
 from collections.abc import Generator, Sequence
 from contextlib import closing, suppress
@@ -23,19 +22,20 @@ if TYPE_CHECKING:
     import polars as pl
 
 FORMATS = ("json", "jsonl", "csv", "parquet")
-_NO_LOG_COLUMN = re.compile(r"no column was recognised .*? among: (.*); name yours.*", re.DOTALL)
 
 
 def read_items(path: Path, prices: Prices) -> list[Item]:
     from monitor.sources.file_cursors import UNREADABLE
+    from monitor.sources.tables import UnknownColumnsError
 
     reader = row_reader(prices)
     try:
         with closing(_rows(path, reader)) as rows:
             return items_from(rows, reader)
+    except UnknownColumnsError as error:
+        raise ConfigError(f"Cannot read {path}: no column is named question among: {error.columns}.") from None
     except (SourceError, *UNREADABLE) as error:
-        cause = _NO_LOG_COLUMN.sub(r"no column is named question among: \1", str(error))
-        raise ConfigError(f"Cannot read {path}: {getattr(error, 'strerror', None) or cause}.") from None
+        raise ConfigError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
 
 
 def _rows(path: Path, reader: RowReader) -> Generator[tuple[str, Any], None, None]:

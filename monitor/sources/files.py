@@ -286,6 +286,5 @@ class _FileReading:
                 head, tail = self._head[: cursor.offset], self._last.raw[-MARK_BYTES:]
                 last_row = _row_mark(self._last, self._shared.reader) or cursor.last_row
                 cursor = cursor._replace(head=mark(head), tail=mark(tail), last_row=last_row)
-        self._slice.notes += self._shared.reader.take_notes()
         self._slice.cursors[self._file.path] = self._cursor = cursor
         return self._slice

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 
 from monitor.errors import BadRowError
-from monitor.sources.formats.records import LARGEST_ROW_BYTES
+from monitor.sources.formats.records import LARGEST_ROW_BYTES, TOO_LARGE
 from monitor.sources.slices import Context, Found, Slice
 from monitor.traces.conventions import read_step
 from monitor.traces.jsontext import to_json
@@ -117,7 +117,7 @@ class Gathering:
                 self.plain.put(trace_id, held)
                 return
             if len(trace.trace or "") > LARGEST_ROW_BYTES:
-                raise BadRowError(f"the trace is larger than {LARGEST_ROW_BYTES // 2**20} MB")
+                raise BadRowError(f"the trace is larger than {LARGEST_ROW_BYTES // 2**20} MB", cause=TOO_LARGE)
         except BadRowError as error:
             into.set_aside(held.file, held.line, error, f"trace {trace_id}")
         else:

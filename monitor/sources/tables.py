@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from monitor.errors import SourceError
+from monitor.problems import Cause
 from monitor.sources.made_ids import MadeIds
 from monitor.traces.jsontext import clean
 from monitor.traces.model import Trace
@@ -12,21 +13,25 @@ from monitor.traces.rows import RowReader
 CONTENT = frozenset({"request", "response", "trace"})
 
 
+class UnknownColumnsError(SourceError):
+    cause = Cause("source", "No column of the source is recognised as a request or a response; set source.columns.")
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self.columns = listed(names)
+        super().__init__(
+            f"no column was recognised as request, response or trace among: {self.columns}; "
+            "name yours in the source's `columns`"
+        )
+
+
 def recognised(reader: RowReader, names: Sequence[str]) -> dict[str, str]:
     known = reader.recognise(names)
     if not CONTENT & known.keys():
-        raise nothing_recognised(names)
+        raise UnknownColumnsError(names)
     for ours, theirs in reader.unfound(dict.fromkeys(names)).items():
         if ours not in known:
             raise SourceError(f"source.columns.{ours} names {theirs!r}, which is not among: {listed(names)}")
     return known
-
-
-def nothing_recognised(names: Sequence[str]) -> SourceError:
-    return SourceError(
-        f"no column was recognised as request, response or trace among: {listed(names)}; "
-        "name yours in the source's `columns`"
-    )
 
 
 def listed(names: Sequence[str]) -> str:

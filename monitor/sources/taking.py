@@ -97,6 +97,7 @@ class Taker:
             self._latest = trace.timestamp = trace.timestamp or self._latest
         self.held = []
         into.note_unfound(self._unfound)
+        into.notes += self._reader.take_notes()
 
     def _look_at_columns(self, row: dict[str, Any], into: Slice) -> None:
         known = self._reader.recognise(row)

@@ -41,12 +41,10 @@ def originals(store: Store, traces: Sequence[Trace], undated: Collection[int], s
     free = {content: [twin for twin in own if twin[0] not in known] for content, own in twins.items()}
     balanced = {content for content, own in free.items() if len(own) == counts[content]}
     pairs = [(n, _take_twin(free.get(content, []), traces[n])) for n, content in new.items()]
-    return {
-        n: twin
-        for run in _runs(pairs)
-        if _is_a_copy([new[n] for n in run], balanced, len(new))
-        for n, twin in run.items()
-    }
+    # Stored ids show that the file was written anew, and then a time and a text are proof enough.
+    fewest_timed = 1 if known else min(_ROWS_WITH_TIMES, len(new))
+    copies = (run for run in _runs(pairs) if _is_a_copy([new[n] for n in run], balanced, fewest_timed))
+    return {position: request_id for run in copies for position, request_id in run.items()}
 
 
 def _made_ids_take_part(
@@ -83,15 +81,17 @@ def _twins(
     }
     select = """
         SELECT number, request_id, session_id, timestamp FROM stored JOIN {}
-        AND stored.request IS NOT DISTINCT FROM wanted.request AND stored.response IS NOT DISTINCT FROM wanted.response
+        AND stored.request IS NOT DISTINCT FROM wanted.request AND {{}}
     """
+    same_response = "stored.response IS NOT DISTINCT FROM wanted.response"
+    filled_in_since = "NOT has_reply AND error IS NULL"
     # Joined on the second, since a text that is stored a thousand times may be wanted at a thousand times.
     seconds = "(SELECT *, unnest([-1, 0, 1]) + epoch_ms(time) // 1000 AS second FROM wanted) AS wanted"
     sql = f"""
         WITH stored AS NOT MATERIALIZED (FROM ({_at_the_times_of(contents, files)}) WHERE arrival <= {stored_by})
-        {select.format(f"{seconds} ON second = epoch_ms(timestamp) // 1000")}
-        WHERE abs(epoch_ms(timestamp) - epoch_ms(time)) < 1000
-        UNION ALL {select.format("wanted ON time IS NULL")}
+        {select.format(f"{seconds} ON second = epoch_ms(timestamp) // 1000", "true")}
+        WHERE abs(epoch_ms(timestamp) - epoch_ms(time)) < 1000 AND ({same_response} OR {filled_in_since})
+        UNION ALL {select.format("wanted ON time IS NULL", same_response)}
         ORDER BY timestamp, request_id
     """
     found: dict[Content, list[tuple[str, str | None]]] = {}
@@ -118,11 +118,11 @@ def _runs(pairs: Sequence[tuple[int, str | None]]) -> Iterator[dict[int, str]]:
             yield twins
 
 
-def _is_a_copy(run: Sequence[Content], balanced: set[Content], rows_in_all: int) -> bool:
+def _is_a_copy(run: Sequence[Content], balanced: set[Content], fewest_timed: int) -> bool:
     telling = [content for content in run if content in balanced]
     times = [moment for moment, _, _ in run if moment]
     if any(moment.microsecond for moment in times):
         return True
     timed = any(moment.time() != time() for moment in times)  # a date alone is hardly a time
-    fewest = min(_ROWS_WITH_TIMES, rows_in_all) if timed else _ROWS_WITHOUT_TIMES
+    fewest = fewest_timed if timed else _ROWS_WITHOUT_TIMES
     return len(set(telling)) >= fewest and 2 * len(telling) >= len(run)

@@ -1,7 +1,6 @@
 """Storing requests, each exactly once, and finding them again by id."""
 
 from bisect import bisect, insort
-from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime, timedelta
@@ -16,12 +15,13 @@ from monitor.repeats import DERIVED_SUFFIX, checksum, derived_ids, judges_see_a_
 from monitor.risk import risk_of
 from monitor.sampling import id_hash
 from monitor.traces.model import Trace
+from monitor.traces.span import EPOCH
 from monitor.warehouse.engine import literal, scan
 from monitor.warehouse.rows import REQUESTS, Request, request_from_row, requests_to_arrow
 from monitor.warehouse.store import Store
 from monitor.warehouse.table import Change, DataFile
 
-_MILLISECOND = timedelta(milliseconds=1)
+_MICROSECOND, _MILLISECOND = timedelta(microseconds=1), timedelta(milliseconds=1)
 _NAMESAKES_WITHIN = timedelta(hours=1)
 _LATE_SPANS_WITHIN = timedelta(days=1)
 _NAMESAKES_COMPARED = 2  # on each side in time, so that an id which every row shares costs no more than another
@@ -48,7 +48,7 @@ class _Entry(NamedTuple):
     file: DataFile
 
     def was_logged_at(self, moment: datetime) -> bool:
-        return self.timestamp <= moment <= self.timestamp + self.logged_over_ms * _MILLISECOND
+        return moment == self.timestamp or timedelta() < moment - self.timestamp <= self.logged_over_ms * _MILLISECOND
 
 
 def add_requests(
@@ -73,9 +73,8 @@ def add_requests(
             Request(trace, id_hash(trace.request_id or ""), checksum(trace), version, now, version, 0, risk)
             for trace, risk in zip(traces, risks, strict=True)
         ]
-        placing = _Placing(store, arrivals, undated, mask)
-        for position, arrival in enumerate(arrivals):
-            placing.place(arrival, dated=position not in undated)
+        placing = _Placing(store, arrivals, undated)
+        placing.place_all(mask)
         return placing.change(), placing.intake
 
     return store.requests.commit(plan, fence)
@@ -122,57 +121,63 @@ def namesake_ids(store: Store, ids: Sequence[str]) -> list[str]:
     return [entry.request_id for own in _namesakes(store, ids, store.requests.files).values() for entry in own]
 
 
+class _Doubtful(NamedTuple):
+    """An arrival whose id is in use, and that is no plain resend."""
+
+    arrival: Request
+    dated: bool
+    possible_ids: tuple[str, ...]  # the one that it came with, and those derived from that
+
+
 class _Placing:
     """Decides for each arrival whether it is a new request, more of a stored one, or another request with its id."""
 
-    def __init__(
-        self, store: Store, arrivals: Sequence[Request], undated: Collection[int], mask: Callable[[Trace], Trace]
-    ) -> None:
+    def __init__(self, store: Store, arrivals: Sequence[Request], undated: Collection[int]) -> None:
         self.intake = Intake()
-        self._store = store
+        self._store, self._arrivals, self._undated = store, arrivals, undated
+        self._ids = [arrival.request_id for arrival in arrivals]
+        self._known: dict[str, Request] = {}  # with their text
         self._changed: dict[str, Request] = {}
         self._stored = _look_up(store, [arrival.id_hash for arrival in arrivals])
-        ids = Counter(arrival.request_id for arrival in arrivals)
-        namesakes = _namesakes_near(store, list(ids), [arrival.timestamp for arrival in arrivals], _NAMESAKES_WITHIN)
-        if shared := {arrivals[position].request_id for position in undated} & self._stored.keys():
+        namesakes = _namesakes_near(store, self._ids, [arrival.timestamp for arrival in arrivals], _NAMESAKES_WITHIN)
+        if shared := {self._ids[position] for position in undated} & self._stored.keys():
             namesakes |= _namesakes(store, list(shared), store.requests.files)  # no time says where to look
-        self._checksums = {(key, entry.checksum) for key, own in namesakes.items() for entry in own}
         self._stored |= {entry.request_id: entry for own in namesakes.values() for entry in own}
+        self._checksums = {(key, entry.checksum) for key, own in namesakes.items() for entry in own}
         self._namesakes = {key: sorted((e.timestamp, e.request_id) for e in own) for key, own in namesakes.items()}
-        in_doubt = [
-            (arrival, position not in undated)
-            for position, arrival in enumerate(arrivals)
-            if ((key := arrival.request_id) in self._stored or key in namesakes or ids[key] > 1)
-            and not self._is_resend(arrival, dated=position not in undated)
-        ]
-        candidates = {key for arrival, dated in in_doubt for key in self._candidates(arrival, dated=dated)}
-        self._stored |= _look_up(store, list(map(id_hash, candidates - self._stored.keys() - ids.keys())))
-        loaded = _load(store, [self._stored[key] for key in candidates if key in self._stored])
-        self._known = {key: replace(row, trace=mask(row.trace)) for key, row in loaded.items()}
 
-    def place(self, arrival: Request, *, dated: bool) -> None:
-        logged_as = arrival.request_id
-        if not (logged_as in self._stored or logged_as in self._known or logged_as in self._namesakes):
-            self._add(arrival)
-            return
-        if self._is_resend(arrival, dated=dated):
-            self.intake.duplicates += 1
-            return
+    def place_all(self, mask: Callable[[Trace], Trace]) -> None:
+        doubtful = []
+        for position, (key, arrival) in enumerate(zip(self._ids, self._arrivals, strict=True)):
+            if not (key in self._stored or key in self._known or key in self._namesakes):
+                self._add(arrival)
+            elif self._is_resend(arrival, dated=(dated := position not in self._undated)):
+                self.intake.duplicates += 1
+            else:
+                doubtful.append(_Doubtful(arrival, dated, (key, *derived_ids(arrival.trace, dated=dated))))
+        wanted = {key for each in doubtful for key in (*each.possible_ids, *self._nearest_namesakes(each.arrival))}
+        unsought = [id_hash(key) for key in wanted if key not in self._stored and key not in self._known]
+        self._stored |= _look_up(self._store, unsought)
+        loaded = _load(self._store, [self._stored[key] for key in wanted if key in self._stored])
+        self._known |= {key: replace(row, trace=mask(row.trace)) for key, row in loaded.items()}
+        for each in doubtful:
+            self._place(*each)
+
+    def _place(self, arrival: Request, dated: bool, possible_ids: tuple[str, ...]) -> None:
         again = arrival.trace if dated else replace(arrival.trace, timestamp=None)
-        candidates = [self._known[key] for key in self._candidates(arrival, dated=dated) if key in self._known]
-        candidates.sort(key=lambda known: abs(known.timestamp - arrival.timestamp))
-        for known in candidates:
+        keys = dict.fromkeys((*possible_ids, *self._nearest_namesakes(arrival)))
+        candidates = [self._known[key] for key in keys if key in self._known]
+        for known in sorted(candidates, key=lambda known: abs(known.timestamp - arrival.timestamp)):
             if same_request(known.trace, again, known.logged_over_ms * _MILLISECOND):
                 self._merge(known, arrival, dated=dated)
                 return
-        own_ids = (logged_as, *derived_ids(arrival.trace, dated=dated))
-        free = next((key for key in own_ids if key not in self._known and key not in self._stored), None)
+        free = next((key for key in possible_ids if key not in self._known), None)
         if free is None:  # the last of those ids stands for its time and all of its text
             self.intake.duplicates += 1
             return
         self._add(replace(arrival, trace=replace(arrival.trace, request_id=free), id_hash=id_hash(free)))
-        if free != logged_as:
-            insort(self._namesakes.setdefault(logged_as, []), (arrival.timestamp, free), key=itemgetter(0))
+        if free != arrival.request_id:
+            insort(self._namesakes.setdefault(arrival.request_id, []), (arrival.timestamp, free), key=itemgetter(0))
             self.intake.renamed += 1
 
     def change(self) -> Change:
@@ -202,10 +207,6 @@ class _Placing:
             if entry and entry.checksum == arrival.checksum and (not dated or entry.was_logged_at(arrival.timestamp)):
                 return True
         return False
-
-    def _candidates(self, arrival: Request, *, dated: bool) -> list[str]:
-        own_ids = [arrival.request_id, *derived_ids(arrival.trace, dated=dated)]
-        return list(dict.fromkeys(own_ids + self._nearest_namesakes(arrival)))
 
     def _nearest_namesakes(self, arrival: Request) -> list[str]:
         if not (by_time := self._namesakes.get(arrival.request_id)):
@@ -284,10 +285,11 @@ def _entries(store: Store, files: Sequence[DataFile], condition: str, wanted: di
     paths = set(hits["filename"].to_pylist())
     if not (by_path := {file.path: file for file in files if file.path in paths}):
         return []
-    columns = "request_id, timestamp, coalesce(logged_over_ms, 0), checksum, has_reply OR error IS NOT NULL, filename"
+    columns = "request_id, epoch_us(timestamp), coalesce(logged_over_ms, 0), checksum, has_reply OR error IS NOT NULL, filename"
     rows = store.select(f"SELECT {columns} FROM {scan([*by_path.values()], REQUESTS)} WHERE {condition}", wanted=wanted)
-    *cells, paths = (column.to_pylist() for column in rows.columns)
-    return list(map(_Entry, *cells, map(by_path.__getitem__, paths)))
+    ids, microseconds, *cells, filenames = (column.to_pylist() for column in rows.columns)
+    times = (EPOCH + _MICROSECOND * count for count in microseconds)  # ten times as quick as Arrow's conversion
+    return list(map(_Entry, ids, times, *cells, map(by_path.__getitem__, filenames)))
 
 
 def _load(store: Store, entries: Collection[_Entry]) -> dict[str, Request]:

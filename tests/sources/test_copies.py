@@ -86,3 +86,12 @@ def test_a_forgotten_request_does_not_return_with_an_export(log, times):
     forget(NAME, request_ids=stored()[:1])
     save(log, [cells | {"tenant": "a"} for cells in content])
     assert (refresh().forgotten, len(stored())) == (1, 19)
+
+
+def test_a_row_whose_answer_is_filled_in_by_each_later_export_stays_one_request(log):
+    content = logged("seconds", range(9))
+    follow(save(log, [*content[:2], content[2] | {"answer": None}]))
+    for count in (6, 9):
+        save(log, content[:count])
+        assert refresh().ingested == 3
+    assert stored("response") == [cells["answer"] for cells in content]

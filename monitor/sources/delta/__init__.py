@@ -49,8 +49,7 @@ def read_delta(source: SourceConfig, context: Context) -> Iterator[Slice]:
         return context.read(read, overlapping(earlier, recent, time_column))
 
     for piece in numbered(context.read(read, recent), read_earlier if context.cursors else None, context.stored):
-        if since is None:
-            piece.reread |= {row.file for row in piece.found}
+        piece.reread = {row.file for row in piece.found}  # an update writes a file's other rows again
         whole = whole and not piece.problems
         yield piece
     if whole:

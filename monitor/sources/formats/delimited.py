@@ -3,12 +3,14 @@
 import csv
 import io
 import re
-from contextlib import closing, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, suppress
 from itertools import islice
 from typing import IO
 
 from monitor.errors import BadRowError, SourceError
 from monitor.problems import Cause
+from monitor.process_wide import shared_change
 from monitor.sources.formats.records import (
     LARGEST_ROW_BYTES,
     ROW_TOO_LARGE,
@@ -21,7 +23,7 @@ from monitor.sources.formats.records import (
     WrongEncodingError,
     row_too_large,
 )
-from monitor.sources.tables import CONTENT, nothing_recognised
+from monitor.sources.tables import CONTENT, UnknownColumnsError
 from monitor.traces.decimal_commas import RowWithDecimalCommas, has_decimal_commas
 from monitor.traces.jsontext import MISENCODED, WRONG_ENCODING, clean
 from monitor.traces.rows import RowReader
@@ -45,11 +47,19 @@ class _EndOfHugeLine(str):
     skipped_bytes = 0
 
 
+@shared_change
+def _long_cells_allowed() -> Iterator[None]:
+    before = csv.field_size_limit(max(csv.field_size_limit(), LARGEST_ROW_BYTES + 1))
+    yield
+    csv.field_size_limit(before)
+
+
 class _Lines:
     """Feeds csv.reader, and remembers the lines of the row in hand, to know its bytes or to take them back."""
 
     def __init__(self, stream: IO[bytes], start: Position) -> None:
-        csv.field_size_limit(max(csv.field_size_limit(), LARGEST_ROW_BYTES + 1))
+        self._undo = ExitStack()
+        self._undo.enter_context(_long_cells_allowed())
         stream.seek(start.offset)
         self._text = io.TextIOWrapper(stream, "utf-8", errors="surrogateescape", newline="")
         self._given_back: list[str] = []
@@ -93,6 +103,7 @@ class _Lines:
         return raw
 
     def close(self) -> None:
+        self._undo.close()
         self._text.detach()
 
 
@@ -197,7 +208,7 @@ def find_header(stream: IO[bytes], reading: Reading, earlier: Header | None = No
                 "no row at its top is a header with a column such as `question`; "
                 "add one, or name your columns in source.columns"
             )
-        raise NoHeaderError(str(nothing_recognised(names)))
+        raise UnknownColumnsError(names)
     known = reader.recognise(header.names).values()
     if twice := next((name for name in known if header.names.count(name) > 1), None):
         raise SourceError(f"two columns are named {twice!r}; rename one")

@@ -15,7 +15,7 @@ from monitor.config.base import parse_duration
 from monitor.config.source import SourceConfig
 from monitor.errors import BadRowError
 from monitor.sources import slices
-from monitor.sources.formats.records import LARGEST_ROW_BYTES, ROW_TOO_LARGE, Record
+from monitor.sources.formats.records import LARGEST_ROW_BYTES, Record, row_too_large
 from monitor.sources.slices import Context, Slice, row_reader
 from monitor.sources.sql.listing import Listing, Progress
 from monitor.sources.sql.relation import Layout, connected, layout_of, origin, rows_of, select
@@ -82,7 +82,7 @@ def _record(row: dict[str, Any]) -> Record:
     size = sum(len(c if isinstance(c, str | bytes) else to_json(c)) for c in row.values() if isinstance(c, _SIZED))
     if size > LARGEST_ROW_BYTES:  # with no line to name, its cells must tell which row it is
         starts = {name: cell[:60] if isinstance(cell, str) else shown(cell) for name, cell in row.items()}
-        return Record(None, BadRowError(ROW_TOO_LARGE), to_json(starts).encode(), size, None)
+        return Record(None, row_too_large(), to_json(starts).encode(), size, None)
     return Record(None, row, b"", size, None)
 
 
