@@ -4,10 +4,13 @@ import random
 from datetime import UTC, datetime, timedelta
 
 import pytest
+from pyarrow.fs import FileSelector
 
-from monitor import add_feedback, clock, delete_monitor, forget, pause_monitor, refresh_monitor, update_monitor
+from monitor import add_feedback, clock, delete_monitor, forget, pause_monitor, refresh_monitor, s3, update_monitor
 from monitor.errors import MonitorError
 from monitor.inbox import Inbox
+from monitor.registry.database import URL_VARIABLE
+from monitor.shared_storage import TABLES_URL
 from tests.helpers import NAME, append, row, rows, statuses, value, watch
 from tests.privacy.helpers import deliver, files_holding, span
 from tests.publishing.targets import Delta, Sqlite
@@ -129,3 +132,18 @@ def test_the_sure_time_is_never_a_step_ahead_of_the_truth_and_catches_up(seed):
         run_for(chance.uniform(0.01, 3), timedelta())
     run_for(14.5, timedelta())
     assert readings == [(truth.timestamp(), 0)]
+
+
+@pytest.mark.slow
+def test_days_are_hidden_shown_and_deleted_on_shared_storage(log, home, travel, monkeypatch, s3_bucket, postgres_url):
+    monkeypatch.setenv(TABLES_URL, s3_bucket)
+    monkeypatch.setenv(URL_VARIABLE, postgres_url)
+    travel(to=clock.now().replace(hour=23))
+    watch(append(log, [row(1, age=timedelta(days=7)), row(2)]), retention_days=7, metrics=[])
+    for days, expected in ((0, 2), (30, 0), (-30, 2)):
+        travel(days=days)
+        assert (refresh_monitor(NAME).ok, count()) == (True, expected)
+    keep_running(travel, days=2)
+    files, bucket = s3.locate(s3_bucket)
+    stored = [each for each in files.get_file_info(FileSelector(bucket, recursive=True)) if each.is_file]
+    assert count() == sum("/date=" in each.path for each in stored) == 1
