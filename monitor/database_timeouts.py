@@ -61,9 +61,10 @@ def set_postgres_timeouts(engine: sa.Engine, lock_seconds: float) -> None:
 
     They are set in each transaction, since a pooler such as PgBouncer keeps no setting between two.
     """
-    limits = {"lock_timeout": lock_seconds, "statement_timeout": statement_seconds()}
+    # Just before the watchdog would give up, so that the connection is closed in good order.
+    limits = {"lock_timeout": lock_seconds, "statement_timeout": statement_seconds() - 0.5}
     settings = ", ".join(
-        f"set_config('{name}', coalesce(nullif(current_setting('{name}'), '0'), '{seconds}s'), true)"
+        f"set_config('{name}', coalesce(nullif(current_setting('{name}'), '0'), '{seconds * 1000:.0f}ms'), true)"
         for name, seconds in limits.items()
     )
     sa.event.listen(engine, "begin", lambda db: db.exec_driver_sql(f"SELECT {settings}"))

@@ -14,6 +14,7 @@ from tests.cluster.conftest import shared  # noqa: F401
 from tests.helpers import NAME, append, row, watch
 from tests.privacy.helpers import deliver, files_holding, readable, span
 from tests.privacy.test_forget import SESSION, TRACE, WORDS, ids, private
+from tests.upkeep.helpers import keep_running
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("shared")]
 
@@ -28,12 +29,12 @@ def everything_kept(bucket):
 
 def test_forgetting_and_expiring(log, home, s3_bucket, model_server, travel):
     watch(log, retention_days=7)
-    for some in ([private(1), row(1, age=timedelta(days=5))], [private(2), private(3, timestamp="never"), row(2)]):
+    for some in ([private(1), row(1, age=timedelta(days=6.9))], [private(2), private(3, timestamp="never"), row(2)]):
         append(log, some)
         refresh_monitor(NAME)
     for request_id in ("r-zelda-1", "r1"):
         add_feedback(NAME, request_id, "safety", "no", f"On {request_id}")
-    travel(days=4)
+    keep_running(travel, days=4)
     assert refresh_monitor(NAME).ok and ids() == ["r-zelda-1", "r-zelda-2", "r2"]
     deliver(home, span(TRACE, 2, 1, input_value="zelda", session_id=SESSION))
     prepare_local_inboxes(Registry())
