@@ -69,7 +69,10 @@ def _at_the_times_of(contents: Collection[Content], files: Sequence[DataFile]) -
 def _twins(
     store: Store, files: Sequence[DataFile], wanted: set[Content], stored_by: int
 ) -> dict[Content, list[tuple[str, str | None]]]:
-    """The id and the session of each stored request with this text, and this time if there is one."""
+    """The id and the session of each stored request with this text, and this time if there is one.
+
+    Given the time, a stored request that has no response yet counts too.
+    """
     if not (contents := list(wanted)):
         return {}
     times, requests, responses = zip(*contents, strict=True)
@@ -79,19 +82,19 @@ def _twins(
         "request": pa.array(requests, pa.string()),
         "response": pa.array(responses, pa.string()),
     }
-    select = """
-        SELECT number, request_id, session_id, timestamp FROM stored JOIN {}
-        AND stored.request IS NOT DISTINCT FROM wanted.request AND {{}}
-    """
-    same_response = "stored.response IS NOT DISTINCT FROM wanted.response"
-    filled_in_since = "NOT has_reply AND error IS NULL"
     # Joined on the second, since a text that is stored a thousand times may be wanted at a thousand times.
-    seconds = "(SELECT *, unnest([-1, 0, 1]) + epoch_ms(time) // 1000 AS second FROM wanted) AS wanted"
     sql = f"""
-        WITH stored AS NOT MATERIALIZED (FROM ({_at_the_times_of(contents, files)}) WHERE arrival <= {stored_by})
-        {select.format(f"{seconds} ON second = epoch_ms(timestamp) // 1000", "true")}
-        WHERE abs(epoch_ms(timestamp) - epoch_ms(time)) < 1000 AND ({same_response} OR {filled_in_since})
-        UNION ALL {select.format("wanted ON time IS NULL", same_response)}
+        WITH stored AS NOT MATERIALIZED (FROM ({_at_the_times_of(contents, files)}) WHERE arrival <= {stored_by}),
+            timed AS (SELECT *, epoch_ms(time) // 1000 + unnest([-1, 0, 1]) AS second FROM wanted)
+        SELECT number, request_id, session_id, timestamp FROM stored JOIN timed
+            ON second = epoch_ms(timestamp) // 1000 AND stored.request IS NOT DISTINCT FROM timed.request
+        WHERE abs(epoch_ms(timestamp) - epoch_ms(time)) < 1000
+            AND (stored.response IS NOT DISTINCT FROM timed.response OR NOT has_reply AND error IS NULL)
+        UNION ALL
+        SELECT number, request_id, session_id, timestamp FROM stored JOIN wanted
+            ON stored.request IS NOT DISTINCT FROM wanted.request
+            AND stored.response IS NOT DISTINCT FROM wanted.response
+        WHERE time IS NULL
         ORDER BY timestamp, request_id
     """
     found: dict[Content, list[tuple[str, str | None]]] = {}

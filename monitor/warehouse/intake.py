@@ -285,7 +285,8 @@ def _entries(store: Store, files: Sequence[DataFile], condition: str, wanted: di
     paths = set(hits["filename"].to_pylist())
     if not (by_path := {file.path: file for file in files if file.path in paths}):
         return []
-    columns = "request_id, epoch_us(timestamp), coalesce(logged_over_ms, 0), checksum, has_reply OR error IS NOT NULL, filename"
+    has_ended = "has_reply OR error IS NOT NULL"
+    columns = f"request_id, epoch_us(timestamp), coalesce(logged_over_ms, 0), checksum, {has_ended}, filename"
     rows = store.select(f"SELECT {columns} FROM {scan([*by_path.values()], REQUESTS)} WHERE {condition}", wanted=wanted)
     ids, microseconds, *cells, filenames = (column.to_pylist() for column in rows.columns)
     times = (EPOCH + _MICROSECOND * count for count in microseconds)  # ten times as quick as Arrow's conversion

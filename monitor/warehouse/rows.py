@@ -155,7 +155,8 @@ def request_from_row(row: Mapping[str, Any]) -> Request:
         trace.history = [Turn(**turn) for turn in conversation["history"]]
         trace.tool_calls = [ToolCall(**call) for call in conversation["tool_calls"]]
         trace.tool_results = conversation["tool_results"]
-    return Request(trace, *(row[name] for name in _BOOKKEEPING.names), row.get("logged_over_ms") or 0)
+    logged_over_ms = row.get("logged_over_ms") or 0
+    return Request(trace, **{name: row[name] for name in _BOOKKEEPING.names}, logged_over_ms=logged_over_ms)
 
 
 def assessments_to_arrow(judged: Iterable[tuple[Request, Assessment]], version: int, now: datetime) -> pa.Table:

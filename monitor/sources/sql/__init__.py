@@ -13,7 +13,6 @@ from typing import Any
 from monitor import clock
 from monitor.config.base import parse_duration
 from monitor.config.source import SourceConfig
-from monitor.errors import BadRowError
 from monitor.sources import slices
 from monitor.sources.formats.records import LARGEST_ROW_BYTES, Record, row_too_large
 from monitor.sources.slices import Context, Slice, row_reader
