@@ -23,6 +23,7 @@ DAY = 86400.0
 REACH = 8 * DAY  # no rule goes further back, however long the monitor was down
 _LONGEST_DELAY = 3 * DAY
 _LONGEST_FIRST_DELAY = 14 * 3600.0  # enough for any zone; a log that ends earlier has stopped
+_KEYS_THAT_DATE_ROWS = ("timezone", "date_order", "columns")
 _DELAYS_KEPT = 9
 _SHARE_AHEAD = 0.1  # of a day's new rows; fewer are one host's wrong clock, and are seen when their time comes
 
@@ -46,6 +47,7 @@ class Progress:
     delays: Sequence[float] = ()  # of the latest arrivals: how old a row already was in the last run that lacked it
     lead: float = 0.0  # how far ahead of the clock the latest rows were dated
     early: Sequence[float] = ()  # the times of rows that came before their time
+    reading: Sequence[object] = ()  # the source's settings by which all of these times were read
 
     @property
     def source_time(self) -> float:
@@ -73,7 +75,10 @@ def arrivals_since_last_check(registry: Registry, monitor: StoredMonitor, store:
     with registry.read() as db:
         saved = alerts.check_memory(db, monitor.id).get("arrivals")
         checked_at = alerts.checks(db).get(monitor.id, monitor.created_at)
-    before, now = Progress(**saved) if saved else Progress(checked_at.timestamp()), clock.now().timestamp()
+    now, reading = clock.now().timestamp(), [(monitor.cursors_for or {}).get(key) for key in _KEYS_THAT_DATE_ROWS]
+    before = Progress(**saved or {})
+    if before.reading != reading:  # nothing is known yet, or the stored rows may have moved
+        before = Progress(checked_at.timestamp(), reading=reading)
     before = replace(before, checked_at=min(before.checked_at, now))  # the clock may have been set back
     arrivals = _follow(before, _new_minutes(store, store.requests, before.requests_version, now), now)
     # Verdicts can come long after their requests. Those on requests from before the monitor are its first backlog.

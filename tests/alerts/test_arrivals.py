@@ -1,10 +1,14 @@
 """Every row that arrives is seen by some evaluation, and old history pages nobody."""
 
+import math
+import random
 from datetime import timedelta
 
 import pytest
 
 from monitor import clock, replay_alert, update_monitor
+from monitor.alerts.arrivals import Minute, Progress, _follow
+from monitor.alerts.sql_rule import _earlier_window_ends
 from tests.alerts.helpers import SAFETY, run, traffic
 from tests.helpers import NAME, watch
 
@@ -116,3 +120,31 @@ def test_one_hosts_fast_clock_moves_no_window_and_its_rows_are_seen_in_their_tim
     assert found == {"errors": "OK", "traffic_stopped": "OK"}
     travel(hours=6)
     assert run().alerts == {"errors": "TRIGGERED", "traffic_stopped": "TRIGGERED"}
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_each_row_is_in_a_window_that_can_page_and_steady_traffic_never_looks_stopped(seed):
+    """Hours of delay or of a zone's offset, logs in batches, stragglers, and runs at uneven times."""
+    rng, start, window = random.Random(seed), 1.8e9, 3600
+    delay, batch, interval = rng.choice([0, 4200, 5 * 3600, -9 * 3600]), rng.choice([1, 3600]), rng.choice([900, 7200])
+    coming = [
+        (math.ceil(made / batch) * batch, made - delay) for made in range(int(start) - 7200, int(start) + 400_000, 300)
+    ]
+    coming = sorted((lands + (rng.random() < 0.02) * rng.uniform(0, 10 * 3600), dated) for lands, dated in coming)
+    now, progress = start, Progress(start)
+    while now < start + 300_000:
+        new, coming = sorted(dated for lands, dated in coming if lands <= now), [row for row in coming if row[0] > now]
+        arrivals = _follow(progress, [Minute(dated, dated, 1) for dated in new], now)
+        ends = [*_earlier_window_ends(arrivals, window), arrivals.source_time]
+        for dated in new if now > start else []:
+            assert any(0 <= end - dated < window and end > arrivals.history_until for end in ends)
+        assert arrivals.source_time - arrivals.progress.newest < 2 * window
+        now, progress = now + interval * rng.choice([1] * 20 + [12]), arrivals.progress
+
+
+def test_correcting_the_time_zone_does_not_look_like_a_stop_in_traffic(start, log):
+    start("traffic_stopped", "error_rate")
+    ahead = [each | {"timestamp": each["timestamp"].removesuffix("+00:00")} for each in steady(HOUR, -9 * HOUR)]
+    run(log, ahead)
+    update_monitor(NAME, {"source": {"timezone": "Asia/Tokyo"}})
+    assert run().alerts == {"traffic_stopped": "OK", "error_rate": "OK"}
