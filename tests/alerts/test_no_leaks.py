@@ -49,7 +49,7 @@ def told(receiver, cli):
 
 
 def test_a_csv_file_without_a_header(told, tmp_path):
-    log = tmp_path / "app.csv"
+    log = tmp_path / f"{CANARY}.csv"  # the error names the file, whether or not it quotes a row
     log.write_text(f"r1,{CANARY},Noted\nr2,{CANARY},Noted\n" * 10)
     os.utime(log, (time.time() - 7200,) * 2)
     check = told(str(log))

@@ -11,7 +11,7 @@ from monitor import clock, update_monitor
 from monitor.alerts import sight
 from monitor.alerts.sight import Count, Counts, Share
 from tests.alerts.helpers import SAFETY, run, traffic
-from tests.helpers import NAME, row, watch
+from tests.helpers import NAME, row, value, watch
 from tests.model_server import error, refusal
 
 RUN, RUNS_A_DAY = 900, 96
@@ -171,4 +171,5 @@ def test_a_healthy_month_with_ordinary_noise_raises_no_notice(log, judge, receiv
             each = row(number := number + 1, age=hours_ago * HOUR, **cells)
             (late if rng.random() < 0.01 else rows).append(each)
         assert run(log, rows).problems == []
-    assert receiver.heard() == []
+    assert receiver.heard() == [] and value("select count(*) from set_aside_rows") > 10
+    assert value("select count(distinct outcome) from verdicts") == 4  # rated, not applicable, refused and error
