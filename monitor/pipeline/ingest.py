@@ -13,6 +13,7 @@ from monitor import clock, secrets
 from monitor.collector import collecting_seldom
 from monitor.config.source import SourceConfig
 from monitor.pipeline.admission import Admission
+from monitor.pipeline.remapping import follow_remapping
 from monitor.pipeline.row_watch import RowWatch
 from monitor.pipeline.run import Run
 from monitor.problems import Cause, Problem
@@ -79,6 +80,8 @@ class Ingest:
         }
 
     def _open(self) -> Iterator[Slice]:
+        follow_remapping(self._run)
+        self._admission = Admission(self._run)  # that may have barred forgotten requests under more names
         run, monitor = self._run, self._run.monitor
         self._settings = self._source_settings()
         if _with_defaults(monitor.cursors_for or {}) != self._settings:
@@ -206,7 +209,7 @@ class Ingest:
 
     def _refuse_an_empty_success(self) -> None:
         run, report = self._run, self._run.report
-        empty = not run.store.requests.files
+        empty = not run.store.requests.stored_files
         if self._any_readable:
             return
         if report.too_old:

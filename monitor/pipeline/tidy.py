@@ -9,7 +9,7 @@ from monitor import clock
 from monitor.errors import PublishError
 from monitor.inbox import arrival_ns
 from monitor.pipeline.publish import publish, remove_before
-from monitor.pipeline.remapping import follow_remapping
+from monitor.pipeline.remapping import finish_move
 from monitor.pipeline.run import Run
 from monitor.problems import Problem
 from monitor.registry import feedback, pruning, publishing, runs
@@ -28,7 +28,7 @@ def expire(run: Run) -> None:
 
     It comes before anything is judged or published, so that no expired request is.
     """
-    follow_remapping(run)
+    finish_move(run)  # for a monitor that was paused after a run was killed in it
     kept_since = run.monitor.config.kept_since(max(run.sure_now, clock.now()))
     first_day = kept_since.date() if kept_since else date.min
     requests, assessments = run.store.requests, run.store.assessments

@@ -118,7 +118,7 @@ def have_ended(store: Store, rows: Sequence[tuple[str, datetime | None]]) -> lis
 
 def namesake_ids(store: Store, ids: Sequence[str]) -> list[str]:
     """The ids that were derived for other requests which came with these."""
-    return [entry.request_id for own in _namesakes(store, ids, store.requests.files).values() for entry in own]
+    return [entry.request_id for own in _namesakes(store, ids, store.requests.stored_files).values() for entry in own]
 
 
 class _Doubtful(NamedTuple):
@@ -260,7 +260,7 @@ def _namesakes_near(
         return {}
     first, last = min(times), max(times)
     days = {(moment + shift).date() for moment in (first, last) for shift in (-within, within)}
-    files = [file for file in store.requests.files if min(days) <= file.day <= max(days)]
+    files = [file for file in store.requests.stored_files if min(days) <= file.day <= max(days)]
     return _namesakes(store, ids, files, f"timestamp BETWEEN {literal(first - within)} AND {literal(last + within)}")
 
 

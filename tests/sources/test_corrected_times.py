@@ -5,7 +5,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from monitor import clock, forget, update_monitor
+from monitor import StorageError, clock, forget, update_monitor
 from monitor.pipeline import remapping
 from monitor.warehouse.retiming import Retiming
 from tests.helpers import NAME, append, rows, statuses, value
@@ -153,3 +153,37 @@ def test_a_kill_leaves_no_row_moved_twice_or_judged_again(log, model_server, tim
     assert correct(timezone=then_zone).ok
     assert_at([time - timedelta(hours=5 * (then_zone == "UTC")) for time in times])
     assert (statuses(), len(model_server.calls)) == ({"processed": 8}, calls)
+
+
+def test_nothing_is_judged_while_the_verdicts_cannot_follow(log, model_server, times, monkeypatch):
+    follow(save(log, logged(times)), **JUDGED)
+    calls = len(model_server.calls)
+
+    def failing(*_):
+        raise StorageError("The disk is full.")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(remapping, "follow_requests", failing)
+        assert not correct(timezone=ZONE).ok
+    assert refresh().ok
+    assert_at(times)
+    assert (statuses(), len(model_server.calls)) == ({"processed": 8}, calls)
+
+
+@pytest.mark.parametrize("count", [1, 8])
+def test_a_forgotten_row_of_a_table_with_no_ids_stays_away(table, times, count):  # noqa: F811
+    follow(table(logged(times[:count], ids=False)))
+    forget(NAME, value("select request_id from evaluated_traces where request = 'Q0'"))
+    for zone in ("America/Caracas", ZONE):
+        assert correct(timezone=zone).ingested == 0
+    assert_at(times[1:count])
+
+
+def test_a_source_that_is_down_delays_the_move(log, times):
+    follow(save(log, logged(times)))
+    update_monitor(NAME, {"source": {"timezone": ZONE}})
+    log.unlink()
+    assert "cannot be moved" in refresh().problems[0]
+    save(log, logged(times))
+    assert refresh().ok
+    assert_at(times)

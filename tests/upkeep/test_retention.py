@@ -34,7 +34,7 @@ def test_expired_requests_go_with_all_that_hangs_on_them(log, home, model_server
     assert value("select count(*) from set_aside_rows") == 1
 
     travel(days=5)
-    refresh_monitor(NAME)
+    assert refresh_monitor(NAME).ok
     assert ids() == ids("assessments") == ids("feedback") == []
     assert value("select count(*) from set_aside_rows") == 0
 
