@@ -28,7 +28,7 @@ def prune_history(db: sa.Connection, monitor_id: int, now: datetime) -> None:
     db.execute(spend.delete().where(spend.c.monitor_id == monitor_id, spend.c.day < (now - LONG_HISTORY).date()))
     own_events = alert_events.c.monitor_id == monitor_id
     db.execute(alert_events.delete().where(own_events, alert_events.c.time < now - LONG_HISTORY))
-    own_rows = set_aside.c.monitor_id == monitor_id
+    own_rows = (set_aside.c.monitor_id == monitor_id) & set_aside.c.due_at.is_(None)  # the others will yet be stored
     newest_first = sa.select(set_aside.c.digest).where(own_rows).order_by(set_aside.c.set_aside_at.desc())
     db.execute(set_aside.delete().where(own_rows, set_aside.c.digest.in_(newest_first.offset(MOST_SET_ASIDE))))
 

@@ -141,7 +141,7 @@ class _Placing:
         self._stored = _look_up(store, [arrival.id_hash for arrival in arrivals])
         namesakes = _namesakes_near(store, self._ids, [arrival.timestamp for arrival in arrivals], _NAMESAKES_WITHIN)
         if shared := {self._ids[position] for position in undated} & self._stored.keys():
-            namesakes |= _namesakes(store, list(shared), store.requests.files)  # no time says where to look
+            namesakes |= _namesakes(store, list(shared), store.requests.stored_files)  # no time says where
         self._stored |= {entry.request_id: entry for own in namesakes.values() for entry in own}
         self._checksums = {(key, entry.checksum) for key, own in namesakes.items() for entry in own}
         self._namesakes = {key: sorted((e.timestamp, e.request_id) for e in own) for key, own in namesakes.items()}

@@ -5,4 +5,4 @@ from monitor.registry.schema.columns import metadata
 
 __all__ = ["REVISION", "alerting", "core", "evaluation", "intake", "judging", "metadata", "privacy", "publishing"]
 
-REVISION = "0006"
+REVISION = "0002"
