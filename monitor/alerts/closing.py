@@ -11,8 +11,11 @@ _PAUSED = Observation(
     State.OK,
     "The monitor was paused, so this incident is closed without a recovery. "
     "If it still holds when the monitor is resumed, it is announced again.",
+    headline="is closed",
 )
-_DELETED = Observation(State.OK, "The monitor was deleted, so this incident is closed without a recovery.")
+_DELETED = Observation(
+    State.OK, "The monitor was deleted, so this incident is closed without a recovery.", headline="is closed"
+)
 
 
 def open_incidents(db: sa.Connection, monitor_id: int) -> list[str]:

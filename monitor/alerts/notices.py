@@ -59,7 +59,7 @@ def compose(
         **seen.facts,
         "time": now.isoformat(timespec="seconds"),
         "reminder": is_reminder,
-        "title": " ".join(f"{endpoint_name}: {alert} {headline}{' (still)' * is_reminder}".split()),
+        "title": " ".join(f"{endpoint_name}: {alert} {seen.headline or headline}{' (still)' * is_reminder}".split()),
         "link": link_to(base, endpoint_name, seen),
     }
     message = f"{seen.detail} {_WHERE_THE_DETAIL_IS}" if seen.state is State.ERROR else seen.detail

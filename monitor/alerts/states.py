@@ -30,6 +30,7 @@ class Observation:
     groups: Sequence[str] = ()  # the values of `by` that are firing, or an own failure's causes; a new one is news
     filters: dict[str, str] | None = None  # those of the logs page that show the failing rows
     memory: dict[str, Any] | None = None  # None leaves it as it was
+    headline: str | None = None  # for the notice's title, where the state's own would mislead
 
     @property
     def full_detail(self) -> str:

@@ -26,6 +26,7 @@ def test_every_route_resolves_with_the_reason_and_only_once(route, incident, rec
     assert cli(route, *{"update": [NAME, "paused=true"], "apply": [file]}.get(route, [NAME])).code == 0
     assert receiver.states() == ["TRIGGERED", "OK"]
     assert f"was {'deleted' if route == 'delete' else 'paused'}" in receiver.taken()[1]["message"]
+    assert receiver.taken()[1]["title"].endswith("is closed")
     cli("run")
     assert len(receiver.calls) == 2
 
