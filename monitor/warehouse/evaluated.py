@@ -27,8 +27,11 @@ from monitor.warehouse.results import (
     worded,
 )
 from monitor.warehouse.selected import (
+    ASSESSED_REQUEST,
     JUDGEABLE,
+    METRIC_KEY,
     cancelled_probability,
+    is_due,
     open_probability,
     probability,
     uniform_probability,
@@ -51,7 +54,7 @@ _REQUEST_COLUMNS = (
 # The latest model; "function" only where nothing but users' functions answered.
 _JUDGE_MODEL = "coalesce(arg_max(nullif(model, 'function'), written_in), any_value(model))"
 _DETAIL_COLUMNS = "request_id, app_version, session_id, model, input_tokens, output_tokens, cost_usd, error"
-_ROW_KEY = "monitor, request_id, timestamp, date, revision"
+_ROW_KEY = f"monitor, {ASSESSED_REQUEST}, timestamp, date"  # the times let a filter on them skip assessments too
 _STATES = max(State) + 1
 _NO_CHANCE = "0::DOUBLE"
 
@@ -184,7 +187,7 @@ class EvaluatedTraces:
         if CHUNKS in names:
             self._pivot += [f"arg_max_null({field}, {newest}) AS {field}" for field in _CHUNK_FIELDS]
         asked = by_monitor([str(name in monitor.current_checks) for monitor, name in pairs])
-        waits = f"{asked} AND {JUDGEABLE} AND sampling_key < {chance(open_probability)}"
+        waits = f"{asked} AND {is_due(chance(open_probability))}"
         self._states.append(f"coalesce(stored_{slot}, CASE WHEN {waits} THEN {State.WAITING} END) AS state_{slot}")
         return Result(
             names,
@@ -226,7 +229,7 @@ class EvaluatedTraces:
                     SELECT {_ROW_KEY}, max(assessed_at) AS assessment_timestamp, {_JUDGE_MODEL} AS judge_model,
                         {", ".join(["sum(cost_usd) AS judge_cost_usd", *self._pivot])}
                     FROM (
-                        SELECT *, lower(metric) AS metric_key,
+                        SELECT *, {METRIC_KEY} AS metric_key,
                             written_in::BIGINT * {_STATES} + {STORED_STATE} AS version_and_state
                         FROM ({assessments})
                     )

@@ -15,7 +15,7 @@ from monitor.redact import Redactor
 from monitor.sampling import Selection
 from monitor.warehouse.engine import literal, scan
 from monitor.warehouse.rows import ASSESSMENTS, REQUESTS, request_from_row
-from monitor.warehouse.selected import JUDGEABLE, bearing_on, probability
+from monitor.warehouse.selected import bearing_on, unassessed_sql
 from monitor.warehouse.store import Store
 from monitor.warehouse.table import DataFile
 
@@ -107,38 +107,12 @@ class Queue:
         days = {file.day for file in files}
         assessed = scan([file for file in self.store.assessments.stored_files if file.day in days], ASSESSMENTS)
         selections = bearing_on([s for s in self.selections if s.is_open], files)
-        if backfills := [s for s in selections if s.is_backfill]:
-            assessed = f"""(
-                SELECT request_id, revision, lower(metric) AS metric, max(written_in) AS assessed_in,
-                    arg_max(CASE WHEN outcome = 'error' THEN '' ELSE rubric_version END, written_in) AS rubric
-                FROM {assessed} GROUP BY 1, 2, 3)"""
-        chances = {check: probability(selections, check) for check in self.checks}
-        picked = ", ".join(f"CASE WHEN sampling_key < {p} THEN {literal(check)} END" for check, p in chances.items())
         conditions = {
-            f"written_in > {self.after_version} AND {JUDGEABLE}": True,
-            f"sampling_key < greatest({', '.join(set(chances.values())) or 0})": True,
+            f"written_in > {self.after_version}": True,
             f"timestamp >= {literal(self.since or '')}": self.since,
             "id_hash IN (FROM only_these)": self.only is not None,
             "id_hash NOT IN (FROM not_these)": self.without,
         }
-        return f"""
-            SELECT * FROM (
-                SELECT id_hash, request_id, timestamp, date, revision, sampling_key, arrival, risk,
-                    unnest([{picked}]::VARCHAR[]) AS metric
-                FROM {scan(files, REQUESTS)}
-                WHERE {" AND ".join(condition for condition, applies in conditions.items() if applies)}
-            ) AS selected
-            ANTI JOIN {assessed} AS assessed ON selected.request_id = assessed.request_id
-                AND selected.revision = assessed.revision AND lower(selected.metric) = lower(assessed.metric)
-                {"".join(f" AND NOT ({_to_be_redone(backfill)})" for backfill in backfills)}
-            WHERE selected.metric IS NOT NULL"""
-
-
-def _to_be_redone(backfill: Selection) -> str:
-    """An assessment from before the backfill that failed, or that answered another wording of the question."""
-    rubrics = " ".join(
-        f"WHEN lower({literal(check)}) THEN rubric != {literal(rubric)}"
-        for check, rubric in zip(backfill.checks, backfill.rubrics, strict=True)
-    )
-    covered = f"sampling_key < {probability([backfill], backfill.checks[0])}"
-    return f"assessed_in <= {backfill.redo_through} AND {covered} AND CASE assessed.metric {rubrics} ELSE false END"
+        where = " AND ".join(condition for condition, applies in conditions.items() if applies)
+        requests = f"(FROM {scan(files, REQUESTS)} WHERE {where})"
+        return unassessed_sql(requests, assessed, selections, self.checks)

@@ -1,6 +1,11 @@
-"""A request's chance of being judged, as SQL over the requests table."""
+"""Sampling as SQL over the requests table: each request's chance of being judged, and what still waits for a judge.
 
-from collections.abc import Callable, Sequence
+A request is in the sample for a check if its `sampling_key` is below its chance. It waits for the judge if
+`is_due` holds and no assessment has the same ASSESSED_REQUEST and METRIC_KEY. The judge's queue and the views both
+build on these three, the queue as an anti join and the views as one column for each check.
+"""
+
+from collections.abc import Callable, Collection, Sequence
 from math import inf
 
 from monitor.config.judge import BUILT_IN_METRICS, Questions
@@ -10,6 +15,8 @@ from monitor.warehouse.engine import literal
 from monitor.warehouse.table import DataFile
 
 JUDGEABLE = "(has_reply AND error IS NULL)"
+ASSESSED_REQUEST = "request_id, revision"  # a verdict on an earlier revision of a request does not count
+METRIC_KEY = "lower(metric)"  # a guideline whose name changed only in case keeps its verdicts
 
 
 def asked_checks(questions: Questions, selections: Sequence[Selection]) -> dict[str, Check]:
@@ -21,10 +28,50 @@ def asked_checks(questions: Questions, selections: Sequence[Selection]) -> dict[
 
 
 def bearing_on(selections: Sequence[Selection], files: Sequence[DataFile]) -> list[Selection]:
-    """Without those that ended before these requests arrived, but for one of each set of checks, to name columns."""
+    """The selections that may cover these files, and the last of each set of checks, so that no column is lost."""
     first = min((file.first_arrival for file in files), default=inf)
     last_of_checks = {selection.checks: selection for selection in selections}
     return [s for s in selections if s.last_arrival >= first or last_of_checks[s.checks] is s]
+
+
+def is_due(open_chance: str) -> str:
+    """The condition that a request is owed a verdict, given the SQL of its `open_probability`."""
+    return f"({JUDGEABLE} AND sampling_key < {open_chance})"
+
+
+def unassessed_sql(requests: str, assessments: str, selections: Sequence[Selection], checks: Collection[str]) -> str:
+    """A row for each request and check (`metric`) that is due, and has no assessment or one that a backfill redoes.
+
+    The views show an assessment that is to be redone until the new one replaces it.
+    """
+    chances = {check: open_probability(selections, check) for check in checks}
+    due = ", ".join(f"CASE WHEN {is_due(chance)} THEN {literal(check)} END" for check, chance in chances.items())
+    assessed = f"SELECT {ASSESSED_REQUEST}, {METRIC_KEY} AS metric_key FROM {assessments}"
+    if backfills := [s for s in selections if s.is_backfill and s.is_open]:
+        assessed = f"""
+            SELECT {ASSESSED_REQUEST}, {METRIC_KEY} AS metric_key, max(written_in) AS assessed_in,
+                arg_max(CASE WHEN outcome = 'error' THEN '' ELSE rubric_version END, written_in) AS rubric
+            FROM {assessments} GROUP BY ALL"""
+    same_request = " AND ".join(f"due.{column} = assessed.{column}" for column in ASSESSED_REQUEST.split(", "))
+    return f"""
+        SELECT * FROM (
+            SELECT id_hash, {ASSESSED_REQUEST}, timestamp, date, sampling_key, arrival, risk,
+                unnest([{due}]::VARCHAR[]) AS metric
+            FROM {requests} WHERE {is_due(f"greatest({', '.join(set(chances.values())) or 0})")}
+        ) AS due
+        ANTI JOIN ({assessed}) AS assessed ON {same_request} AND {METRIC_KEY} = metric_key
+            {"".join(f" AND NOT ({_to_be_redone(backfill)})" for backfill in backfills)}
+        WHERE metric IS NOT NULL"""
+
+
+def _to_be_redone(backfill: Selection) -> str:
+    """An assessment from before the backfill that failed, or that answered another wording of the question."""
+    rubrics = " ".join(
+        f"WHEN lower({literal(check)}) THEN rubric != {literal(rubric)}"
+        for check, rubric in zip(backfill.checks, backfill.rubrics, strict=True)
+    )
+    covered = f"sampling_key < {probability([backfill], backfill.checks[0])}"
+    return f"assessed_in <= {backfill.redo_through} AND {covered} AND CASE metric_key {rubrics} ELSE false END"
 
 
 def probability(selections: Sequence[Selection], check: str) -> str:
@@ -33,7 +80,7 @@ def probability(selections: Sequence[Selection], check: str) -> str:
 
 
 def open_probability(selections: Sequence[Selection], check: str) -> str:
-    """The same without cancelled backfills: a row whose key is below it waits for the judge."""
+    """The row's `probability`, leaving out backfills that were cancelled."""
     return probability([s for s in selections if s.is_open], check)
 
 

@@ -9,6 +9,7 @@ from monitor import connect, refresh_monitor, update_monitor
 from monitor.registry import monitors
 from monitor.registry.database import Registry
 from monitor.warehouse.catalog import Snapshot
+from monitor.warehouse.selected import unassessed_sql
 from tests.helpers import append, row, watch
 
 METRICS = ["groundedness", "safety", "chunk_relevance", "guideline_adherence", "polite", "brief"]
@@ -40,7 +41,8 @@ def test_the_shared_views_are_each_monitors_own_rows(log, model_server, monkeypa
 
     db, registry = connect(), Registry()
     with registry.read() as reading:
-        alone = [Snapshot(registry, monitor).views for monitor in monitors.all_monitors(reading)]
+        snapshots = [Snapshot(registry, monitor) for monitor in monitors.all_monitors(reading)]
+    alone = [snapshot.views for snapshot in snapshots]
     for view, selects in (
         ("evaluated_traces", [a.wide_sql() for a in alone]),
         ("verdicts", [a.long_sql() for a in alone]),
@@ -51,3 +53,15 @@ def test_the_shared_views_are_each_monitors_own_rows(log, model_server, monkeypa
             frames[0].sort(order), pl.concat(frames[1:], how="diagonal").sort(order), check_column_order=False
         )
     assert {"rated", "waiting"} == set(frames[0]["outcome"])
+
+    # What the views show as waiting is exactly what the judge's queue holds.
+    queued = {
+        (each.endpoint_name, *pair)
+        for each in (snapshot.inputs for snapshot in snapshots)
+        for sql in [unassessed_sql(each.requests, each.assessments, each.selections, each.current_checks)]
+        for pair in db.sql(f"select request_id, metric from ({sql})").fetchall()
+    }
+    uncombined = "outcome = 'waiting' and metric not in ('guideline_adherence', 'overall_assessment')"
+    assert queued == set(
+        db.sql(f"select endpoint_name, request_id, metric from verdicts where {uncombined}").fetchall()
+    )
