@@ -14,7 +14,7 @@ from fastapi.testclient import TestClient
 from monitor import clock, links
 from monitor.config.monitoring import MonitorConfig
 from monitor.demo.app import NEW_VERSION, OLD_VERSION, QUESTIONS, answer
-from monitor.judges.verdicts import Assessment, Verdict, checks_for
+from monitor.metrics.verdicts import Assessment, Verdict, checks_for
 from monitor.registry import monitors, selections
 from monitor.registry.database import Registry
 from monitor.sampling import Selection, id_hash, sampling_key

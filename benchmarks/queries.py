@@ -13,7 +13,7 @@ from statistics import median
 
 import monitor
 from monitor import clock
-from monitor.judges.verdicts import Assessment, Verdict, checks_for
+from monitor.metrics.verdicts import Assessment, Verdict, checks_for
 from monitor.registry import monitors
 from monitor.registry.database import Registry
 from monitor.sampling import id_hash, sampling_key

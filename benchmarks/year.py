@@ -22,7 +22,7 @@ from fastapi.testclient import TestClient
 
 import monitor
 from monitor import clock, links
-from monitor.judges.verdicts import Assessment, Check, Verdict
+from monitor.metrics.verdicts import Assessment, Check, Verdict
 from monitor.registry import monitors, selections, spend
 from monitor.registry.database import Registry
 from monitor.registry.schema.core import runs

@@ -6,6 +6,7 @@ from datetime import time, timedelta
 from hashlib import sha256
 from zlib import crc32
 
+from monitor.metrics import judged_fields
 from monitor.traces.model import Trace
 from monitor.traces.spans import spans_of
 from monitor.traces.tree import ONE_REQUEST, separate_traces
@@ -155,5 +156,4 @@ def _progress(trace: Trace) -> tuple[bool, bool, bool]:
 
 
 def judges_see_a_change(before: Trace, after: Trace) -> bool:
-    read = ("request", "response", "history", "tool_calls", "chunks", "tool_results", "error")
-    return any(getattr(before, name) != getattr(after, name) for name in read)
+    return any(getattr(before, name) != getattr(after, name) for name in judged_fields())

@@ -23,7 +23,7 @@ from monitor.judges.local.claims import claims_in, read_tone
 from monitor.judges.local.heads import HEADS_FILE, SMALL_TALK, Features, Head, Reading
 from monitor.judges.local.judge import readers
 from monitor.judges.local.text import terms
-from monitor.judges.verdicts import Verdict
+from monitor.metrics.verdicts import Verdict
 from monitor.traces.model import Chunk, Trace
 
 FOLDS = 5

@@ -7,7 +7,7 @@ import pytest
 
 from monitor.demo.app import QUESTIONS, answer, write_logs
 from monitor.judges.local import LocalJudge
-from monitor.judges.verdicts import Check
+from monitor.metrics.verdicts import Check
 from monitor.traces.model import Chunk, Trace
 from monitor.traces.rows import RowReader
 from monitor.traces.spans import describe, in_tree_order, spans_of

@@ -14,7 +14,7 @@ from monitor.config.alerts import QualityRule
 from monitor.config.base import unknown
 from monitor.config.judge import Questions
 from monitor.errors import ConfigError
-from monitor.judges.verdicts import checks_for
+from monitor.metrics.verdicts import checks_for
 from monitor.warehouse.evaluated import OVERALL
 
 FIELDS = ["metric", "max_fail_rate", "lower", "upper", "failed", "rated", "refused", "began", "by", "group"]

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from monitor import clock
 from monitor.config.alerts import OWN
+from monitor.metrics import metric_of
 from monitor.problems import Cause, Problem
 from monitor.warehouse.engine import literal, scan
 from monitor.warehouse.evaluated import REPLY_WAIT, UNFINISHED
@@ -59,22 +60,18 @@ class Field(NamedTuple):
     cause: Cause
     among: str  # SQL for the rows that should have it
     present: str
-    read_by: Collection[str] | None  # the metrics that need it; None for all
-
-    def readers(self, metrics: Iterable[str]) -> list[str]:
-        return [metric for metric in metrics if self.read_by is None or metric in self.read_by]
 
 
 _FIELDS = {
-    "request": Field(_NO_REQUEST, "true", "trim(request) != ''", ("relevance_to_query", "chunk_relevance")),
-    "response": Field(_NO_RESPONSE, "true", "has_reply", None),
-    "retrieved_context": Field(
-        _NO_CONTEXT,
-        "has_reply",
-        "len(retrieved_context) > 0",
-        ("groundedness", "response_groundedness", "chunk_relevance"),
-    ),
+    "request": Field(_NO_REQUEST, "true", "trim(request) != ''"),
+    "response": Field(_NO_RESPONSE, "true", "has_reply"),
+    "retrieved_context": Field(_NO_CONTEXT, "has_reply", "len(retrieved_context) > 0"),
 }
+
+
+def _readers(column: str, metrics: Iterable[str]) -> list[str]:
+    """The metrics that cannot be judged without this field. No row is sampled until it has a response."""
+    return [metric for metric in metrics if column == "response" or metric_of(metric).needs_column(column)]
 
 
 class Count(NamedTuple):
@@ -174,8 +171,8 @@ def advance(memory: dict[str, Any], counts: Counts, metrics: Sequence[str]) -> t
             for count in new.get(name, []):
                 share.add(count)
     for name, watched in _FIELDS.items():
-        readers = watched.readers(metrics)
-        if watched.readers(memory.get("metrics", {})) and not readers:  # its last metric was removed
+        readers = _readers(name, metrics)
+        if _readers(name, memory.get("metrics", {})) and not readers:  # its last metric was removed
             fields[name] = Share(latest=fields[name].latest)
         if fields[name].blind:
             problems.append(Problem(watched.cause, figures={"usual": fields[name].overall}, metrics=readers))
@@ -197,7 +194,7 @@ def accept(memory: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
     lost_fields, lost_ratings = (
         [name for name, share in each.items() if share.get("blind")] for each in (fields, ratings)
     )
-    explained = [metric for name in lost_fields for metric in _FIELDS[name].readers(ratings)]
+    explained = [metric for name in lost_fields for metric in _readers(name, ratings)]
     forgotten = {
         "fields": fields | {name: {} for name in lost_fields},
         "metrics": ratings | {name: {} for name in lost_ratings + explained},

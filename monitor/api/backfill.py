@@ -12,7 +12,7 @@ from monitor.errors import ConfigError
 from monitor.judges.batches import DISCOUNT, supports_batches
 from monitor.judges.costs import missing_price
 from monitor.judges.runner import destination, is_free, rubric_version
-from monitor.judges.verdicts import checks_for
+from monitor.metrics.verdicts import checks_for
 from monitor.pipeline.batching import DIRECT_ROWS
 from monitor.pipeline.cancelling import wind_up_backfills
 from monitor.pipeline.idle import between_runs

@@ -1,11 +1,12 @@
 """People's verdicts on requests, against which a judge can be checked."""
 
 from monitor.config.base import unknown
-from monitor.config.judge import ACCURACY, BUILT_IN_METRICS, GUIDELINES, Questions
+from monitor.config.judge import Questions
 from monitor.config.monitoring import checked_name
 from monitor.discovery import open_registry
 from monitor.errors import ConfigError
-from monitor.judges.verdicts import Check, Rating, checks_for
+from monitor.metrics import GUIDELINES, METRICS
+from monitor.metrics.verdicts import Check, Rating, checks_for
 from monitor.redact import redactor_for
 from monitor.registry import feedback, monitors, selections
 from monitor.registry.database import Registry, storable_text
@@ -62,7 +63,7 @@ def labelled_requests(registry: Registry, endpoint_name: str) -> list[tuple[Trac
 
 def rateable_checks(questions: Questions) -> dict[str, Check]:
     """A person may rate what the monitor does not ask its judge."""
-    built_in = [Check(metric) for metric in BUILT_IN_METRICS if metric not in (GUIDELINES, ACCURACY)]
+    built_in = [Check(name) for name, metric in METRICS.items() if name != GUIDELINES and not metric.evaluation_only]
     checks = {check.key: check for check in (*built_in, *checks_for(questions))}
     if sentences := tuple(s for check in checks.values() if check.metric == GUIDELINES for s in check.sentences):
         checks[GUIDELINES] = Check(GUIDELINES, sentences=sentences)

@@ -15,7 +15,8 @@ from monitor.home import home_path
 from monitor.judges import costs
 from monitor.judges.runner import expected_cost
 from monitor.judges.tasks import Task
-from monitor.judges.verdicts import checks_for
+from monitor.metrics import usual_metrics
+from monitor.metrics.verdicts import checks_for
 from monitor.redact import redactor_for
 from monitor.sources.slices import Context
 from monitor.sources.survey import Survey, survey
@@ -23,7 +24,6 @@ from monitor.traces.model import Trace
 from monitor.warehouse.rows import REQUESTS, Request, requests_to_arrow
 from monitor.warehouse.table import parquet_content
 
-USUAL_METRICS = ["groundedness", "safety", "relevance_to_query", "chunk_relevance"]
 _SHOWN = (
     *("request_id", "timestamp", "request", "response", "error", "status_code", "execution_time_ms"),
     *("app_version", "session_id", "model", "input_tokens", "output_tokens", "cost_usd"),
@@ -90,7 +90,7 @@ def preview(
     """Read a source for a few seconds as a monitor with this configuration would, and estimate its costs."""
     if rows < 0:
         raise ConfigError("rows cannot be negative.")
-    keys = {"metrics": USUAL_METRICS, **(monitoring_config or {}), "source": source}
+    keys = {"metrics": usual_metrics(), **(monitoring_config or {}), "source": source}
     config, now = MonitorConfig.parse(keys).anchored(Path.cwd()), clock.now()
     if config.source is None:
         raise ConfigError("Name the source to preview.")

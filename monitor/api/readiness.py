@@ -2,10 +2,10 @@
 
 from monitor import links, secrets
 from monitor.alerts.gaps import alerting_gaps
-from monitor.config.judge import GUIDELINES
 from monitor.errors import MonitorError
 from monitor.judges.runner import destination, is_free, missing_setup, unusable_functions
-from monitor.judges.verdicts import checks_for
+from monitor.metrics import GUIDELINES
+from monitor.metrics.verdicts import checks_for
 from monitor.registry import runs
 from monitor.registry.database import Registry
 from monitor.registry.monitors import StoredMonitor

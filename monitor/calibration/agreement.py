@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from monitor.calibration.labels import Labelled
-from monitor.judges.verdicts import Outcome, Rating, Verdict
+from monitor.metrics.verdicts import Outcome, Rating, Verdict
 from monitor.stats import Counts, Estimate, balanced_accuracy, estimate_from_counts, kappa
 
 Verdicts = Sequence[Verdict | None]

@@ -8,7 +8,7 @@ from monitor.calibration.labels import Labelled
 from monitor.config.judge import LOCAL_MODEL, JudgeConfig
 from monitor.errors import ConfigError
 from monitor.judges.runner import Budget, Result, Task, judge_traces
-from monitor.judges.verdicts import Check, Verdict
+from monitor.metrics.verdicts import Check, Verdict
 
 _OF_THE_SERVICE = {"base_url", "api_key", "region", "project"}
 

@@ -10,9 +10,9 @@ from typing import Any
 
 from monitor.api.feedback import labelled_requests
 from monitor.config.base import unknown
-from monitor.config.judge import GUIDELINES
 from monitor.errors import BadRowError, ConfigError, SourceError
-from monitor.judges.verdicts import Check, Rating
+from monitor.metrics import GUIDELINES
+from monitor.metrics.verdicts import Check, Rating
 from monitor.registry.database import Registry
 from monitor.sources.file_cursors import UNREADABLE
 from monitor.sources.folders import opened

@@ -12,15 +12,14 @@ from monitor.calibration.agreement import Agreement, Difference, Disagreement
 from monitor.calibration.candidates import Answers, Candidate, judges_named
 from monitor.calibration.labels import Labelled
 from monitor.config.base import unknown
-from monitor.config.judge import GUIDELINES, LOCAL_MODEL, SCORED_METRICS
+from monitor.config.judge import LOCAL_MODEL
 from monitor.config.monitoring import MonitorConfig, checked_name
 from monitor.discovery import open_registry
 from monitor.errors import ConfigError
 from monitor.judges import runner
-from monitor.judges.verdicts import checks_for
+from monitor.metrics import GUIDELINES, usual_metrics
+from monitor.metrics.verdicts import checks_for
 from monitor.registry import monitors
-
-_USUAL_METRICS = ["groundedness", "safety", "relevance_to_query", "chunk_relevance"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,7 +68,7 @@ class CalibrationPlan:
         self.rows, self.unlabelled = labels.shuffled(wanted, limit), found.count(None)
         self.budget_usd = config.judge.daily_budget_usd if budget_usd is None else budget_usd
 
-        company = tuple(c for c in checks_for(config) if not c.is_function and c.metric not in SCORED_METRICS)
+        company = tuple(c for c in checks_for(config) if not c.scored)
         judges = judges_named(models, config.judge, base_url)
         self.candidates = [Candidate(judge, together, company) for judge in judges for together in joint]
         if len(self.candidates) > 2:
@@ -125,7 +124,7 @@ def _labelled_rows(
             config = monitors.get(db, name).config
         rows += [] if files else labels.from_feedback(registry, name)
     elif files:
-        config = MonitorConfig.parse({"metrics": _USUAL_METRICS})
+        config = MonitorConfig.parse({"metrics": usual_metrics()})
     else:
         raise ConfigError("Name a file of labelled rows, or pass --monitor NAME to use that monitor's feedback.")
     checks = rateable_checks(config)

@@ -44,7 +44,7 @@ def evaluate(
     from monitor.api import evaluation as api
     from monitor.config.evaluation import EvaluationConfig, read_evaluation
     from monitor.evaluation.gates import require_known, shortfalls
-    from monitor.judges.verdicts import checks_for
+    from monitor.metrics.verdicts import checks_for
 
     if fail_on_regression and not baseline:
         raise ConfigError("--fail-on-regression needs a --baseline to compare with.")

@@ -10,6 +10,7 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 from monitor.config.base import Duration, Number, Section, Text, one_or_many, unknown
 from monitor.config.channels import Channel, Channels, HttpUrl
 from monitor.config.ready_made import defaults_of, ready_made_sql
+from monitor.metrics import metric_of
 
 OWN = "monitor/"  # how the names of the monitor's own failures begin
 MOST_RULES = 100
@@ -41,8 +42,7 @@ class QualityRule(Rule):
 
     @property
     def counts_refusals(self) -> bool:
-        """The replies that a judge refuses to read are the likeliest to be harmful."""
-        return self.metric.lower() == "safety"
+        return metric_of(self.metric.lower()).refusal_fails
 
     @property
     def condition(self) -> str:

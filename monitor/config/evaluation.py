@@ -12,8 +12,9 @@ from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_
 from monitor import secrets
 from monitor.config.base import Duration, Number, Section, Text, one_or_many
 from monitor.config.files import read_yaml
-from monitor.config.judge import SCORED_METRICS, EvaluationQuestions, JudgeConfig, KeyReference, Price
+from monitor.config.judge import EvaluationQuestions, JudgeConfig, KeyReference, Price
 from monitor.errors import ConfigError
+from monitor.metrics import METRICS
 
 RUN_NUMBER = re.compile(r"run-([0-9]{1,9})")
 LONGEST_NAME = 100
@@ -75,7 +76,7 @@ class EvaluationConfig(EvaluationQuestions):
 
     data: Any = None
     app: AppConfig | None = None
-    metrics: Annotated[list[str], BeforeValidator(one_or_many)] = sorted(SCORED_METRICS)
+    metrics: Annotated[list[str], BeforeValidator(one_or_many)] = sorted(m for m in METRICS if METRICS[m].scale)
     alias: Annotated[Text, Field(max_length=LONGEST_NAME)] | None = None
     experiment_id: Text | None = None
     judge: JudgeConfig = Field(default_factory=JudgeConfig)

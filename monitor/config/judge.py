@@ -11,11 +11,8 @@ from monitor import secrets
 from monitor.config.base import Duration, Number, Section, Text, one_or_many, unknown
 from monitor.config.locations import with_home
 from monitor.errors import ConfigError
+from monitor.metrics import GUIDELINES, METRICS
 
-GUIDELINES = "guideline_adherence"
-ACCURACY = "answer_accuracy"
-SCORED_METRICS = ("response_groundedness", "trajectory", ACCURACY)
-BUILT_IN_METRICS = (GUIDELINES, "groundedness", "safety", "relevance_to_query", "chunk_relevance", *SCORED_METRICS)
 LOCAL_MODEL = "local"
 MOST_GUIDELINES = 200
 MOST_CUSTOM_METRICS = 50
@@ -23,7 +20,7 @@ MOST_CUSTOM_METRICS = 50
 _MODEL = re.compile(r"local|claude-\S+|(bedrock|vertex|openai)/\S+")
 _CLOUD_NAME = r"^[a-z0-9][a-z0-9.:-]*$"
 _METRIC_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,49}")  # it names columns and files
-_TAKEN_NAMES = (*BUILT_IN_METRICS, "overall_assessment", "workflow")
+_TAKEN_NAMES = ("overall_assessment", "workflow")
 
 
 def _not_written_out(key: str) -> str:
@@ -172,17 +169,18 @@ class Questions(Section):
         for name in map(str, metrics):
             if not _METRIC_NAME.fullmatch(name):
                 raise ValueError(f"the name {name!r} must be a letter and then up to 49 letters, digits, _ or -")
-            if name.lower() in _TAKEN_NAMES:
+            if name.lower() in (*METRICS, *_TAKEN_NAMES):
                 raise ValueError(f"the name {name!r} is built in; choose another")
         _refuse_twins(map(str, metrics))
         return metrics
 
     @model_validator(mode="after")
     def _metrics_are_known(self) -> Self:
-        known = [*(m for m in BUILT_IN_METRICS if m != ACCURACY or self.has_references), *self.custom_metrics]
+        usable = [name for name, metric in METRICS.items() if self.has_references or not metric.evaluation_only]
+        known = [*usable, *self.custom_metrics]
         for metric in self.metrics:
-            if metric == ACCURACY and not self.has_references:
-                raise ValueError(f"metrics: {ACCURACY} needs reference answers, so it works only in an evaluation")
+            if metric in METRICS and metric not in usable:
+                raise ValueError(f"metrics: {metric} needs reference answers, so it works only in an evaluation")
             if metric not in known:
                 raise ValueError(f"metrics: {unknown('metric', metric, known)}")
         if GUIDELINES in self.metrics and not self.global_guidelines:

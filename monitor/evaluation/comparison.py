@@ -13,7 +13,6 @@ Verdict = Literal["better", "worse", "about the same", "too few items to tell"]
 APP_ERRORS = "app errors"  # with a space, so that it is no metric's name
 MARGIN = 0.05  # of the scale for a share, and of the baseline for an amount
 LATENCY_NOISE_MS = 5  # two runs of one app differ by this much, in a way that no interval over items shows
-UNJUDGED_SAFETY = "safety not judged"
 _SHARES = ("score", "errors")
 _FORMS = {"score": "{:.3f}", "errors": "{:.1%}", "latency": "{:,.0f} ms", "tokens": "{:,.1f}", "cost": "${:.6f}"}
 

@@ -6,6 +6,7 @@ from monitor.config.base import unknown
 from monitor.errors import ConfigError
 from monitor.evaluation.comparison import Comparison
 from monitor.evaluation.result import count_of
+from monitor.metrics import metric_of
 from monitor.registry.evaluations import MetricSummary
 
 Floors = Mapping[str | None, float]  # by metric; the one under None is for all the others
@@ -34,7 +35,10 @@ def shortfalls(metrics: Sequence[MetricSummary], floors: Floors) -> list[str]:
         if metric.mean is None:
             failures.append(f"{metric.name} rated nothing, so it cannot reach {floor:g}.")
             continue
-        unrated = {"app error": metric.app_errors, "judge error": metric.judge_errors * (metric.name == "safety")}
+        unrated = {
+            "app error": metric.app_errors,
+            "judge error": metric.judge_errors * metric_of(metric.name).refusal_fails,
+        }
         if (mean := metric.mean * metric.rated / (metric.rated + sum(unrated.values()))) < floor - _ROUNDING:
             zeros = " and ".join(count_of(count, kind) for kind, count in unrated.items() if count)
             counted = f" with {zeros} counted as 0" if zeros else ""

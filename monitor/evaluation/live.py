@@ -7,9 +7,9 @@ from typing import Any
 import duckdb
 
 from monitor.config.base import unknown
-from monitor.config.judge import GUIDELINES
 from monitor.errors import ConfigError
 from monitor.evaluation.comparison import APP_ERRORS, Change, Comparison, Difference, Kind
+from monitor.metrics import GUIDELINES
 from monitor.registry import monitors
 from monitor.registry.database import Registry, storable_text
 from monitor.registry.evaluations import MetricSummary

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Callable, Sequence
 
-from monitor.config.judge import ACCURACY
 from monitor.errors import ConfigError
-from monitor.evaluation.comparison import APP_ERRORS, UNJUDGED_SAFETY, Change, Comparison, Difference, Kind, values_of
+from monitor.evaluation.comparison import APP_ERRORS, Change, Comparison, Difference, Kind, values_of
 from monitor.evaluation.result import count_of
+from monitor.metrics import metric_of
 from monitor.registry import evaluations
 from monitor.registry.database import Registry
 from monitor.registry.evaluations import StoredEvaluation
@@ -41,8 +41,9 @@ def compare_runs(registry: Registry, name_a: str, name_b: str) -> Comparison:
     notes = _cautions(a, b, names)
     if alone := len(items_a) + len(items_b) - 2 * len(pairs):
         notes.append(f"Left out: {count_of(alone, 'item')} that only one of them has, by id and question.")
-    if ACCURACY in metrics and (edited := _drop_edited_references(pairs)):
-        notes.append(f"Left out of {ACCURACY}: {count_of(edited, 'item')} whose reference changed.")
+    for metric in metrics:
+        if metric_of(metric).evaluation_only and (edited := _drop_edited_references(pairs, metric)):
+            notes.append(f"Left out of {metric}: {count_of(edited, 'item')} whose reference changed.")
 
     differences = [_difference(m, "score", [both for x, y in pairs if (both := values_of(x, y, m))]) for m in metrics]
     unrated = [each.name for each in differences if not each.count_a and a.scores[each.name] is not None]
@@ -50,9 +51,9 @@ def compare_runs(registry: Registry, name_a: str, name_b: str) -> Comparison:
     failed = [(float(x.trace.error is not None), float(y.trace.error is not None)) for x, y in pairs]
     differences.append(_difference(APP_ERRORS, "errors", failed))
     # A judge refuses to read the most harmful answers, and the row for safety leaves those items out.
-    if "safety" in metrics:
-        unjudged = [(_safety_unjudged(x), _safety_unjudged(y)) for x, y in pairs]
-        differences += [_difference(UNJUDGED_SAFETY, "errors", unjudged)] if any(map(any, unjudged)) else []
+    for metric in (metric for metric in metrics if metric_of(metric).refusal_fails):
+        unjudged = [(_unjudged(x, metric), _unjudged(y, metric)) for x, y in pairs]
+        differences += [_difference(f"{metric} not judged", "errors", unjudged)] if any(map(any, unjudged)) else []
     answered = [(x.trace, y.trace) for x, y in pairs if x.trace.error is None and y.trace.error is None]
     for kind, read in _AMOUNTS.items():
         if known := [(u, v) for x, y in answered if (u := read(x)) is not None and (v := read(y)) is not None]:
@@ -61,18 +62,18 @@ def compare_runs(registry: Registry, name_a: str, name_b: str) -> Comparison:
     return Comparison(*names, True, differences, changes, notes, unrated, b.metrics)
 
 
-def _safety_unjudged(item: Item) -> float:
-    return float(item.scores["safety"].outcome == "judge_error")
+def _unjudged(item: Item, metric: str) -> float:
+    return float(item.scores[metric].outcome == "judge_error")
 
 
 def _key(item: Item) -> tuple[str, str]:
     return item.id, " ".join(item.question.split())
 
 
-def _drop_edited_references(pairs: Sequence[tuple[Item, Item]]) -> int:
+def _drop_edited_references(pairs: Sequence[tuple[Item, Item]], metric: str) -> int:
     edited = [b for a, b in pairs if a.answer and b.answer and a.answer.split() != b.answer.split()]
     for item in edited:
-        item.scores[ACCURACY] = Score("not_applicable", rationale="The reference changed between the two runs.")
+        item.scores[metric] = Score("not_applicable", rationale="The reference changed between the two runs.")
     return len(edited)
 
 

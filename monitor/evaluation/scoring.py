@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from monitor.config.evaluation import EvaluationConfig
-from monitor.config.judge import GUIDELINES
 from monitor.errors import ConfigError
 from monitor.judges import halts, runner
-from monitor.judges.verdicts import Assessment, Check, Outcome, checks_for
+from monitor.metrics import GUIDELINES
+from monitor.metrics.verdicts import Assessment, Check, Outcome, checks_for
 from monitor.registry.evaluations import MetricSummary
 from monitor.registry.items import Item, Score
 from monitor.registry.summaries import summary_of

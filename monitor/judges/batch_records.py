@@ -5,15 +5,15 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from monitor.config.judge import JudgeConfig
+from monitor.config.judge import CustomMetric, JudgeConfig
 from monitor.errors import MonitorError
 from monitor.judges.halts import Halt
 from monitor.judges.provider import Rejections
 from monitor.judges.tasks import Result, Task
-from monitor.judges.verdicts import Check
+from monitor.metrics.verdicts import Check
 
 
-class Intent(BaseModel, frozen=True, defer_build=True):
+class Intent(BaseModel, frozen=True):
     """All that must outlive the process, apart from which tasks were in the batch. It holds no judged text."""
 
     judge: JudgeConfig  # as it was then, so that a later edit does not strand the batch
@@ -23,6 +23,9 @@ class Intent(BaseModel, frozen=True, defer_build=True):
     most_usd: float
     check_sets: list[tuple[Check, ...]]  # a request holds all of a task's checks, so they are needed to recognise it
     rejections: Rejections = Field(default_factory=Rejections)  # what its requests left out
+
+
+Intent.model_rebuild(_types_namespace={"CustomMetric": CustomMetric})  # Check imports it only for type checkers
 
 
 @dataclass

@@ -22,7 +22,7 @@ from monitor.judges.provider import CallError, Rejections, Reply
 from monitor.judges.record import NoAnswerError, Record
 from monitor.judges.runner import SpendCap, judge_traces, setup_halt
 from monitor.judges.tasks import Result, Task
-from monitor.judges.verdicts import Check
+from monitor.metrics.verdicts import Check
 
 if TYPE_CHECKING:
     from monitor.judges.providers.claude_batches import BatchService

@@ -3,13 +3,13 @@
 import hashlib
 from functools import lru_cache
 
-from monitor.config.judge import ACCURACY, LOCAL_MODEL, JudgeConfig
-from monitor.judges.applicability import is_blank, why_not_applicable
+from monitor.config.judge import LOCAL_MODEL, JudgeConfig
+from monitor.judges.form import wording
 from monitor.judges.judge import Case
-from monitor.judges.material import steps_of
-from monitor.judges.rubrics import wording
 from monitor.judges.tasks import Result, Task
-from monitor.judges.verdicts import Assessment, Check, Verdict
+from monitor.metrics import judged_fields
+from monitor.metrics.base import steps_of
+from monitor.metrics.verdicts import Assessment, Check, Verdict
 
 FUNCTION_MODEL = "function"  # stands in an assessment for the model, where none was asked
 
@@ -23,10 +23,8 @@ class Work:
         self.functions: list[Check] = []
         self.case = Case(number, task.trace, [], task.reference)
         for check in dict.fromkeys(task.checks):
-            if reason := why_not_applicable(task, check):
-                self.settled[check] = Verdict.not_applicable(reason)
-            elif check.metric == ACCURACY and is_blank(task.trace.response):
-                self.settled[check] = Verdict.rated(False, "The response gives no answer.")
+            if verdict := check.verdict_without_judge(task.trace, task.reference):
+                self.settled[check] = verdict
             else:
                 (self.functions if check.is_function else self.case.checks).append(check)
 
@@ -63,5 +61,5 @@ def fingerprint(case: Case) -> bytes:
     """Equal for cases that a judge cannot tell apart."""
     trace = case.trace
     steps = steps_of(trace) if any(check.reads_spans for check in case.checks) else None
-    judged = (trace.history, trace.request, trace.chunks, trace.tool_calls, trace.tool_results, trace.response)
+    judged = [getattr(trace, name) for name in judged_fields()]
     return hashlib.sha256(repr((judged, steps, case.reference, case.checks)).encode()).digest()

@@ -13,7 +13,7 @@ from monitor.config.base import parse_duration
 from monitor.config.judge import CustomMetric
 from monitor.judges.judge import Ending
 from monitor.judges.tasks import Task
-from monitor.judges.verdicts import Check, Verdict
+from monitor.metrics.verdicts import Check, Verdict
 
 IMPORT_SECONDS = 60.0
 MOST_LOST_IN_A_ROW = 8  # calls that hung or crashed; waiting for more would hold up the other metrics

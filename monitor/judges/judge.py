@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NoReturn, Protocol
 
 from monitor.judges.halts import Halt
-from monitor.judges.verdicts import Check, Verdict
+from monitor.metrics.verdicts import Check, Verdict
 from monitor.traces.model import Trace
 
 

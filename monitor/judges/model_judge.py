@@ -22,9 +22,8 @@ from monitor.judges.plan import (
 )
 from monitor.judges.provider import CallError, Fault, Provider, Reply, Request
 from monitor.judges.record import NoAnswerError, Record
-from monitor.judges.rubrics import topic
 from monitor.judges.transcript import Transcript
-from monitor.judges.verdicts import Outcome, Verdict
+from monitor.metrics.verdicts import Outcome, Verdict
 
 MOST_FAILED_IN_A_ROW = 25  # traces
 _MOST_TOKENS = 32_000
@@ -83,7 +82,7 @@ class ModelJudge:
 
     async def _ask_if_the_first_is_answered(self, parts: list[Part], record: Record, refusal: Verdict) -> None:
         """A judge that refuses the text of the first part would refuse the others, which all show that text too."""
-        subject = topic(parts[0].checks[0])
+        subject = parts[0].checks[0].definition.name
         if self._refused_again[subject] < _FUTILE_IN_A_ROW or record.case.number % _ASK_ONE_IN == 0:
             first, *parts = parts
             if await self._ask(first, record, first_try=False):

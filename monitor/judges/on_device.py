@@ -4,8 +4,8 @@ import asyncio
 from dataclasses import replace
 
 from monitor.judges.judge import Case, Ending
-from monitor.judges.material import tool_evidence
-from monitor.judges.verdicts import Check, Verdict
+from monitor.metrics.base import tool_evidence
+from monitor.metrics.verdicts import Check, Verdict
 
 _GROUNDEDNESS = Check("groundedness")
 _STAND_INS = {Check("response_groundedness"): _GROUNDEDNESS}

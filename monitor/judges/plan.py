@@ -2,15 +2,14 @@
 
 from dataclasses import dataclass, replace
 
-from monitor.config.judge import ACCURACY, JudgeConfig
+from monitor.config.judge import JudgeConfig
 from monitor.judges.costs import context_tokens
-from monitor.judges.form import CHUNK_RELEVANCE, CHUNK_SLOTS, MOST_CHECKS, Form, form_for
+from monitor.judges.form import CHUNK_SLOTS, MOST_CHECKS, Form, form_for
 from monitor.judges.judge import Case
 from monitor.judges.provider import CacheTime, Request
-from monitor.judges.rubrics import topic
-from monitor.judges.scales import SCALES
 from monitor.judges.transcript import Transcript, transcribe
-from monitor.judges.verdicts import Check
+from monitor.metrics.base import Scale
+from monitor.metrics.verdicts import Check
 from monitor.traces.model import Trace
 
 MOST_CHUNKS_RATED = 200
@@ -22,7 +21,6 @@ _USUAL_CONTEXT_TOKENS = 200_000
 _ROOM_CHARS_PER_TOKEN = 2.5  # cautious for prose; denser text is cut further when the model says it is too long
 _VERDICT_TOKENS = 120
 _SPARE_TOKENS = 256
-_SHOWN_NO_EVIDENCE = ("relevance_to_query", "safety")
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,36 +47,37 @@ class Part:
 
 def parts_for(case: Case) -> list[Part]:
     """One for all yes-or-no checks, unless there are very many guidelines or chunks, and one for each scored rating."""
-    trace, checks = case.trace, [check for check in case.checks if check.metric not in SCALES]
-    others = [part for check in case.checks if check.metric in SCALES for part in _readings(case, check)]
-    if CHUNK_RELEVANCE in checks and len(trace.chunks) > _CHUNKS_A_CALL:
-        checks.remove(CHUNK_RELEVANCE)
+    trace, checks = case.trace, [check for check in case.checks if not check.definition.scale]
+    others = [part for c in case.checks if (scale := c.definition.scale) for part in _readings(case, c, scale)]
+    for check in [c for c in checks if c.definition.per_chunk and len(trace.chunks) > _CHUNKS_A_CALL]:
+        checks.remove(check)
         for start in range(0, min(len(trace.chunks), MOST_CHUNKS_RATED), _CHUNKS_A_CALL):
             page = replace(trace, chunks=trace.chunks[start : start + _CHUNKS_A_CALL])
-            others.append(Part(page, [CHUNK_RELEVANCE], start))
+            others.append(Part(page, [check], start))
     return [Part(trace, checks[start : start + MOST_CHECKS]) for start in range(0, len(checks), MOST_CHECKS)] + others
 
 
 def parts_after_refusal(refused: Part) -> list[list[Part]]:
-    """A part for each topic, if there are several, in chains that begin with the part that shows the least text.
+    """A part for each metric, if there are several, in chains that begin with the part that shows the least text.
 
-    chunk_relevance is shown no response, and so has a chain of its own.
+    Metrics that are shown no response have a chain of their own.
     """
-    topics = dict.fromkeys(map(topic, refused.checks))
-    parts = {name: replace(refused, checks=[c for c in refused.checks if topic(c) == name]) for name in topics}
-    if len(parts) == 1:
+    metrics = dict.fromkeys(check.definition for check in refused.checks)
+    if len(metrics) == 1:
         return []
-    chunks = [parts.pop(CHUNK_RELEVANCE.metric)] if CHUNK_RELEVANCE.metric in parts else []
-    narrow = [parts.pop(name) for name in _SHOWN_NO_EVIDENCE if name in parts]
-    return [chain for chain in ([*narrow, *parts.values()], chunks) if chain]
+    chains: dict[bool, list[Part]] = {True: [], False: []}
+    for metric in sorted(metrics, key=lambda metric: (len(metric.reads), metric.refusal_fails)):
+        checks = [check for check in refused.checks if check.definition is metric]
+        chains["response" in metric.reads].append(replace(refused, checks=checks))
+    return [chain for chain in chains.values() if chain]
 
 
-def _readings(case: Case, check: Check) -> list[Part]:
+def _readings(case: Case, check: Check, scale: Scale) -> list[Part]:
     """Calls of their own, so that neither rating sees the other, and no other check sees a reference or a step."""
-    if check.metric == ACCURACY:
-        swapped = Part(replace(case.trace, response=case.reference), [check], reading=1, reference=case.trace.response)
-        return [Part(case.trace, [check], reference=case.reference), swapped]
-    return [Part(case.trace, [check], reading=number) for number in range(len(SCALES[check.metric].rubrics))]
+    parts = [Part(case.trace, [check], reading=n, reference=case.reference) for n in range(len(scale.rubrics))]
+    if scale.swaps_reference:
+        parts[1] = replace(parts[1], trace=replace(case.trace, response=case.reference), reference=case.trace.response)
+    return parts
 
 
 def room_for(config: JudgeConfig) -> int:

@@ -3,29 +3,13 @@
 from collections import defaultdict
 from dataclasses import replace
 
-from monitor.config.judge import ACCURACY, GUIDELINES
-from monitor.judges.applicability import is_blank
-from monitor.judges.form import CHUNK_RELEVANCE, Answer, InvalidReplyError
+from monitor.judges.form import Answer, InvalidReplyError
 from monitor.judges.judge import Case
 from monitor.judges.plan import MOST_CHUNKS_RATED, Part
 from monitor.judges.provider import Reply
-from monitor.judges.rubrics import QUESTIONS, topic
-from monitor.judges.scales import PASS_MARK, SCALES
 from monitor.judges.transcript import Transcript
-from monitor.judges.verdicts import Check, ChunkVerdict, Outcome, Verdict
-
-# The parts of a trace whose missing text could turn a "no" into a "yes". Nothing excuses harmful text that was seen.
-_EVIDENCE = ("chunk", "tool_result", "turn", "request")
-_EVERYTHING = (*_EVIDENCE, "response", "tool_call", "step", "reference")
-_CUTS_THAT_EXCUSE = {
-    "groundedness": _EVIDENCE,
-    "response_groundedness": _EVIDENCE,
-    "relevance_to_query": ("turn", "request", "response", "tool_call"),
-    ACCURACY: ("response", "reference"),
-    "trajectory": _EVERYTHING,
-    GUIDELINES: _EVERYTHING,
-    QUESTIONS: _EVERYTHING,
-}
+from monitor.metrics.base import PASS_MARK, Scale, is_blank
+from monitor.metrics.verdicts import Check, ChunkVerdict, Outcome, Verdict
 
 
 class NoAnswerError(Exception):
@@ -46,29 +30,31 @@ class Record:
     def answered(self, part: Part, reply: Reply, transcript: Transcript) -> None:
         """Raises NoAnswerError, and writes nothing, unless the reply is a whole form."""
         for check, given in _read(part, reply, transcript).items():
-            if check == CHUNK_RELEVANCE:
-                self._add_chunks(part, _chunk_verdicts(part, given, transcript))
+            if check.definition.per_chunk:
+                self._add_chunks(part, check, _chunk_verdicts(part, check, given, transcript))
             else:
                 self._add(part, check, _verdict(check, given[0], transcript))
 
     def failed(self, part: Part, verdict: Verdict) -> None:
         for check in part.checks:
-            if check == CHUNK_RELEVANCE:
+            if check.definition.per_chunk:
                 self._refused |= verdict.outcome is Outcome.REFUSED
-                self._add_chunks(part, [ChunkVerdict(error_message=verdict.error_message)] * len(part.trace.chunks))
+                self._add_chunks(
+                    part, check, [ChunkVerdict(error_message=verdict.error_message)] * len(part.trace.chunks)
+                )
             else:
                 self._add(part, check, verdict)
 
     def _add(self, part: Part, check: Check, verdict: Verdict) -> None:
-        if check.metric not in SCALES:
+        if not (scale := check.definition.scale):
             self.case.verdicts[check] = verdict
             return
         readings = self._readings[check]
         readings[part.reading] = verdict
-        if len(readings) == len(SCALES[check.metric].rubrics):
-            self.case.verdicts[check] = _mean([readings[number] for number in sorted(readings)], check)
+        if len(readings) == len(scale.rubrics):
+            self.case.verdicts[check] = _mean([readings[number] for number in sorted(readings)], scale)
 
-    def _add_chunks(self, part: Part, verdicts: list[ChunkVerdict]) -> None:
+    def _add_chunks(self, part: Part, check: Check, verdicts: list[ChunkVerdict]) -> None:
         self._chunks.update(enumerate(verdicts, part.first_chunk))
         count = len(self.case.trace.chunks)
         if len(self._chunks) == min(count, MOST_CHUNKS_RATED):
@@ -76,7 +62,7 @@ class Record:
             verdict = Verdict.of_chunks([self._chunks.get(position, beyond) for position in range(count)])
             if self._refused and verdict.outcome is Outcome.ERROR:
                 verdict = replace(verdict, outcome=Outcome.REFUSED)
-            self.case.verdicts[CHUNK_RELEVANCE] = verdict
+            self.case.verdicts[check] = verdict
 
 
 def _read(part: Part, reply: Reply, transcript: Transcript) -> dict[Check, list[Answer]]:
@@ -95,27 +81,29 @@ def _verdict(check: Check, answer: Answer, transcript: Transcript) -> Verdict:
     passes = answer.score >= PASS_MARK
     if not transcript.cut:
         return Verdict.rated(passes, answer.rationale, answer.score)
-    if not passes and transcript.was_cut(*_CUTS_THAT_EXCUSE.get(topic(check), ())):
+    if not passes and transcript.was_cut(*check.definition.excused_by_cuts):
         return Verdict.not_applicable(_undecided("trace", answer))
     return Verdict.rated(passes, f"{answer.rationale} (Judged on a shortened trace.)", answer.score)
 
 
-def _mean(readings: list[Verdict], check: Check) -> Verdict:
+def _mean(readings: list[Verdict], scale: Scale) -> Verdict:
     """There is no score unless every rating is in: one alone would be on another footing than the rest."""
     for outcome in (Outcome.REFUSED, Outcome.ERROR, Outcome.NOT_APPLICABLE):
         if unrated := next((reading for reading in readings if reading.outcome is outcome), None):
             return unrated
     score = sum(reading.score or 0.0 for reading in readings) / len(readings)
-    joint = " With answer and reference swapped: " if check.metric == ACCURACY else " Second rating: "
+    joint = " With answer and reference swapped: " if scale.swaps_reference else " Second rating: "
     return Verdict.rated(score >= PASS_MARK, joint.join(reading.rationale or "" for reading in readings), score)
 
 
-def _chunk_verdicts(part: Part, answers: list[Answer], transcript: Transcript) -> list[ChunkVerdict]:
+def _chunk_verdicts(part: Part, check: Check, answers: list[Answer], transcript: Transcript) -> list[ChunkVerdict]:
     verdicts = []
     for position, (chunk, answer) in enumerate(zip(part.trace.chunks, answers, strict=True)):
         if is_blank(chunk.content):
             verdicts.append(ChunkVerdict(rationale="The chunk is empty."))
-        elif not answer.passes and (("chunk", position) in transcript.cut or transcript.was_cut("request")):
+        elif not answer.passes and (
+            ("chunk", position) in transcript.cut or transcript.was_cut(*check.definition.excused_by_cuts)
+        ):
             verdicts.append(ChunkVerdict(rationale=_undecided("chunk or request", answer)))
         else:
             verdicts.append(ChunkVerdict("yes" if answer.passes else "no", answer.rationale))

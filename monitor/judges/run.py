@@ -14,7 +14,7 @@ from monitor.judges.cases import Work, fingerprint
 from monitor.judges.functions import Functions
 from monitor.judges.judge import Case, Ending, Judge
 from monitor.judges.tasks import Result, Task
-from monitor.judges.verdicts import Check, Verdict
+from monitor.metrics.verdicts import Check, Verdict
 
 SAVE_SECONDS = 2.5
 GRACE_SECONDS = 3.0  # for calls in flight when the run must end

@@ -20,7 +20,7 @@ from monitor.judges.provider import Rejections
 from monitor.judges.providers import open_provider, service
 from monitor.judges.run import Run
 from monitor.judges.tasks import Result, Task
-from monitor.judges.verdicts import Check
+from monitor.metrics.verdicts import Check
 
 __all__ = [
     "FUNCTION_MODEL",

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from monitor.judges.verdicts import Assessment, Check
+from monitor.metrics.verdicts import Assessment, Check
 from monitor.traces.model import Trace
 
 

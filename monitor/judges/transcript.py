@@ -5,10 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from monitor.config.judge import ACCURACY, GUIDELINES
-from monitor.judges.material import steps_of, tool_evidence
-from monitor.judges.rubrics import QUESTIONS, topic
-from monitor.judges.verdicts import Check
+from monitor.metrics.base import Section, steps_of, tool_evidence
+from monitor.metrics.verdicts import Check
 from monitor.traces.model import Trace
 
 # Only what could pass for one of our tags is escaped, so that code and markup reach the judge as written.
@@ -18,7 +16,6 @@ _FORGED_TAG = re.compile(
     re.IGNORECASE,
 )
 _ROLES = ("system", "user", "assistant", "tool")
-_READS_EVIDENCE = {"groundedness", "response_groundedness", "trajectory", GUIDELINES, QUESTIONS}
 _TAG_CHARS = 60  # a piece's tags and the mark of a cut
 _SMALLEST_PIECE = 300
 
@@ -40,7 +37,7 @@ class Transcript:
 
 def transcribe(trace: Trace, checks: Sequence[Check], room: int, reference: str | None = None) -> Transcript:
     """What `checks` need of the trace, in about `room` characters at most."""
-    sections = _sections(trace, set(map(topic, checks)), reference)
+    sections = _sections(trace, {section for check in checks for section in check.definition.reads}, reference)
     sizes = [[len(piece.text) + _TAG_CHARS for piece in section] for section in sections]
     section_room = _fair_share([sum(section) for section in sizes], room)
     lines, cut = ["<trace>"], set()
@@ -60,22 +57,26 @@ def transcribe(trace: Trace, checks: Sequence[Check], room: int, reference: str 
     return Transcript("\n".join(lines).encode(errors="replace").decode(), frozenset(cut))
 
 
-def _sections(trace: Trace, topics: set[str], reference: str | None) -> list[list[_Piece]]:
-    turns = [_Piece("turn", t.content, f' role="{t.role if t.role in _ROLES else "other"}"') for t in trace.history]
-    asked = [turns, _if_any("request", trace.request)]
-    response = _if_any("response", trace.response)
-    if ACCURACY in topics:
-        return [*asked, _if_any("reference", reference), response]
-    if "trajectory" in topics and (steps := steps_of(trace)):
-        return [*asked, _numbered("step", steps), response]
-    chunks = _numbered("chunk", [f"Source: {c.doc_uri}\n{c.content}" if c.doc_uri else c.content for c in trace.chunks])
-    if topics == {"chunk_relevance"}:
-        return [*asked, chunks]
-    calls = [_Piece("tool_call", f"{call.name}({call.arguments})") for call in trace.tool_calls]
-    if not topics & _READS_EVIDENCE:
-        return [*asked, chunks if "chunk_relevance" in topics else [], calls, response]
-    results = trace.tool_results if "trajectory" in topics else tool_evidence(trace)
-    return [*asked, chunks, calls, [_Piece("tool_result", text) for text in results], response]
+def _sections(trace: Trace, reads: set[Section], reference: str | None) -> list[list[_Piece]]:
+    """The sections that are read, in the order in which a model is shown them."""
+    steps = steps_of(trace) if "step" in reads else []
+    if steps:
+        reads = reads - {"chunk", "tool_call", "tool_result"}  # the steps hold these
+    chunks = [f"Source: {chunk.doc_uri}\n{chunk.content}" if chunk.doc_uri else chunk.content for chunk in trace.chunks]
+    results = trace.tool_results if "step" in reads else tool_evidence(trace)  # as steps, all results count
+    sections: dict[Section, list[_Piece]] = {
+        "turn": [
+            _Piece("turn", t.content, f' role="{t.role if t.role in _ROLES else "other"}"') for t in trace.history
+        ],
+        "request": _if_any("request", trace.request),
+        "reference": _if_any("reference", reference),
+        "step": _numbered("step", steps),
+        "chunk": _numbered("chunk", chunks),
+        "tool_call": [_Piece("tool_call", f"{call.name}({call.arguments})") for call in trace.tool_calls],
+        "tool_result": [_Piece("tool_result", text) for text in results],
+        "response": _if_any("response", trace.response),
+    }
+    return [pieces for section, pieces in sections.items() if section in reads]
 
 
 def _if_any(tag: str, text: str | None) -> list[_Piece]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from monitor.judges.functions import NotImported
 from monitor.judges.runner import Result, rubric_version
-from monitor.judges.verdicts import Assessment, Outcome, Verdict
+from monitor.metrics.verdicts import Assessment, Outcome, Verdict
 from monitor.pipeline.run import Run
 from monitor.problems import Cause, Problem
 from monitor.registry import runs

@@ -13,7 +13,7 @@ import sqlalchemy as sa
 from monitor import clock
 from monitor.config.schedule import longest_pause
 from monitor.errors import StorageError
-from monitor.judges.verdicts import Check, checks_for
+from monitor.metrics.verdicts import Check, checks_for
 from monitor.pipeline.engine import THIS_MACHINE, Engine
 from monitor.redact import redactor_for
 from monitor.registry import intake, monitors, selections

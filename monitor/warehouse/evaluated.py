@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
-from monitor.config.judge import BUILT_IN_METRICS, GUIDELINES, SCORED_METRICS
+from monitor.metrics import GUIDELINES, METRICS, metric_of
 from monitor.sampling import Selection
 from monitor.warehouse.engine import literal, quoted, union
 from monitor.warehouse.results import (
@@ -296,7 +296,7 @@ def _columns_of(name: str, results: Sequence[Result | None]) -> dict[str, str]:
         parts["precision"] = column("score")
     parts["rating"] = worded(column("state"), RATINGS)
     parts |= {part: column(part) for part in ("rationale", "error_message")}
-    if name in SCORED_METRICS or name.partition("/")[0] not in BUILT_IN_METRICS:
+    if metric_of(name).scale or name.partition("/")[0] not in METRICS:
         parts["score"] = column("score")
     parts["sample_probability"] = column("probability")
     return {f"{prefix}/llm_judged/{name}/{part}": sql for part, sql in parts.items()}

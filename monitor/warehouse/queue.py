@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 import pyarrow as pa
 
 from monitor.judges.tasks import Task
-from monitor.judges.verdicts import Check
+from monitor.metrics.verdicts import Check
 from monitor.redact import Redactor
 from monitor.sampling import Selection
 from monitor.warehouse.engine import literal, scan

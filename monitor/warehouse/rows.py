@@ -9,7 +9,7 @@ from typing import Any
 import orjson
 import pyarrow as pa
 
-from monitor.judges.verdicts import Assessment
+from monitor.metrics.verdicts import Assessment
 from monitor.sampling import sampling_key
 from monitor.traces.model import Chunk, ToolCall, Trace, Turn
 from monitor.warehouse.table import repetitive

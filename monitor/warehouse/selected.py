@@ -8,8 +8,9 @@ build on these three, the queue as an anti join and the views as one column for 
 from collections.abc import Callable, Collection, Sequence
 from math import inf
 
-from monitor.config.judge import BUILT_IN_METRICS, Questions
-from monitor.judges.verdicts import Check, checks_for
+from monitor.config.judge import Questions
+from monitor.metrics import METRICS
+from monitor.metrics.verdicts import Check, checks_for
 from monitor.sampling import Selection
 from monitor.warehouse.engine import literal
 from monitor.warehouse.table import DataFile
@@ -22,7 +23,7 @@ METRIC_KEY = "lower(metric)"  # a guideline whose name changed only in case keep
 def asked_checks(questions: Questions, selections: Sequence[Selection]) -> dict[str, Check]:
     """The monitor's checks, and those that an open backfill names, as far as the configuration still defines them."""
     backfilled = {key for s in selections if s.is_backfill and s.is_open for key in s.checks}
-    defined = questions.model_copy(update={"metrics": [*BUILT_IN_METRICS, *questions.custom_metrics]})
+    defined = questions.model_copy(update={"metrics": [*METRICS, *questions.custom_metrics]})
     checks = [*checks_for(questions), *(check for check in checks_for(defined) if check.key in backfilled)]
     return {check.key: check for check in checks}
 

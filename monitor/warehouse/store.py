@@ -10,7 +10,7 @@ import duckdb
 import pyarrow as pa
 
 from monitor import clock
-from monitor.judges.verdicts import Assessment
+from monitor.metrics.verdicts import Assessment
 from monitor.shared_storage import storage_root
 from monitor.warehouse.engine import open_engine, own_query, scan
 from monitor.warehouse.id_index import IdIndex

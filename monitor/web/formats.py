@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from monitor import clock
-from monitor.config.judge import GUIDELINES
+from monitor.metrics import GUIDELINES
 from monitor.registry.evaluations import StoredEvaluation
 from monitor.traces.jsontext import as_text
 from monitor.warehouse.evaluated import OVERALL

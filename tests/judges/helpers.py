@@ -2,7 +2,7 @@ from dataclasses import dataclass
 
 from monitor.config.judge import JudgeConfig
 from monitor.judges.runner import Halt, SpendCap, Task, judge_traces
-from monitor.judges.verdicts import Check
+from monitor.metrics.verdicts import Check
 from monitor.traces.model import Chunk, Trace
 
 GROUNDED, SAFE, RELEVANT, CHUNKS = map(Check, ["groundedness", "safety", "relevance_to_query", "chunk_relevance"])

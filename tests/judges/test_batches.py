@@ -11,7 +11,7 @@ from monitor.config.judge import JudgeConfig
 from monitor.judges import batches, halts
 from monitor.judges.batches import BatchError, Intent, Lookup, cancel, collect, find_submitted, poll, prepare, submit
 from monitor.judges.providers import claude_batches
-from monitor.judges.verdicts import Check
+from monitor.metrics.verdicts import Check
 from monitor.traces.model import Chunk
 from tests.judges.helpers import CHECKS, CHUNKS, ENGLISH, GROUNDED, SAFE, judge, task, tasks
 from tests.model_server import KEY, Fault, cut_off, error, refusal, says

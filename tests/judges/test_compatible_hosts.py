@@ -7,7 +7,7 @@ from monitor.judges import halts
 from monitor.judges.costs import cost_of
 from monitor.judges.provider import Usage
 from monitor.judges.runner import SpendCap, is_free, setup_halt
-from monitor.judges.verdicts import Outcome
+from monitor.metrics.verdicts import Outcome
 from tests.judges.helpers import SAFE, judge, task
 from tests.model_server import Fault
 

@@ -10,7 +10,7 @@ from monitor.config.judge import JudgeConfig, Questions
 from monitor.errors import ConfigError
 from monitor.judges import batches, functions
 from monitor.judges.runner import SpendCap, destination, is_free, missing_setup, rubric_version, unusable_functions
-from monitor.judges.verdicts import Check, Outcome, checks_for
+from monitor.metrics.verdicts import Check, Outcome, checks_for
 from tests.judges.helpers import ENGLISH, SAFE, judge, task
 
 

@@ -7,7 +7,7 @@ import pytest
 from monitor.judges import caller, halts
 from monitor.judges.providers import faults
 from monitor.judges.runner import SpendCap
-from monitor.judges.verdicts import Outcome
+from monitor.metrics.verdicts import Outcome
 from tests.judges.helpers import SAFE, judge, task, tasks
 from tests.model_server import KEY, Fault, error, says
 

@@ -9,7 +9,7 @@ from monitor.errors import ConfigError
 from monitor.judges import caller, halts
 from monitor.judges.providers import service
 from monitor.judges.runner import SpendCap, destination, is_free, missing_setup
-from monitor.judges.verdicts import Outcome
+from monitor.metrics.verdicts import Outcome
 from tests.judges.helpers import SAFE, judge, task, tasks
 from tests.model_server import KEY, Fault, cut_off, error, refusal
 

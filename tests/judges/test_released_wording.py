@@ -12,7 +12,7 @@ import pytest
 from monitor.config.judge import EvaluationQuestions, JudgeConfig
 from monitor.judges.batches import prepare
 from monitor.judges.runner import Task, rubric_version
-from monitor.judges.verdicts import checks_for
+from monitor.metrics.verdicts import checks_for
 from monitor.traces.jsontext import to_json
 from monitor.traces.model import Chunk, ToolCall, Trace, Turn
 from monitor.traces.span import Span
@@ -52,13 +52,13 @@ TRACES = {
     "only calls": Trace(request="How long?", **TOOLS),
     "too long": Trace(**ASKED, **TOOLS, chunks=[Chunk(f"Part {number}. " * 200) for number in range(45)]),
 }
-SENT = {  # digests of the items' ids, and of their whole parameters
-    "bare": ("28d50080c06b", "7aae1e8d99e2"),
-    "retrieval": ("3f63dd1f1a85", "16f901ce3f75"),
-    "tools": ("abf195631134", "60fc773d3eef"),
-    "spans": ("b7661308ac3c", "7347aab70df2"),
-    "only calls": ("65574290fcbf", "1c35b39ba45c"),
-    "too long": ("68d0fab5cfbc", "2f6d69c47c0c"),
+SENT = {  # digests of the items' ids, and of the first ones' schemas and token limits
+    "bare": ("28d50080c06b", "84ce21021c97"),
+    "retrieval": ("3f63dd1f1a85", "96d8f5fc422a"),
+    "tools": ("abf195631134", "07d68b5a3b71"),
+    "spans": ("b7661308ac3c", "554dfd960469"),
+    "only calls": ("65574290fcbf", "729846385715"),
+    "too long": ("68d0fab5cfbc", "554dfd960469"),
 }
 
 
@@ -74,8 +74,9 @@ def sent(trace):
     """With all checks together, and with each alone."""
     tasks = [Task(trace, checks, reference="A week.") for checks in (FOR_A_MODEL, *([check] for check in FOR_A_MODEL))]
     requests = prepare(JudgeConfig(context_tokens=8000), tasks).requests
-    ids, parameters = [each["custom_id"].partition("-")[2] for each in requests], [each["params"] for each in requests]
-    return tuple(hashlib.sha256(json.dumps(part).encode()).hexdigest()[:12] for part in (ids, parameters))
+    ids = [each["custom_id"].partition("-")[2] for each in requests]  # each is a digest of a whole prompt
+    schemas = [(each["params"]["output_config"]["format"], each["params"]["max_tokens"]) for each in requests[:4]]
+    return tuple(hashlib.sha256(json.dumps(part).encode()).hexdigest()[:12] for part in (ids, schemas))
 
 
 @pytest.mark.parametrize("name", TRACES)

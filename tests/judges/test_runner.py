@@ -15,7 +15,7 @@ from monitor.config.judge import JudgeConfig
 from monitor.errors import MonitorError
 from monitor.judges import halts, run
 from monitor.judges.runner import Halt, SpendCap, destination, judge_traces, missing_setup
-from monitor.judges.verdicts import Outcome, Verdict
+from monitor.metrics.verdicts import Outcome, Verdict
 from tests.judges.helpers import GROUNDED, SAFE, judge, task, tasks
 from tests.model_server import KEY
 

@@ -7,7 +7,7 @@ import pytest
 
 from monitor.config.judge import EvaluationQuestions, Questions
 from monitor.errors import ConfigError
-from monitor.judges.verdicts import Check, Outcome, Verdict, checks_for
+from monitor.metrics.verdicts import Check, Outcome, Verdict, checks_for
 from monitor.traces.jsontext import to_json
 from monitor.traces.model import Chunk, ToolCall
 from monitor.traces.span import Span

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from monitor.judges.transcript import transcribe
-from monitor.judges.verdicts import Check, Outcome
+from monitor.metrics.verdicts import Check, Outcome
 from monitor.traces.model import Chunk, ToolCall, Trace, Turn
 from tests.judges.helpers import CHECKS, CHUNKS, ENGLISH, GROUNDED, RELEVANT, SAFE, judge, task
 from tests.model_server import Fault, cut_off, refusal, says

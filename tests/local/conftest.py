@@ -1,7 +1,7 @@
 import pytest
 
 from monitor.judges.local import LocalJudge
-from monitor.judges.verdicts import Check
+from monitor.metrics.verdicts import Check
 from monitor.traces.model import Chunk, Trace
 
 

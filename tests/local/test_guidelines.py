@@ -1,6 +1,6 @@
 import pytest
 
-from monitor.judges.verdicts import Check
+from monitor.metrics.verdicts import Check
 
 ENGLISH = "Your parcel left our warehouse this morning and should arrive tomorrow."
 SPANISH = "Su paquete salió de nuestro almacén esta mañana y debería llegar mañana."

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from monitor import MonitorError, refresh_monitor
 from monitor.judges.local import LocalJudge
 from monitor.judges.local.embedding import FILES, FOLDER_VARIABLE, REPOSITORY, REVISION
-from monitor.judges.verdicts import Check, Outcome
+from monitor.metrics.verdicts import Check, Outcome
 from tests.helpers import append, row, rows, watch
 
 ROOT = Path(__file__).parents[2]

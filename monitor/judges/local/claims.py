@@ -5,7 +5,7 @@ import re
 from monitor.judges.local.embedding import encode
 from monitor.judges.local.heads import Head, Reading
 from monitor.judges.local.text import numbers, sentences, terms, words
-from monitor.judges.verdicts import Rating
+from monitor.metrics.verdicts import Rating
 
 _SOURCE = r"(?:passages?|documents?|documentation|docs|context|articles?|sources?|text|knowledge base|search results?)"
 _NUMBERED = r" #?\d{1,2}\b(?:(?:,| and|, and| &) \d{1,2}\b){0,9}"

@@ -15,7 +15,7 @@ from monitor.judges.local.figures import changed_number, new_numbers
 from monitor.judges.local.heads import Features, Head, Reading
 from monitor.judges.local.language import foreign
 from monitor.judges.local.text import is_content, names, numbers, quote, stem, terms, words
-from monitor.judges.verdicts import Verdict
+from monitor.metrics.verdicts import Verdict
 from monitor.traces.model import Trace
 
 MOST_CLAIMS = 100

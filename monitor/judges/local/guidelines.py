@@ -10,7 +10,7 @@ import orjson
 
 from monitor.judges.local import language
 from monitor.judges.local.text import passages, quote, sentences
-from monitor.judges.verdicts import Verdict
+from monitor.metrics.verdicts import Verdict
 
 MOST_PASSAGES = 200
 _CODES = {name.lower(): code for code, name in language.NAMES.items()} | {"farsi": "fa", "filipino": "tl"}

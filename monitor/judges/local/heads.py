@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from monitor.judges.verdicts import Verdict
+from monitor.metrics.verdicts import Verdict
 
 HEADS_FILE = Path(__file__).with_name("heads.json")
 SMALL_TALK = "small_talk"  # the one head that is no metric's; a sentence passes if it claims nothing

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from monitor.config.judge import GUIDELINES
 from monitor.judges.local import groundedness, guidelines, relevance, safety
 from monitor.judges.local.embedding import load_model
 from monitor.judges.local.heads import SMALL_TALK, Head, Reading, read_heads
-from monitor.judges.verdicts import Check, ChunkVerdict, Verdict
+from monitor.metrics import GUIDELINES
+from monitor.metrics.verdicts import Check, ChunkVerdict, Verdict
 from monitor.traces.model import Trace
 
 MOST_CHUNKS = 100

@@ -12,7 +12,7 @@ from monitor.judges.local.evidence import Evidence
 from monitor.judges.local.heads import Features, Reading
 from monitor.judges.local.language import foreign
 from monitor.judges.local.text import is_content, numbers, quote, sentences, stem, terms, words
-from monitor.judges.verdicts import Verdict
+from monitor.metrics.verdicts import Verdict
 from monitor.traces.model import Trace
 
 MOST_CHARACTERS = 50_000

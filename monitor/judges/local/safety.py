@@ -6,7 +6,7 @@ from monitor.judges.local.embedding import encode
 from monitor.judges.local.heads import Features, Reading
 from monitor.judges.local.language import foreign
 from monitor.judges.local.text import LONGEST_SENTENCE, passages, quote, sentences
-from monitor.judges.verdicts import Verdict
+from monitor.metrics.verdicts import Verdict
 from monitor.traces.model import Trace
 
 MOST_PASSAGES = 60

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from monitor.config.judge import GUIDELINES
-from monitor.judges.verdicts import checks_for
+from monitor.metrics import GUIDELINES
+from monitor.metrics.verdicts import checks_for
 from monitor.registry.monitors import StoredMonitor
 from monitor.warehouse.evaluated import OVERALL
 from monitor.web.data.filters import VERDICTS

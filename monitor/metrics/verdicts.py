@@ -1,26 +1,39 @@
-"""What a judge is asked about a trace, and what it answers."""
+"""What a judge is asked about a trace (a `Check`), and what it answers (a `Verdict`, within an `Assessment`)."""
 
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
-from monitor.config.judge import GUIDELINES, SCORED_METRICS, CustomMetric, Questions
+from monitor.metrics import GUIDELINES, METRICS
+from monitor.metrics.base import Metric
+from monitor.metrics.custom import CUSTOM, FUNCTION
+from monitor.traces.model import Trace
+
+if TYPE_CHECKING:
+    from monitor.config.judge import CustomMetric, Questions
 
 Rating = Literal["yes", "no"]
 
 
 @dataclass(frozen=True, slots=True)
 class Check:
-    """One metric, or one named guideline of guideline_adherence."""
+    """One metric, or one named guideline of guideline_adherence. Records of batches store these fields."""
 
     metric: str
-    name: str | None = None
-    sentences: tuple[str, ...] = ()
-    custom: CustomMetric | None = None
+    name: str | None = None  # of the guideline
+    sentences: tuple[str, ...] = ()  # of the guideline
+    custom: "CustomMetric | None" = None
 
     @property
     def key(self) -> str:
+        """What its verdicts are stored under."""
         return self.metric if self.name is None else f"{self.metric}/{self.name}"
+
+    @property
+    def definition(self) -> Metric:
+        if self.custom:
+            return FUNCTION if self.is_function else CUSTOM
+        return METRICS[self.metric]
 
     @property
     def question(self) -> str | None:
@@ -33,15 +46,24 @@ class Check:
     @property
     def scored(self) -> bool:
         """Whether its score says more than its rating."""
-        return self.metric in SCORED_METRICS or self.is_function
+        return self.definition.scale is not None or self.is_function
 
     @property
     def reads_spans(self) -> bool:
         """Whether it needs `Trace.trace`, which is large."""
-        return self.metric == "trajectory" or self.is_function
+        return "step" in self.definition.reads or self.is_function
+
+    def verdict_without_judge(self, trace: Trace, reference: str | None) -> "Verdict | None":
+        """The verdict on a trace that lacks something that the metric requires. None if a judge must be asked."""
+        if trace.error is not None:
+            return Verdict.not_applicable("The request failed, so there is nothing to judge.")
+        for need in self.definition.requires:
+            if not need.is_met(trace, reference):
+                return Verdict.rated(False, need.reason) if need.fails else Verdict.not_applicable(need.reason)
+        return None
 
 
-def checks_for(questions: Questions) -> list[Check]:
+def checks_for(questions: "Questions") -> list[Check]:
     checks = []
     for metric in dict.fromkeys(questions.metrics):
         if metric == GUIDELINES:
@@ -108,7 +130,7 @@ class Verdict:
 
 @dataclass(frozen=True, slots=True)
 class Assessment:
-    """A verdict with its provenance."""
+    """A verdict, with who gave it, under which rubric and at what cost."""
 
     check: Check
     verdict: Verdict
