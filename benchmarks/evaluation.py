@@ -17,7 +17,7 @@ from pathlib import Path
 
 from monitor import compare, evaluate
 from monitor.tracing import LlmMetadata, Tracer, TraceType
-from monitor.tracing.capture import captured
+from monitor.tracing.active import captured
 
 SIZES = (1, 10_000)
 METRIC = "answer_accuracy"

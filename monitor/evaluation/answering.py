@@ -29,8 +29,8 @@ from monitor.traces.rows import RowReader
 from monitor.traces.span import Span
 from monitor.traces.spans import trace_from_spans
 from monitor.tracing import Tracer
+from monitor.tracing.active import captured
 from monitor.tracing.attributes import failure
-from monitor.tracing.capture import captured
 from monitor.tracing.values import plain
 
 _PROGRESS_SECONDS = 0.1

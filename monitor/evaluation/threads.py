@@ -16,11 +16,11 @@ from typing import Any
 from opentelemetry import context
 
 from monitor.process_wide import shared_change
-from monitor.tracing import places
+from monitor.tracing import active
 
 
 def _in_capture() -> bool:
-    return places.capture_in(context.get_current()) is not None
+    return active.capture_in(context.get_current()) is not None
 
 
 @shared_change

@@ -1,7 +1,9 @@
-"""What an application says about a step, under OpenInference's names."""
+"""The types of step, and the OpenInference span attributes for a step's input, output and metadata."""
 
 import traceback
-from collections.abc import Sized
+from collections.abc import Mapping, Sequence, Sized
+from dataclasses import dataclass
+from enum import StrEnum
 from typing import Any
 
 from monitor.traces.documents import read_documents
@@ -10,8 +12,7 @@ from monitor.traces.pyrepr import is_repr
 from monitor.traces.span import event_of
 from monitor.traces.usage import Usage, read_usage
 from monitor.traces.values import read_count
-from monitor.tracing.kinds import EmbeddingMetadata, LlmMetadata
-from monitor.tracing.problems import warn
+from monitor.tracing.diagnostics import warn
 from monitor.tracing.values import LONGEST_VALUE, plain, shortened, text_of
 
 Attributes = dict[str, Any]
@@ -28,6 +29,45 @@ _COUNT_NAMES = {
     **dict.fromkeys(("completion", "output", "completiontokens", "outputtokens"), "completion_tokens"),
     **dict.fromkeys(("total", "totaltokens"), "total_tokens"),
 }
+KIND = "openinference.span.kind"
+
+
+class TraceType(StrEnum):
+    AGENT = "AGENT"
+    CHAIN = "CHAIN"
+    CHUNKING = "CHUNKING"
+    EMBEDDING = "EMBEDDING"
+    LLM = "LLM"
+    NODE_PARSING = "NODE_PARSING"
+    QUERY = "QUERY"
+    RERANKING = "RERANKING"
+    RETRIEVER = "RETRIEVER"
+    SYNTHESIZE = "SYNTHESIZE"
+    TOOL = "TOOL"
+
+
+@dataclass
+class LlmMetadata:
+    model: str | None = None
+    tokenCount: Mapping[str, int] | None = None
+    outputMessages: Mapping[str, str] | Sequence[Mapping[str, str]] | None = None
+    llmPromptTemplate: Any = None
+    llmPromptTemplateVariables: Any = None
+
+
+@dataclass
+class EmbeddingMetadata:
+    model: str | None = None
+
+
+# OpenInference's kinds of step that serve a request, and are never the answer to one.
+SUPPORTING = frozenset(("RETRIEVER", "RERANKER", "EMBEDDING", "TOOL", "GUARDRAIL", "EVALUATOR"))
+_KINDS = {kind: kind for kind in (*SUPPORTING, "AGENT", "LLM")} | {"RERANKING": "RERANKER"}
+
+
+def kind_of(trace_type: str) -> str:
+    """OpenInference has a fixed list of kinds, and calls every other step a chain."""
+    return _KINDS.get(trace_type.upper(), "CHAIN")
 
 
 def label(value: Any) -> str:

@@ -8,10 +8,9 @@ from types import CodeType, CoroutineType
 from typing import Any, TypeVar, cast, overload
 
 from monitor.errors import ConfigError
-from monitor.tracing.attributes import Attributes, label, of_output, of_value
-from monitor.tracing.block import Block, begin, enter
-from monitor.tracing.generators import Stream, async_follower, followed, handed_over
-from monitor.tracing.kinds import TraceType, kind_of
+from monitor.tracing.attributes import Attributes, TraceType, kind_of, label, of_output, of_value
+from monitor.tracing.step import Step, begin, enter
+from monitor.tracing.streams import StreamStep, async_generator_wrapper, traced_generator, traced_stream
 from monitor.tracing.values import HIDDEN, is_secret
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -32,7 +31,7 @@ def trace(trace_type: Any = TraceType.CHAIN, *, name: str | None = None, hide: C
 
 
 def carry(function: Function) -> Function:
-    """For a thread or a pool, which start with no context: `pool.map(carry(search), queries)` stays in this request."""
+    """Wrap a function so that it stays in this request on another thread: `pool.map(carry(search), queries)`."""
     here = copy_context()
 
     @wraps(function)
@@ -42,7 +41,9 @@ def carry(function: Function) -> Function:
     return cast(Function, carried)
 
 
-class _Step:
+class _TracedFunction:
+    """A decorated function's span name and kind, and how its arguments become the span's input."""
+
     def __init__(self, function: Any, kind: str, name: str | None, hide: Collection[str]) -> None:
         self._kind, self._name = kind, label(name or getattr(function, "__name__", type(function).__name__))
         self._code: CodeType | None = getattr(inspect.unwrap(function), "__code__", None)
@@ -58,10 +59,10 @@ class _Step:
         if not takes_any and (unknown := self._hidden - parameters.keys()):
             raise ConfigError(f"{self._name} has no argument {min(unknown)!r} to hide.")
 
-    def start(self, how: Callable[..., Block | None], arguments: Any, options: Any) -> Block | None:
-        if block := how(self._name, self._kind, self._code):
-            block.describe(self._input, arguments, options)
-        return block
+    def start(self, how: Callable[..., Step | None], arguments: Any, options: Any) -> Step | None:
+        if step := how(self._name, self._kind, self._code):
+            step.describe(self._input, arguments, options)
+        return step
 
     def _input(self, arguments: tuple[Any, ...], options: dict[str, Any]) -> Attributes:
         named = dict(zip(self._names[self._skipped :], arguments[self._skipped :], strict=False)) | options
@@ -81,63 +82,63 @@ def _traced(function: Any, kind: str, name: str | None, hide: Collection[str]) -
         return type(function)(_traced(function.__func__, kind, name, hide))
     if inspect.isclass(function) or not callable(function):
         raise ConfigError(f"@trace goes on a function or a method, not on {function!r:.60}.")
-    step = _Step(function, kind, name, hide)
+    traced = _TracedFunction(function, kind, name, hide)
 
     def call(*arguments: Any, **options: Any) -> Any:
-        if (block := step.start(enter, arguments, options)) is None:
+        if (step := traced.start(enter, arguments, options)) is None:
             return function(*arguments, **options)
         try:
             result = function(*arguments, **options)
         except BaseException as error:
-            _failed(block, error)
+            _failed(step, error)
             raise
         if type(result) is CoroutineType:  # an async function under another decorator
-            block.leave()
-            return _resumed(block, result)
-        return _returned(block, result)
+            step.leave()
+            return _resumed(step, result)
+        return _returned(step, result)
 
     async def await_call(*arguments: Any, **options: Any) -> Any:
-        if (block := step.start(enter, arguments, options)) is None:
+        if (step := traced.start(enter, arguments, options)) is None:
             return await function(*arguments, **options)
-        return await _awaited(block, lambda: function(*arguments, **options))
+        return await _awaited(step, lambda: function(*arguments, **options))
 
-    def start_stream(*arguments: Any, **options: Any) -> tuple[Any, Stream]:
-        return function(*arguments, **options), Stream(step.start(begin, arguments, options))
+    def start_stream(*arguments: Any, **options: Any) -> tuple[Any, StreamStep]:
+        return function(*arguments, **options), StreamStep(traced.start(begin, arguments, options))
 
     def generate(*arguments: Any, **options: Any) -> Generator[Any, Any, Any]:
-        return (yield from followed(*start_stream(*arguments, **options)))
+        return (yield from traced_generator(*start_stream(*arguments, **options)))
 
     # Frameworks look at a function's kind to decide how to call it.
     if inspect.isasyncgenfunction(function):
-        return wraps(function)(async_follower(start_stream))
+        return wraps(function)(async_generator_wrapper(start_stream))
     if inspect.isgeneratorfunction(function):
         return wraps(function)(generate)
     return wraps(function)(await_call if inspect.iscoroutinefunction(function) else call)
 
 
-async def _awaited(block: Block, start: Callable[[], Any]) -> Any:
+async def _awaited(step: Step, start: Callable[[], Any]) -> Any:
     try:
         result = await start()
     except BaseException as error:
-        _failed(block, error)
+        _failed(step, error)
         raise
-    return _returned(block, result)
+    return _returned(step, result)
 
 
-async def _resumed(block: Block, coroutine: Any) -> Any:
-    block.enter()
-    return await _awaited(block, lambda: coroutine)
+async def _resumed(step: Step, coroutine: Any) -> Any:
+    step.enter()
+    return await _awaited(step, lambda: coroutine)
 
 
-def _failed(block: Block, error: BaseException) -> None:
-    block.leave(error)
-    block.end(error)
+def _failed(step: Step, error: BaseException) -> None:
+    step.leave(error)
+    step.end(error)
 
 
-def _returned(block: Block, result: Any) -> Any:
-    block.leave()
-    if type(result) is not str and (stream := handed_over(result, block)) is not None:
+def _returned(step: Step, result: Any) -> Any:
+    step.leave()
+    if type(result) is not str and (stream := traced_stream(result, step)) is not None:
         return stream
-    block.describe(of_output, block.kind, result)
-    block.end()
+    step.describe(of_output, step.kind, result)
+    step.end()
     return result

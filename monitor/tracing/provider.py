@@ -1,6 +1,8 @@
-"""Our tracer provider, and how the spans of other instrumentation join a request.
+"""The Tracer's OpenTelemetry provider, and the span processor that adds other libraries' spans to a request.
 
-It is never made the global one, which can be set only once and is the application's to set.
+It is never made the global provider, which can be set only once and is the application's to set.
+
+`_provider._disabled` and `_StepSpan` go beyond the SDK's public interface, so both distributions cap its version.
 """
 
 from collections.abc import Mapping
@@ -13,20 +15,21 @@ from opentelemetry.sdk.trace.id_generator import IdGenerator
 from opentelemetry.sdk.trace.sampling import ALWAYS_ON, Decision, Sampler, SamplingResult
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
+from monitor.errors import ConfigError
 from monitor.traces.span import Span, event_of, failure_of
-from monitor.tracing import places
-from monitor.tracing.delivery import flush
-from monitor.tracing.kinds import KIND
-from monitor.tracing.problems import failed
-from monitor.tracing.request import Place, new_id
+from monitor.tracing import active
+from monitor.tracing.attributes import KIND
+from monitor.tracing.diagnostics import failed, warn
+from monitor.tracing.export import flush
+from monitor.tracing.request import SpanNode, new_id
 from monitor.tracing.values import plain
 
 SCOPE = "monitor.tracing"
 _OWN_SCOPE = InstrumentationScope(SCOPE)
+_SAMPLED = trace.TraceFlags(trace.TraceFlags.SAMPLED | trace.TraceFlags.RANDOM_TRACE_ID)
 _OPENINFERENCE = "openinference."
 _GEN_AI_ATTRIBUTES = ("gen_ai.", "llm.", KIND)
 _MOST_ATTRIBUTES = 10_000  # the usual 128 would lose documents and messages, which take several each
-_SAMPLED = trace.TraceFlags(trace.TraceFlags.SAMPLED | trace.TraceFlags.RANDOM_TRACE_ID)
 
 
 class _Ids(IdGenerator):
@@ -41,7 +44,7 @@ class _Ids(IdGenerator):
 
 
 class _RecordAll(Sampler):
-    """Records every span, but hands the application's own decision down to the spans of its provider."""
+    """Records every span, and leaves the sampled flag to the application's sampler, since child spans inherit it."""
 
     def should_sample(self, *arguments: Any, **options: Any) -> SamplingResult:
         theirs = _applications_provider()
@@ -54,39 +57,41 @@ class _RecordAll(Sampler):
         return "RecordAll"
 
 
-class _Gatherer(sdk.SpanProcessor):
+class _RequestProcessor(sdk.SpanProcessor):
+    """Adds other libraries' spans to the active request. With `starts_requests`, a gen-AI span may begin one."""
+
     def __init__(self, *, starts_requests: bool) -> None:
         self._starts_requests = starts_requests
 
     def on_start(self, span: sdk.Span, parent_context: context.Context | None = None) -> None:
         if (scope := _scope_of(span)) != SCOPE:
             try:
-                self._place(span, scope, parent_context or context.get_current())
-            except Exception as trouble:
-                failed("start a span", trouble, spans_lost=1)
+                self._join_request(span, scope, parent_context or context.get_current())
+            except Exception as error:
+                failed("start a span", error, spans_lost=1)
 
     def on_end(self, span: sdk.ReadableSpan) -> None:
-        if _scope_of(span) != SCOPE and (place := places.place_of(span.context.span_id)):
+        if _scope_of(span) != SCOPE and (node := active.node_of(span.context.span_id)):
             try:
-                _record(span, place)
-            except Exception as trouble:
-                failed("end a span", trouble, spans_lost=1)
+                _record(span, node)
+            except Exception as error:
+                failed("end a span", error, spans_lost=1)
 
     def force_flush(self, timeout_millis: int = 30_000) -> bool:
         return flush(timeout_millis / 1000) if self._starts_requests else True
 
-    def _place(self, span: sdk.Span, scope: str, within: context.Context) -> None:
-        if parent := places.enclosing(span.parent.span_id if span.parent else 0, within):
-            # A framework names its own last span as the parent, and so skips a block that was opened in between.
-            block = places.block_in(context.get_current()) if scope.startswith(_OPENINFERENCE) else None
-            if block and block.place.is_open and block.place.is_within(parent):
-                parent = block.place
-            places.settle(span, parent.request, parent)
+    def _join_request(self, span: sdk.Span, scope: str, within: context.Context) -> None:
+        if parent := active.enclosing(span.parent.span_id if span.parent else 0, within):
+            # A framework names its own last span as the parent, and so skips a step that was opened in between.
+            step = active.step_node_in(context.get_current()) if scope.startswith(_OPENINFERENCE) else None
+            if step and step.is_open and step.is_within(parent):
+                parent = step
+            active.register(span, parent.request, parent)
         elif self._starts_requests and (scope.startswith(_OPENINFERENCE) or _is_gen_ai(span.attributes)):
-            capture = places.capture_in(context.get_current())
+            capture = active.capture_in(context.get_current())
             trace_id = None if span.parent else span.context.trace_id
-            if request := places.new_request(trace_id, capture, wanted=not scope.startswith(_OPENINFERENCE)):
-                places.settle(span, request, None)
+            if request := active.new_request(trace_id, capture, exportable=not scope.startswith(_OPENINFERENCE)):
+                active.register(span, request, None)
 
 
 def _scope_of(span: sdk.ReadableSpan) -> str:
@@ -103,20 +108,20 @@ def _serves_a_request(attributes: Mapping[str, Any]) -> bool:
     return kind in ("RETRIEVER", "AGENT") or (kind == "LLM" and any(name.startswith("llm.") for name in attributes))
 
 
-def _record(span: sdk.ReadableSpan, place: Place) -> None:
-    place.is_open, request = False, place.request
-    parent_id = place.parent.span_id if place.parent else None
-    record = Span(request.id, place.span_id, parent_id, span.name, span.start_time or 0, span.end_time or 0)
+def _record(span: sdk.ReadableSpan, node: SpanNode) -> None:
+    node.is_open, request = False, node.request
+    parent_id = node.parent.span_id if node.parent else None
+    record = Span(request.id, node.span_id, parent_id, span.name, span.start_time or 0, span.end_time or 0)
     add_details(record, span)
     if parent_id is None:
-        record.attributes |= places.origin(span.context, request)
-    if not request.wanted and _serves_a_request(record.attributes):
-        request.wanted = True
+        record.attributes |= active.origin(span.context, request)
+    if not request.exportable and _serves_a_request(record.attributes):
+        request.exportable = True
     request.add(record)
 
 
 def add_details(record: Span, span: sdk.ReadableSpan) -> None:
-    """Whatever was set through OpenTelemetry's own interface."""
+    """Copy the attributes, events and error status that were set through OpenTelemetry's API."""
     if attributes := span.attributes:
         record.attributes = _copied(attributes) | record.attributes
     for event in span.events:
@@ -137,10 +142,10 @@ _LIMITS = sdk.SpanLimits(
 _provider = sdk.TracerProvider(
     _RecordAll(), Resource.get_empty(), shutdown_on_exit=False, id_generator=_Ids(), span_limits=_LIMITS
 )
-_provider._disabled = False  # the settings answer to OTEL_SDK_DISABLED, since a capture must work in spite of it
-_provider.add_span_processor(_Gatherer(starts_requests=True))
+_provider._disabled = False  # the settings obey OTEL_SDK_DISABLED instead, since evaluations must work in spite of it
+_provider.add_span_processor(_RequestProcessor(starts_requests=True))
 _own_tracer = cast(sdk.Tracer, _provider.get_tracer(SCOPE))
-_joined: dict[sdk.TracerProvider, tuple[trace.Tracer, _Gatherer]] = {}
+_application_tracers: dict[sdk.TracerProvider, tuple[trace.Tracer, _RequestProcessor]] = {}
 
 
 def tracer_provider() -> sdk.TracerProvider:
@@ -149,30 +154,31 @@ def tracer_provider() -> sdk.TracerProvider:
 
 
 def _applications_provider() -> sdk.TracerProvider | None:
-    theirs = trace._TRACER_PROVIDER  # the public getter searches the environment at each call while there is none
-    return theirs if theirs and theirs is not _provider and isinstance(theirs, sdk.TracerProvider) else None
+    theirs = trace.get_tracer_provider()
+    return theirs if theirs is not _provider and isinstance(theirs, sdk.TracerProvider) else None
 
 
-class _BlockSpan(sdk.Span):
-    """Made without the SDK's tracer, which takes as long again to reach a decision that is known."""
+class _StepSpan(sdk.Span):
+    """A span made directly. Going through the SDK's tracer and sampler makes a step about a third slower."""
 
 
 def start_span(
     name: str, within: context.Context, above: trace.SpanContext, start_ns: int, *, captured: bool
 ) -> tuple[trace.Span, bool]:
-    """A block's span, and whether it is on our provider.
+    """A step's OpenTelemetry span, and whether it is on our provider.
 
-    It goes on the application's if there is one, so that its trace has no gap. That gets the name and times, no text.
+    If the application has a provider, the span goes on that, so that the application's trace has no gap. The
+    application gets the span's name and times, but no text.
     """
     if theirs := _applications_provider():
-        joined = _joined_tracer(theirs)
-        tracer = _own_tracer if captured else joined
+        their_tracer = _application_tracer(theirs)
+        tracer = _own_tracer if captured else their_tracer
         return tracer.start_span(name, within, start_time=start_ns), tracer is _own_tracer
     if above.is_valid:
         parent, ids = above, trace.SpanContext(above.trace_id, new_id(64), False, above.trace_flags, above.trace_state)
     else:
         parent, ids = None, trace.SpanContext(new_id(128), new_id(64), False, _SAMPLED)
-    span = _BlockSpan(
+    span = _StepSpan(
         name,
         ids,
         parent,
@@ -185,10 +191,34 @@ def start_span(
     return span, True
 
 
-def _joined_tracer(theirs: sdk.TracerProvider) -> trace.Tracer:
-    if theirs not in _joined:
+def _application_tracer(theirs: sdk.TracerProvider) -> trace.Tracer:
+    """A tracer of the application's provider. The first call also adds our span processor to that provider."""
+    if theirs not in _application_tracers:
         tracer = theirs.get_tracer(SCOPE)
-        mine = tracer if isinstance(tracer, sdk.Tracer) else _own_tracer, _Gatherer(starts_requests=False)
-        if _joined.setdefault(theirs, mine) is mine:  # of two threads, one adds the processor
+        mine = tracer if isinstance(tracer, sdk.Tracer) else _own_tracer, _RequestProcessor(starts_requests=False)
+        if _application_tracers.setdefault(theirs, mine) is mine:  # of two threads, one adds the processor
             theirs.add_span_processor(mine[1])
-    return _joined[theirs][0]
+    return _application_tracers[theirs][0]
+
+
+_instrumented = False
+
+
+def instrument_llama_index() -> None:
+    """Record LlamaIndex's steps, within Tracer blocks or as requests of their own. Calling it again does nothing."""
+    global _instrumented
+    try:
+        import llama_index.core  # noqa: F401
+        from openinference.instrumentation import TraceConfig
+        from openinference.instrumentation.llama_index import LlamaIndexInstrumentor
+    except ImportError as error:
+        raise ConfigError(
+            "Tracing LlamaIndex needs more packages: "
+            "pip install llama-index-core openinference-instrumentation-llama-index"
+        ) from error
+    instrumentor = LlamaIndexInstrumentor()  # type: ignore[no-untyped-call]
+    if not instrumentor.is_instrumented_by_opentelemetry:
+        instrumentor.instrument(tracer_provider=tracer_provider(), config=TraceConfig(hide_embeddings_vectors=True))
+        _instrumented = True
+    elif not _instrumented:
+        warn("LlamaIndex is already instrumented. If that is on the global provider, Tracer blocks get its spans.")

@@ -9,11 +9,9 @@ from types import CodeType
 from typing import Any
 
 from monitor.traces.span import Span
-from monitor.tracing.attributes import OUTPUT_MESSAGES, RETRIEVED, Attributes
-from monitor.tracing.delivery import Parcel, post
-from monitor.tracing.destinations import PROJECT
-from monitor.tracing.kinds import KIND, SUPPORTING
-from monitor.tracing.problems import drop, warn
+from monitor.tracing.attributes import KIND, OUTPUT_MESSAGES, RETRIEVED, SUPPORTING, Attributes
+from monitor.tracing.diagnostics import drop, warn
+from monitor.tracing.export import PROJECT, SpanGroup, enqueue
 from monitor.tracing.settings import Settings, usable_name
 from monitor.tracing.values import shortened
 
@@ -38,11 +36,11 @@ def new_id(bits: int) -> int:
 
 
 class Request:
-    def __init__(self, trace_id: int, settings: Settings, capture: list[Span] | None, *, wanted: bool) -> None:
+    def __init__(self, trace_id: int, settings: Settings, capture: list[Span] | None, *, exportable: bool) -> None:
         self.use_id(trace_id)
         self.process = os.getpid()
         self.capture = capture
-        self.wanted = wanted  # false while it may be mere housekeeping, such as building an index
+        self.exportable = exportable  # false until it is known to be traffic, unlike building an index
         self.root: Span | None = None  # once it has ended
         self.ended_at = 0.0
         self.tracked: Attributes | None = None
@@ -51,24 +49,24 @@ class Request:
         self._event_name: str | None = None
         self._held: list[Span] = []
         self._count = self._size = self._held_size = self._left_out = 0
-        self._resource: dict[str, Any] | None = None  # fixed when its first spans leave
+        self._resource: dict[str, Any] | None = None  # fixed when its first spans are exported
         self._lock = threading.RLock()
 
     def use_id(self, trace_id: int) -> None:
         self.trace_id, self.id = trace_id, trace_id.to_bytes(16).hex()
 
     def add(self, span: Span) -> None:
-        """Take a span that has ended."""
+        """Add a span that has ended. Once the root has ended, the spans are queued for export."""
         with self._lock:
             if span.parent_id is None:
                 self.root, self.ended_at = span, time.monotonic()
                 if self.tracked:
-                    span.attributes = _overlaid(span.attributes, self.tracked)
+                    span.attributes = _merged(span.attributes, self.tracked)
                 if self._left_out:
                     span.attributes["monitor.dropped_spans"] = self._left_out
             elif self._count >= MOST_SPANS or self._size >= LARGEST_REQUEST:
                 self._left_out += 1
-                if self.wanted:
+                if self.exportable:
                     drop(1, "their request is too large", "Does one block enclose many requests?")
                 return
             elif self._size >= FULL_TEXT_UNTIL:
@@ -81,17 +79,18 @@ class Request:
                 return
             self._held.append(span)
             self._held_size += size
-            if self.root is None or not self.wanted:
+            if self.root is None or not self.exportable:
                 return
             spans, size, self._held, self._held_size = self._held, self._held_size, [], 0
-        self._post(spans, size)
+        self._enqueue(spans, size)
 
     def track(self, event_name: str | None, attributes: Attributes) -> None:
+        """Apply a `track` call. Its attributes override those of the root span."""
         with self._lock:
             earlier = (self.tracked or {}).get("input.value")
             if earlier is not None and attributes.get("input.value", earlier) != earlier:
                 warn("track() was given two inputs in one request, and the last stands. A request is one outer block.")
-            self.tracked, self.wanted = _overlaid(self.tracked or {}, attributes), True
+            self.tracked, self.exportable = _merged(self.tracked or {}, attributes), True
             self._event_name = event_name or self._event_name
             if event_name and self.handler:
                 self._settings.handlers.note(self.handler, event_name)
@@ -102,21 +101,23 @@ class Request:
             self.amend(root, {})
 
     def amend(self, span: Span, attributes: Attributes) -> None:
-        """Change a span that has ended. If it may have left already it goes again, and readers keep the fuller one."""
+        """Change a span that has ended. If it was exported already it is sent again, and readers keep the new copy."""
         with self._lock:
-            changed = _overlaid(span.attributes, attributes)
-            span.attributes = _overlaid(changed, self.tracked) if self.tracked and span is self.root else changed
+            changed = _merged(span.attributes, attributes)
+            span.attributes = _merged(changed, self.tracked) if self.tracked and span is self.root else changed
             if self._resource is None:
                 return
-            # The longer copy wins, and the change may have removed attributes.
+            # Readers keep the copy that ends later. Size cannot decide, since a change may remove attributes.
             span.end_ns += 1
-        self._post([replace(span)], _size_of(span))
+        self._enqueue([replace(span)], _size_of(span))
 
     def _endpoint_name(self) -> str:
         return self._settings.endpoint_for(self._event_name)
 
-    def _post(self, spans: list[Span], size: int) -> None:
-        post(Parcel(lambda: self._labelled(spans), len(spans), size, time.monotonic()), self._settings.destinations)
+    def _enqueue(self, spans: list[Span], size: int) -> None:
+        enqueue(
+            SpanGroup(lambda: self._with_resource(spans), len(spans), size, time.monotonic()), self._settings.exporters
+        )
 
     def _name_a_failure(self) -> None:
         if name := self.handler and self._settings.handlers.usual(self.handler):
@@ -124,7 +125,7 @@ class Request:
         elif self.tracked is None and self._settings.names_by_event:
             warn(_FAILED_UNNAMED)
 
-    def _labelled(self, spans: list[Span]) -> list[Span]:
+    def _with_resource(self, spans: list[Span]) -> list[Span]:
         if self.root and self.root.error and not (self._resource or self._event_name or self._settings.endpoint_name):
             self._name_a_failure()  # outside the lock, since it may read a file
         with self._lock:
@@ -138,23 +139,23 @@ class Request:
 
 
 @dataclass(slots=True, eq=False)
-class Place:
-    """Where a span stands in its request."""
+class SpanNode:
+    """A span's position in its request's tree."""
 
     request: Request
     span_id: str
-    parent: "Place | None"
+    parent: "SpanNode | None"
     is_open: bool = True
 
-    def is_within(self, other: "Place") -> bool:
-        place: Place | None = self
-        while place and place is not other:
-            place = place.parent
-        return place is not None
+    def is_within(self, other: "SpanNode") -> bool:
+        node: SpanNode | None = self
+        while node and node is not other:
+            node = node.parent
+        return node is not None
 
 
-def _overlaid(attributes: Attributes, changes: Attributes) -> Attributes:
-    """A new dict, since a courier may be reading the old one. A new value replaces all that described the old."""
+def _merged(attributes: Attributes, changes: Attributes) -> Attributes:
+    """A new dict, since an export thread may be reading the old one. A new value removes what described the old."""
     stale: tuple[str, ...] = ()
     if "input.value" in changes:
         stale += ("input.mime_type",)

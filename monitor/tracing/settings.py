@@ -1,21 +1,23 @@
-"""Where traces go and under which name: what `configure` was told, and otherwise the environment."""
+"""The Tracer's settings, from `configure` and the environment: which exporters get spans, under which endpoint name."""
 
+import ast
+import inspect
 import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from importlib import import_module
-from types import EllipsisType
+from textwrap import dedent
+from types import CodeType, EllipsisType
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from monitor.errors import ConfigError
 from monitor.home import home_path
 from monitor.traces.jsontext import clean
-from monitor.tracing.destinations import Destination, InboxDestination
-from monitor.tracing.event_names import EventNames
-from monitor.tracing.problems import warn
+from monitor.tracing.diagnostics import warn
+from monitor.tracing.export import Exporter, InboxExporter
 
 DEFAULT_ENDPOINT = "default"
 LONGEST_NAME = 256
@@ -29,7 +31,6 @@ _VARIABLES = {
     "enabled": "MONITOR_TRACING",
 }
 _WATCHED = (*_VARIABLES.values(), "MONITOR_HOME", "OTEL_SDK_DISABLED")
-_RAW_WATCHED = tuple(map(os.fsencode, _WATCHED)) if os.name == "posix" else _WATCHED
 _SWITCH = dict.fromkeys(("1", "true", "on", "yes"), True) | dict.fromkeys(("0", "false", "off", "no"), False)
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.A)
 _HEADER_VALUE = re.compile(r"[ -~]*")
@@ -39,14 +40,50 @@ Headers = Mapping[str, str]
 _chosen: dict[str, Any] = {}
 
 if os.environ.get(_VARIABLES["url"]):
-    import_module("monitor.tracing.collector")  # or the first request would wait for it
+    import_module("monitor.tracing.otlp")  # at start-up, so that the first request does not wait for the import
+
+
+class EventNames:
+    """Guesses the event name of a request that failed before `track`, so that its error counts under its endpoint.
+
+    A handler is the code that opened a request's outermost step.
+    """
+
+    def __init__(self) -> None:
+        self._given: dict[CodeType, str | None] = {}  # None for a handler that gives several
+
+    def note(self, handler: CodeType, name: str) -> None:
+        if self._given.setdefault(handler, name) != name:
+            self._given[handler] = None
+
+    def usual(self, handler: CodeType) -> str | None:
+        """The name of the handler's earlier requests or, if all failed as after a bad deploy, the one in its source."""
+        return self._given[handler] if handler in self._given else _event_name_in_source(handler)
+
+
+@lru_cache(maxsize=256)
+def _event_name_in_source(handler: CodeType) -> str | None:
+    try:
+        nodes = ast.walk(ast.parse(dedent(inspect.getsource(handler))))
+    except (OSError, SyntaxError):
+        return None
+    constants = getattr(inspect.getmodule(handler), "__dict__", {})
+    names: set[str | None] = set()
+    for call in nodes:
+        if isinstance(call, ast.Call) and ast.unparse(call.func).rpartition(".")[2] == "track":
+            for given in [*call.args[:1], *(each.value for each in call.keywords if each.arg == "event_name")]:
+                name: object = given.value if isinstance(given, ast.Constant) else None
+                if isinstance(given, ast.Name) and given.id in handler.co_names:  # a global, and no local variable
+                    name = constants.get(given.id)
+                names.add(name if isinstance(name, str) else None)
+    return names.pop() if len(names) == 1 else None
 
 
 @dataclass(frozen=True, slots=True)
 class Settings:
     endpoint_name: str | None = None
     app_version: str | None = None
-    destinations: tuple[Destination, ...] = ()  # none when tracing is off
+    exporters: tuple[Exporter, ...] = ()  # none when tracing is off
     handlers: EventNames = field(default_factory=EventNames)
     _event_names: set[str] = field(default_factory=set)
 
@@ -75,7 +112,7 @@ def configure(
     inbox: bool | EllipsisType | None = ...,
     enabled: bool | EllipsisType | None = ...,
 ) -> None:
-    """Applies to requests that start afterwards. What is not named stays; None hands it back to the environment.
+    """Set up tracing for later requests. An omitted setting is kept, and None returns it to the environment.
 
     `url` is an OTLP/HTTP collector, several, or a mapping from each to its headers. With one, the inbox is used only
     if `inbox` is true.
@@ -90,10 +127,8 @@ def configure(
 
 
 def current() -> Settings:
-    """Looked up for each request: applications load their .env file after their imports."""
-    if (raw := getattr(os.environ, "_data", None)) is None:  # a test has put a dict in its place
-        return _resolved(*map(os.environ.get, _WATCHED))
-    return _resolved(*map(raw.get, _RAW_WATCHED))  # os.environ.get raises and catches for each unset name
+    """The environment is read for each request, since applications load their .env file after their imports."""
+    return _resolved(*map(os.environ.get, _WATCHED))
 
 
 def usable_name(name: str) -> str:
@@ -137,15 +172,15 @@ def _settings(given: dict[str, Any]) -> Settings:
             raise ConfigError(f"{switch} must be true or false, not {given[switch]!r:.60}.")
     if not given.get("enabled", True):
         return Settings()
-    destinations = _collectors(given.get("url", ()), given.get("headers"))
-    if given.get("inbox", not destinations):
-        destinations.append(InboxDestination(home_path()))
-    if not destinations:
+    exporters = _collectors(given.get("url", ()), given.get("headers"))
+    if given.get("inbox", not exporters):
+        exporters.append(InboxExporter(home_path()))
+    if not exporters:
         raise ConfigError("With the inbox off, traces need a url to go to.")
-    return Settings(name, None if version is None else str(version), tuple(destinations))
+    return Settings(name, None if version is None else str(version), tuple(exporters))
 
 
-def _collectors(urls: Any, headers: Any) -> list[Destination]:
+def _collectors(urls: Any, headers: Any) -> list[Exporter]:
     if not isinstance(urls, Mapping):
         urls = [urls] if not isinstance(urls, list | tuple) else urls
         urls = dict.fromkeys(map(_checked_url, urls))
@@ -153,9 +188,9 @@ def _collectors(urls: Any, headers: Any) -> list[Destination]:
         return []
     if headers and len(urls) > 1:
         raise ConfigError("headers would give one collector's key to the others; use url={address: headers, ...}.")
-    from monitor.tracing.collector import Collector
+    from monitor.tracing.otlp import OtlpExporter
 
-    return [Collector(_checked_url(url), _checked_headers(own or headers or {})) for url, own in urls.items()]
+    return [OtlpExporter(_checked_url(url), _checked_headers(own or headers or {})) for url, own in urls.items()]
 
 
 def _checked_url(url: Any) -> str:

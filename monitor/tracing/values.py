@@ -1,4 +1,4 @@
-"""An application's values as plain data of bounded size, copied at once because the application may change them."""
+"""Copies an application's values into JSON data of bounded size, before the application can change them."""
 
 import dataclasses
 from collections import deque
@@ -19,12 +19,12 @@ _ITEM_COST = 16
 _DEEPEST = 32
 _LONGEST_PARSED = 16 * LONGEST_VALUE
 # The longest text and the most items in a collection, tried in turn until the whole fits.
-_SHAPES = ((LONGEST_VALUE, 60_000), (200_000, 2_000), (20_000, 400), (2_000, 100), (200, 20), (50, 4))
+_SIZE_LIMITS = ((LONGEST_VALUE, 60_000), (200_000, 2_000), (20_000, 400), (2_000, 100), (200, 20), (50, 4))
 _SECRET_ENDINGS = (
     *("api_key", "api-key", "apikey", "access_key", "secret_key", "private_key", "password", "secret"),
     *("authorization", "credentials", "cookie", "access_token", "auth_token", "api_token", "refresh_token"),
 )
-_SPELT_OUT = (date, time, timedelta, Decimal, UUID, PurePath)
+_RECORDED_AS_TEXT = (date, time, timedelta, Decimal, UUID, PurePath)
 
 
 class _TooLargeError(Exception):
@@ -39,7 +39,7 @@ def plain(value: Any, *, open_objects: bool = True, room: int = LONGEST_VALUE) -
     """
     if type(value) is str:
         return shortened(value, room)
-    for longest, most in _SHAPES:
+    for longest, most in _SIZE_LIMITS:
         try:
             return _Copier(min(longest, room), most, room, open_objects).copy(value)
         except _TooLargeError:
@@ -107,7 +107,7 @@ class _Copier:
             return self._items(value)
         if issubclass(kind, Enum):
             return self.copy(value.value)
-        if issubclass(kind, (str, *_SPELT_OUT)):
+        if issubclass(kind, (str, *_RECORDED_AS_TEXT)):
             return self.copy(str.__str__(str(value)))
         if issubclass(kind, (int, float)):
             return self.copy(int(value) if issubclass(kind, int) else float(value))

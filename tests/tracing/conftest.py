@@ -4,22 +4,22 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from monitor.tracing import block, configure, delivery, problems
+from monitor.tracing import configure, diagnostics, export, step
 from tests.tracing.collector import Collector
 
 
 @pytest.fixture(autouse=True)
 def fresh_process(home, monkeypatch):
     """Tracing as a process that has just started finds it."""
-    problems.tally.reset()
-    block.last_ended.set(None)
+    diagnostics.counters.reset()
+    step.last_ended.set(None)
     token = context.attach(context.Context())
     yield
     context.detach(token)
-    for courier in delivery._process.couriers.values():
-        courier.abandon()
-    delivery._process.reset()
-    problems.tally.reset()
+    for queue in export._process.queues.values():
+        queue.abandon()
+    export._process.reset()
+    diagnostics.counters.reset()
     monkeypatch.delenv("MONITOR_TRACING_URL", raising=False)  # it may be a wrong one
     configure(None, None, url=None, headers=None, inbox=None, enabled=None)
 

@@ -2,7 +2,7 @@ import asyncio
 from concurrent.futures import ThreadPoolExecutor
 
 from monitor.tracing import Tracer, configure, tracer_provider, track
-from monitor.tracing.capture import captured
+from monitor.tracing.active import captured
 from tests.tracing.chatbot import TREE, Chatbot
 from tests.tracing.helpers import ask, endpoints, only, run_script, traces_in, tree
 
@@ -49,7 +49,7 @@ def test_a_capture_works_with_tracing_off(tmp_path, monkeypatch):
     monkeypatch.setenv("OTEL_SDK_DISABLED", "true")
     code = """
         from monitor.tracing import Tracer
-        from monitor.tracing.capture import captured
+        from monitor.tracing.active import captured
         with captured() as spans, Tracer(), Tracer():
             pass
         print(spans[0].parent_id == spans[1].span_id, len({span.span_id for span in spans}))

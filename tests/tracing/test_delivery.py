@@ -11,7 +11,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from monitor import ConfigError, StorageError, create_monitor, delete_monitor, refresh_monitor
 from monitor.inbox import Inbox
 from monitor.traces.otlp import endpoint_of
-from monitor.tracing import configure, delivery, dropped_spans, flush
+from monitor.tracing import configure, dropped_spans, export, flush
 from tests.helpers import rows, value
 from tests.processes import eventually, serving
 from tests.tracing.chatbot import TREE, Chatbot
@@ -20,7 +20,7 @@ from tests.tracing.helpers import ask, endpoints, only, run_script, spans, trace
 
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
-    monkeypatch.setattr(delivery, "PAUSES", (0.01,))
+    monkeypatch.setattr(export, "PAUSES", (0.01,))
 
 
 def lost():
@@ -99,7 +99,7 @@ def test_an_outage_loses_nothing(collectors):
 
 
 def test_a_wait_that_the_collector_asks_for_is_kept_even_by_a_flush(collectors, monkeypatch):
-    monkeypatch.setattr(delivery, "STALL_SECONDS", 0.5)
+    monkeypatch.setattr(export, "STALL_SECONDS", 0.5)
     collector, times = collectors(), []
     collector.reply = lambda body: times.append(time.monotonic()) or (429 if len(times) == 1 else 200, b"")
     collector.retry_after = "1"
@@ -112,7 +112,7 @@ def test_a_wait_that_the_collector_asks_for_is_kept_even_by_a_flush(collectors, 
 def test_a_dead_collector_is_given_up_on_and_its_key_is_not_logged(collectors, monkeypatch, caplog):
     collector = collectors()
     collector.close()
-    monkeypatch.setattr(delivery, "LONGEST_WAIT_SECONDS", 0)
+    monkeypatch.setattr(export, "LONGEST_WAIT_SECONDS", 0)
     configure(url=collector.url.replace("//", "//user:SECRET@") + "?key=SECRET")
     ask()
     assert not flush()
@@ -123,7 +123,7 @@ def test_a_dead_collector_is_given_up_on_and_its_key_is_not_logged(collectors, m
 def test_a_hung_collector_costs_whole_requests_and_holds_up_nothing_else(collectors, monkeypatch, home):
     collector = collectors()
     collector.answering.clear()
-    monkeypatch.setattr(delivery, "MOST_WAITING", 20_000)
+    monkeypatch.setattr(export, "MOST_WAITING", 20_000)
     configure(url=collector.url, inbox=True)
     for number in range(1, 11):
         Chatbot().query("Why?")

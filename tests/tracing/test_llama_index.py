@@ -6,7 +6,7 @@ import pytest
 from monitor import ConfigError, refresh_monitor, update_monitor
 from monitor.traces.spans import spans_of
 from monitor.tracing import LlmMetadata, Tracer, TraceType, dropped_spans, flush, instrument_llama_index
-from monitor.tracing.capture import captured
+from monitor.tracing.active import captured
 from tests.helpers import rows
 from tests.tracing.helpers import endpoints, only, traces, traces_in
 

@@ -9,7 +9,7 @@ from opentelemetry.instrumentation.fastapi import FastAPIInstrumentor
 from opentelemetry.sdk.trace.sampling import ALWAYS_OFF, ParentBased
 
 from monitor import refresh_monitor
-from monitor.tracing import Tracer, flush, places, tracer_provider
+from monitor.tracing import Tracer, active, flush, tracer_provider
 from tests.helpers import rows
 from tests.tracing.chatbot import TREE, Chatbot
 from tests.tracing.helpers import ask, attributes, only, spans, traces, tree
@@ -99,11 +99,11 @@ def test_the_anthropic_sdks_span_gives_the_tokens_once(model_server, app_provide
 
 def test_nothing_is_kept_of_a_request_once_it_is_delivered():
     gc.collect()
-    before = len(places._places)
+    before = len(active._nodes)
     for _ in range(20):
         Chatbot().query("Why?")
     flush()
-    assert len(places._places) == before
+    assert len(active._nodes) == before
 
 
 def test_llama_indexs_history_thread_is_neither_a_request_nor_its_answer():

@@ -4,7 +4,7 @@ import time
 import pytest
 
 from monitor import refresh_monitor
-from monitor.tracing import LlmMetadata, Tracer, configure, flush, settings, trace, track, tracking
+from monitor.tracing import LlmMetadata, Tracer, configure, flush, settings, trace, tracer, track
 from tests.helpers import rows
 from tests.tracing.chatbot import Chatbot
 from tests.tracing.helpers import ask, attributes, endpoints, only, traces, tree
@@ -94,7 +94,7 @@ def test_track_does_not_take_over_another_request(monkeypatch):
     answer("rain")
     track(input="Other?", response="Something else.")
     track(input="Other?", response="Something else.")
-    monkeypatch.setattr(tracking, "JUST_ENDED_SECONDS", -1)
+    monkeypatch.setattr(tracer, "JUST_ENDED_SECONDS", -1)
     track(input="Much later?", response=answer("snow"))
     assert [got.request for got in traces()] == ["rain", "Other?", "Other?", "snow", "Much later?"]
 

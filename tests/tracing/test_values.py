@@ -13,9 +13,9 @@ from pydantic import BaseModel, SecretStr
 from monitor.traces.jsontext import to_json
 from monitor.traces.otlp import decode_spans
 from monitor.traces.spans import trace_from_spans
-from monitor.tracing import LlmMetadata, Tracer, dropped_spans, problems, trace
-from monitor.tracing.capture import captured
-from monitor.tracing.collector import encoded
+from monitor.tracing import LlmMetadata, Tracer, diagnostics, dropped_spans, trace
+from monitor.tracing.active import captured
+from monitor.tracing.otlp import encoded
 from monitor.tracing.values import LONGEST_VALUE
 from tests.tracing.helpers import attributes, only
 
@@ -126,6 +126,6 @@ def test_any_value_anywhere_gives_a_request_that_can_be_stored_and_sent(trace_ty
         root.set_parameters(value, LlmMetadata(other, value, value, other, value))
         names = ("conversation_id", "distinct_id", "token_usage", "token_cost", "completion_time", "additional_data")
         request_id = root.track(other, value, other, value, value, **dict.fromkeys(names, value))
-    assert not dropped_spans() and not [topic for topic in problems.tally.logged_at if "failed" in topic]
+    assert not dropped_spans() and not [topic for topic in diagnostics.counters.logged_at if "failed" in topic]
     assert trace_from_spans(decode_spans(encoded(spans))).request_id == request_id
     assert len(json.loads(to_json(spans))) == 2

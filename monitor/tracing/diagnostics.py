@@ -1,4 +1,4 @@
-"""What goes wrong in tracing is counted and logged, and never reaches the application."""
+"""Counts dropped spans and logs the Tracer's own failures, which must never raise into the application."""
 
 import logging
 import os
@@ -12,7 +12,7 @@ QUIET_SECONDS = 60.0
 log = logging.getLogger("monitor.tracing")
 
 
-class _Tally:
+class _Counters:
     def __init__(self) -> None:
         self.reset()
         if hasattr(os, "register_at_fork"):
@@ -25,33 +25,33 @@ class _Tally:
         self.logged_at: dict[str, float] = {}
 
 
-tally = _Tally()
+counters = _Counters()
 
 
 def dropped_spans() -> dict[str, int]:
     """How many spans this process has lost, by reason."""
-    with tally.lock:
-        return dict(tally.dropped)
+    with counters.lock:
+        return dict(counters.dropped)
 
 
 def drop(count: int, reason: str, detail: object = "") -> None:
-    with tally.lock:
-        tally.dropped[reason] += count
-        total = tally.dropped[reason]
+    with counters.lock:
+        counters.dropped[reason] += count
+        total = counters.dropped[reason]
     warn(f"Spans were dropped ({total:,} so far): {reason}. {detail}".strip(), topic=reason)
 
 
-def warn(message: str, *, topic: str | None = None, trouble: BaseException | None = None) -> None:
-    """At most once a minute for each topic, since whatever fails once will fail on every request."""
+def warn(message: str, *, topic: str | None = None, error: BaseException | None = None) -> None:
+    """Log at most once a minute for each topic, since whatever fails once may fail on every request."""
     now, topic = time.monotonic(), topic or message
-    if now - tally.logged_at.get(topic, -QUIET_SECONDS) >= QUIET_SECONDS:
-        tally.logged_at[topic] = now
+    if now - counters.logged_at.get(topic, -QUIET_SECONDS) >= QUIET_SECONDS:
+        counters.logged_at[topic] = now
         with suppress(Exception):
-            log.warning("%s", message, exc_info=trouble)
+            log.warning("%s", message, exc_info=error)
 
 
-def failed(action: str, trouble: Exception, *, spans_lost: int = 0) -> None:
+def failed(action: str, error: Exception, *, spans_lost: int = 0) -> None:
     with suppress(Exception):  # the stack may be exhausted
-        warn(f"Tracing failed to {action}.", trouble=trouble)
+        warn(f"Tracing failed to {action}.", error=error)
         if spans_lost:
             drop(spans_lost, f"tracing failed to {action}")

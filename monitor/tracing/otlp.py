@@ -1,4 +1,4 @@
-"""OTLP over HTTP.
+"""The exporter that sends spans to a collector by OTLP over HTTP.
 
 The SDK's exporter is not used. It adds the headers that the environment holds for the application's own collector,
 takes a partial success for a whole one, and does not tell a refusal from an outage.
@@ -16,6 +16,7 @@ from urllib.parse import urlsplit
 import requests
 from google.protobuf.message import DecodeError
 from google.rpc.status_pb2 import Status as Refusal
+from opentelemetry.instrumentation.utils import suppress_instrumentation
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import (
     ExportTraceServiceRequest,
     ExportTraceServiceResponse,
@@ -26,8 +27,8 @@ from opentelemetry.sdk.resources import OTELResourceDetector
 
 from monitor.traces.jsontext import as_text, clean
 from monitor.traces.span import Span
-from monitor.tracing.destinations import TryLaterError
-from monitor.tracing.problems import drop
+from monitor.tracing.diagnostics import drop
+from monitor.tracing.export import TryLaterError
 
 TIMEOUT_SECONDS = 10.0
 _RETRIED = (429, 502, 503, 504)
@@ -35,28 +36,29 @@ _PROTOBUF = "application/x-protobuf"
 
 
 @dataclass(frozen=True)
-class Collector:
+class OtlpExporter:
     url: str = field(repr=False)
     headers: tuple[tuple[str, str], ...] = field(repr=False)
 
     @property
     def name(self) -> str:
-        """Without the parts of the URL that may hold a key."""
+        """For log messages, so without the parts of the URL that may hold a key."""
         return f"the collector at {urlsplit(self.url).netloc.rpartition('@')[2]}"
 
     def send(self, spans: list[Span]) -> None:
         try:
-            reply = _session(self, getpid()).post(
-                self.url,
-                encoded(spans),
-                headers={**dict(self.headers), "Content-Type": _PROTOBUF},
-                timeout=TIMEOUT_SECONDS,
-                allow_redirects=False,  # the headers are for this host alone
-            )
+            with suppress_instrumentation():  # an instrumented HTTP client must not trace the export of traces
+                reply = _session(self, getpid()).post(
+                    self.url,
+                    encoded(spans),
+                    headers={**dict(self.headers), "Content-Type": _PROTOBUF},
+                    timeout=TIMEOUT_SECONDS,
+                    allow_redirects=False,  # the headers are for this host alone
+                )
         except requests.RequestException as error:
             raise TryLaterError(f"{self.name} cannot be reached ({type(error).__name__})") from None
         if reply.status_code in _RETRIED:
-            raise TryLaterError(f"{self.name} answers with status {reply.status_code}", _asked_wait(reply))
+            raise TryLaterError(f"{self.name} answers with status {reply.status_code}", _retry_after(reply))
         if reply.status_code == 413 and (half := len(spans) // 2):
             self.send(spans[:half])
             self.send(spans[half:])
@@ -68,12 +70,12 @@ class Collector:
 
 
 @lru_cache(maxsize=32)
-def _session(_collector: Collector, _process: int) -> requests.Session:
-    """A forked worker must not write to its parent's connection."""
+def _session(_exporter: OtlpExporter, _process: int) -> requests.Session:
+    """One session for each exporter and process: a forked worker must not write to its parent's connection."""
     return requests.Session()
 
 
-def _asked_wait(reply: requests.Response) -> float:
+def _retry_after(reply: requests.Response) -> float:
     """Retry-After holds seconds or a date."""
     asked = reply.headers.get("retry-after", "").strip()
     try:
