@@ -14,7 +14,6 @@ _PASSWORD_REFERENCE = re.compile(r"(://[^/\s:]*:)(\$\{\w+\})(?=@)")
 _URL_OPTION = re.compile(
     r"([?&][\w-]*(?:pass|pwd|secret|token|key|credential|sig|odbc_connect)[\w-]*=)(?!\$\{)[^&\s]+", re.I
 )
-_SECRET_KEYS = ("webhook", "secret", "slack", "pagerduty", "apprise", "heartbeat")
 MASK = "***"
 
 
@@ -58,12 +57,12 @@ def _swapped(text: str, swaps: dict[str, str]) -> str:
     return re.sub(longest_first, lambda found: swaps[found[0]], text) if swaps else text
 
 
-def masked(setting: Any, key: str = "") -> Any:
+def masked(setting: Any, secret_keys: Sequence[str], key: str = "") -> Any:
     """A configuration for display, without the secrets that were written out in it in place of ${NAME}."""
     if isinstance(setting, dict):
-        return {name: masked(value, name) for name, value in setting.items()}
+        return {name: masked(value, secret_keys, name) for name, value in setting.items()}
     if isinstance(setting, list):
-        return [masked(item, key) for item in setting]
+        return [masked(item, secret_keys, key) for item in setting]
     if not isinstance(setting, str):
         return setting
-    return MASK if key in _SECRET_KEYS and not REFERENCE.search(setting) else scrub(setting)
+    return MASK if key in secret_keys and not REFERENCE.search(setting) else scrub(setting)

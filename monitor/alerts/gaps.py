@@ -3,7 +3,7 @@
 from importlib.util import find_spec
 
 from monitor import secrets
-from monitor.alerts.channels.apprise_service import NOT_INSTALLED
+from monitor.alerts.channels.apprise import NOT_INSTALLED
 from monitor.config.alerts import Alerting
 
 

@@ -1,7 +1,6 @@
 """Telling an outside service that a run went well, so that it can raise the alarm when none does."""
 
-from monitor.alerts.channels.failures import DeliveryError
-from monitor.alerts.channels.http import call
+from monitor.alerts.channels.transport import DeliveryError, call
 from monitor.errors import ConfigError
 from monitor.judges.halts import HELD_UP
 from monitor.problems import Cause, Problem

@@ -7,7 +7,7 @@ from datetime import timedelta
 
 from monitor import clock
 from monitor.alerts.channels import send
-from monitor.alerts.channels.failures import DeliveryError
+from monitor.alerts.channels.transport import DeliveryError
 from monitor.config.channels import Channel
 from monitor.registry import outbox
 from monitor.registry.database import Registry

@@ -57,7 +57,7 @@ def advance(
     if seen.state is State.OK:
         # Sent even in a silence, and to PagerDuty even if unwanted, or an incident would stay open for ever.
         owed = [current.get(destination, channel) for destination, channel in told.items()]
-        wanted = [channel for channel in owed if rule is None or rule.notify_recovery or channel.pagerduty]
+        wanted = [channel for channel in owed if rule is None or rule.notify_recovery or channel.opens_incidents]
         return Step(replace(after, announced=State.OK.value, announced_groups=[], told=[]), wanted)
     # A lack of data is no recovery, and firing again after it is the same incident. What a silence holds back is
     # still news when it ends.

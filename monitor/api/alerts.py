@@ -105,7 +105,7 @@ def try_alerts(endpoint_name: str, alert: str | None) -> Iterator[Trial]:
 
 def _send_test(channel: Channel, endpoint_name: str, base: str) -> str | None:
     """Under a name of its own, so that it can neither open nor close a real incident."""
-    states = [State.OK, State.TRIGGERED, *([State.OK] if channel.pagerduty else [])]
+    states = [State.OK, State.TRIGGERED, *([State.OK] if channel.opens_incidents else [])]
     for previous, state in pairwise(states):
         seen = Observation(state, "This is a test of the channel. Nothing is wrong.", facts={"test": True})
         notice = notices.compose(endpoint_name, _TEST, seen, previous.value, clock.now(), base)

@@ -122,7 +122,9 @@ def get(name: Name, as_json: JsonFlag = False) -> None:
 
 
 def _shown(monitor: "api.Monitor") -> dict[str, Any]:
-    return asdict(monitor) | {"monitoring_config": masked(monitor.monitoring_config)}
+    from monitor.config.channels import Channel
+
+    return asdict(monitor) | {"monitoring_config": masked(monitor.monitoring_config, Channel.secret_keys())}
 
 
 def pause(name: Name) -> None:

@@ -1,6 +1,8 @@
-"""Where notices go."""
+"""The settings of a notification channel."""
 
 import re
+from dataclasses import dataclass
+from functools import cache
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -16,14 +18,6 @@ from pydantic import (
 from monitor import secrets
 from monitor.config.base import Section, Text, one_or_many
 
-# Each kind of channel, with the keys that belong to it.
-_OPTIONS = {
-    "webhook": ("secret",),
-    "slack": (),
-    "pagerduty": ("url", "severity"),
-    "email": ("smtp", "sender"),
-    "apprise": (),
-}
 _ADDRESS = re.compile(r"[A-Za-z0-9.!#$%&'*+/=?^_`{|}~-]+@[A-Za-z0-9.-]+")
 
 
@@ -43,22 +37,49 @@ HttpUrl = Annotated[str, AfterValidator(_http_url)]
 Address = Annotated[str, AfterValidator(_address)]
 
 
+@dataclass(frozen=True)
+class Key:
+    """Marks a field of `Channel` as the key that names a kind of channel, or as an option of one kind."""
+
+    option_of: str | None = None
+    secret: bool = True  # masked wherever the configuration is shown
+    opens_incidents: bool = False  # the receiver keeps an incident open until it is sent the recovery
+
+
 class Channel(Section):
-    webhook: HttpUrl | None = None
-    secret: Text | None = None  # signs the webhook
-    slack: HttpUrl | None = None
-    pagerduty: Text | None = None  # the routing key
-    url: HttpUrl = "https://events.pagerduty.com/v2/enqueue"
-    severity: Literal["critical", "error", "warning", "info"] = "error"
-    email: Annotated[list[Address], BeforeValidator(one_or_many), Field(max_length=100)] = []
-    smtp: Text = "${MONITOR_SMTP_URL}"
-    sender: Address | None = None
-    apprise: Text | None = None
+    webhook: Annotated[HttpUrl | None, Key()] = None
+    secret: Annotated[Text | None, Key("webhook")] = None  # signs the webhook
+    slack: Annotated[HttpUrl | None, Key()] = None
+    pagerduty: Annotated[Text | None, Key(opens_incidents=True)] = None  # the routing key
+    url: Annotated[HttpUrl, Key("pagerduty", secret=False)] = "https://events.pagerduty.com/v2/enqueue"
+    severity: Annotated[Literal["critical", "error", "warning", "info"], Key("pagerduty", secret=False)] = "error"
+    email: Annotated[list[Address], BeforeValidator(one_or_many), Field(max_length=100), Key(secret=False)] = []
+    smtp: Annotated[Text, Key("email", secret=False)] = "${MONITOR_SMTP_URL}"  # only its password is masked
+    sender: Annotated[Address | None, Key("email", secret=False)] = None
+    apprise: Annotated[Text | None, Key()] = None
     rationales: bool = False
+
+    @classmethod
+    @cache
+    def _keys(cls) -> dict[str, Key]:
+        return {name: key for name, field in cls.model_fields.items() for key in field.metadata if isinstance(key, Key)}
+
+    @classmethod
+    def _kinds(cls) -> list[str]:
+        return [name for name, key in cls._keys().items() if not key.option_of]
+
+    @classmethod
+    def secret_keys(cls) -> list[str]:
+        """The keys whose values are masked for display, with that of the heartbeat URL."""
+        return ["heartbeat", *(name for name, key in cls._keys().items() if key.secret)]
 
     @property
     def kind(self) -> str:
-        return next(kind for kind in _OPTIONS if getattr(self, kind))
+        return next(kind for kind in self._kinds() if getattr(self, kind))
+
+    @property
+    def opens_incidents(self) -> bool:
+        return self._keys()[self.kind].opens_incidents
 
     @property
     def destination(self) -> str:
@@ -74,16 +95,17 @@ class Channel(Section):
 
     @model_validator(mode="after")
     def _is_of_one_kind(self) -> Self:
-        if sum(bool(getattr(self, kind)) for kind in _OPTIONS) != 1:
-            raise ValueError(f"a channel has exactly one of {', '.join(_OPTIONS)}")
-        for kind, options in _OPTIONS.items():
-            if kind != self.kind and (stray := self.model_fields_set.intersection(options)):
-                raise ValueError(f"{min(stray)} applies to {kind}, and not to {self.kind}")
+        if sum(bool(getattr(self, kind)) for kind in self._kinds()) != 1:
+            raise ValueError(f"a channel has exactly one of {', '.join(self._kinds())}")
+        for name, key in self._keys().items():
+            if name in self.model_fields_set and key.option_of not in (None, self.kind):
+                raise ValueError(f"{name} applies to {key.option_of}, and not to {self.kind}")
         return self
 
     @model_serializer(mode="wrap")
     def _own_keys_only(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        own = (self.kind, *_OPTIONS[self.kind], "rationales")
+        kind = self.kind
+        own = (kind, *(name for name, key in self._keys().items() if key.option_of == kind), "rationales")
         return {key: value for key, value in dump(self).items() if key in own and value}
 
 

@@ -5,6 +5,7 @@ import hmac
 import json
 import logging
 import socket
+from typing import Annotated
 
 import pytest
 import requests
@@ -12,10 +13,10 @@ from aiosmtpd.controller import Controller
 from aiosmtpd.smtp import AuthResult
 
 from monitor import ConfigError, clock, secrets
-from monitor.alerts import notices
-from monitor.alerts.channels import mail, send
+from monitor.alerts import channels, notices
+from monitor.alerts.channels import send
 from monitor.alerts.states import Observation, State
-from monitor.config.channels import Channel
+from monitor.config.channels import Channel, HttpUrl, Key
 
 LOGGED = "<!channel> <@U1> @everyone <http://127.0.0.1/x|here> [a](b) <b>&amp;\r\nBcc: spy@example.com é"
 
@@ -143,7 +144,7 @@ def test_email_failures_are_told_and_no_password_leaves_the_machine_in_the_clear
     monkeypatch.setenv("PASSWORD", "wrong")
     assert "535" in str(sent({"email": "a@example.com", "smtp": smtp.url}))
     smtp.logins.clear()
-    monkeypatch.setattr(mail, "_THIS_MACHINE", ())
+    monkeypatch.setattr("monitor.alerts.channels.email._THIS_MACHINE", ())
     assert sent({"email": "a@example.com", "smtp": smtp.url}) and not smtp.logins
     assert "MONITOR_SMTP_URL is not set" in str(sent({"email": "a@example.com"}))
 
@@ -162,7 +163,8 @@ def test_a_failure_names_no_secret_and_a_redirect_is_no_success(receiver):
         {"apprise": "json://127.0.0.1/hush"},
         {"email": "a@example.com", "smtp": "smtp://me@example.com:hush@127.0.0.1"},
     ]
-    assert "hush" not in str(secrets.masked({"notify": written_out, "heartbeat": "http://127.0.0.1/hush"}))
+    config = {"notify": written_out, "heartbeat": "http://127.0.0.1/hush"}
+    assert "hush" not in str(secrets.masked(config, Channel.secret_keys()))
 
 
 @pytest.mark.parametrize(
@@ -178,3 +180,24 @@ def test_a_failure_names_no_secret_and_a_redirect_is_no_success(receiver):
 def test_a_mistaken_channel_is_refused(keys, reason):
     with pytest.raises(ConfigError, match=reason):
         Channel.parse(keys)
+
+
+def test_a_new_channel_takes_one_file_and_one_line(receiver, tmp_path, monkeypatch):
+    (tmp_path / "chat.py").write_text(
+        "from monitor.alerts.channels.transport import call\n"
+        "def send(channel, notice):\n"
+        "    call('POST', channel.chat, notice['id'].encode())\n"
+    )
+    monkeypatch.setattr(channels, "__path__", [*channels.__path__, str(tmp_path)])
+
+    class WithChat(Channel):
+        chat: Annotated[HttpUrl | None, Key()] = None
+
+    keys, what = {"chat": f"{receiver.url}/hook"}, notice()
+    channel = WithChat.parse(keys)
+    assert send(channel, what) is None
+    assert [call.body.decode() for call in receiver.calls] == [what["id"]]
+    assert channel.model_dump() == keys
+    assert secrets.masked(keys, WithChat.secret_keys()) == {"chat": secrets.MASK}
+    with pytest.raises(ConfigError, match=r"exactly one of .*chat"):
+        WithChat.parse(keys | {"slack": receiver.url})

@@ -1,24 +1,21 @@
-"""The ways to send a notice. Each is a function of a channel and a notice, which raises DeliveryError."""
+"""Sends a notice to a channel.
 
-from monitor.alerts.channels import apprise_service, mail, pagerduty, slack, webhook
-from monitor.alerts.channels.failures import DeliveryError
+Each kind of channel is a module here, named for its key in `config.channels.Channel`. Its `send(channel, notice)`
+raises DeliveryError if the notice was not delivered.
+"""
+
+from importlib import import_module
+
+from monitor.alerts.channels.transport import DeliveryError
 from monitor.alerts.notices import Notice
 from monitor.config.channels import Channel
 from monitor.errors import ConfigError
 
-_SENDERS = {
-    "webhook": webhook.send,
-    "slack": slack.send,
-    "pagerduty": pagerduty.send,
-    "email": mail.send,
-    "apprise": apprise_service.send,
-}
-
 
 def send(channel: Channel, notice: Notice) -> DeliveryError | None:
-    """Why it failed, if it did; never in a library's words, which may quote a URL, and the URL is the secret."""
+    """Returns the error if delivery failed. A library's own message is never kept, since it may quote a secret URL."""
     try:
-        _SENDERS[channel.kind](channel, notice)
+        import_module(f"{__name__}.{channel.kind}").send(channel, notice)
     except DeliveryError as error:
         return error
     except ConfigError as error:

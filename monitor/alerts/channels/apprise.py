@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from monitor import secrets
-from monitor.alerts.channels.failures import DeliveryError
+from monitor.alerts.channels.transport import DeliveryError
 from monitor.alerts.notices import Notice, body_of
 from monitor.alerts.states import State
 from monitor.config.channels import Channel

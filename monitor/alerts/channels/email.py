@@ -9,7 +9,7 @@ from email.utils import format_datetime, getaddresses
 from urllib.parse import unquote, urlsplit
 
 from monitor import secrets
-from monitor.alerts.channels.failures import TIMEOUT_SECONDS, DeliveryError
+from monitor.alerts.channels.transport import TIMEOUT_SECONDS, DeliveryError
 from monitor.alerts.notices import Notice, body_of
 from monitor.config.channels import Channel
 

@@ -5,7 +5,7 @@ from hashlib import sha256
 from typing import Any
 
 from monitor import secrets
-from monitor.alerts.channels.http import call
+from monitor.alerts.channels.transport import call
 from monitor.alerts.notices import Notice
 from monitor.alerts.states import State
 from monitor.config.channels import Channel

@@ -4,7 +4,7 @@ import html
 import json
 import re
 
-from monitor.alerts.channels.http import call
+from monitor.alerts.channels.transport import call
 from monitor.alerts.notices import Notice, body_of
 from monitor.config.channels import Channel
 

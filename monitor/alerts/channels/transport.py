@@ -1,13 +1,24 @@
-"""One HTTP request to a receiver."""
+"""What the channels share: the error that a failed delivery raises, and the HTTP request to a receiver."""
 
 from collections.abc import Mapping
 
 import requests
 
 from monitor import secrets
-from monitor.alerts.channels.failures import TIMEOUT_SECONDS, DeliveryError
+from monitor.errors import MonitorError
 
+TIMEOUT_SECONDS = 10
 _BAD_NOTICE = (400, 413, 422)
+
+
+class DeliveryError(MonitorError):
+    def __init__(
+        self, reason: str, *, about_the_notice: bool = False, final: bool = False, retry_after: float | None = None
+    ) -> None:
+        super().__init__(reason)
+        self.about_the_notice = about_the_notice  # the receiver may still accept other notices
+        self.final = final  # the notice is not to be retried
+        self.retry_after = retry_after
 
 
 def call(

@@ -5,8 +5,7 @@ import hmac
 import json
 
 from monitor import clock, secrets
-from monitor.alerts.channels.failures import DeliveryError
-from monitor.alerts.channels.http import call
+from monitor.alerts.channels.transport import DeliveryError, call
 from monitor.alerts.notices import Notice
 from monitor.config.channels import Channel
 
