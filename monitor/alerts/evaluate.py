@@ -11,7 +11,7 @@ from monitor.alerts.arrivals import Arrivals, arrivals_since_last_check
 from monitor.alerts.own_failures import STALE, WORKS
 from monitor.alerts.record import record
 from monitor.alerts.states import Observation, State
-from monitor.alerts.verdict_history import recent_verdicts
+from monitor.alerts.verdict_history import History, recent_period
 from monitor.config.alerts import OWN, AlertRule, QualityRule, SqlRule
 from monitor.errors import ConfigError, MonitorError, StorageError
 from monitor.problems import Cause, Problem
@@ -22,6 +22,7 @@ from monitor.registry.leases import Lease
 from monitor.registry.monitors import StoredMonitor
 from monitor.report import RefreshReport
 from monitor.warehouse.guarded import guarding
+from monitor.warehouse.reader import Reader
 from monitor.warehouse.store import Store
 
 _REMOVED = Observation(State.OK, "The rule was removed from the monitor.")
@@ -67,7 +68,7 @@ def observe_all(
     queries = "\n".join(rule.query for rule in config.alerts if isinstance(rule, SqlRule))
     with ExitStack() as stack:
         guard = cache(lambda: stack.enter_context(guarding(registry, [monitor], queries, rewindable=True)))
-        verdicts = cache(lambda: stack.enter_context(recent_verdicts(registry, monitor, now)))
+        reader = stack.enter_context(Reader(registry, monitor))
         for rule in config.alerts:
             memory = known[rule.name].memory if rule.name in known else {}
             with _failure_as_state(observed, rule.name):
@@ -75,7 +76,8 @@ def observe_all(
                     observed[rule.name] = sql_rule.observe(guard(), rule, arrivals, memory)
                 else:
                     quote = any(channel.rationales for channel in config.channels_of(rule))
-                    observed[rule.name] = quality_rule.observe(verdicts().of(rule), rule, memory, now, quote=quote)
+                    history = History(reader, recent_period(reader, now), rule)
+                    observed[rule.name] = quality_rule.observe(history, rule, memory, now, quote=quote)
     return observed
 
 

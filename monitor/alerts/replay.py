@@ -7,20 +7,19 @@ from datetime import UTC, datetime, timedelta
 from itertools import groupby, pairwise
 from typing import Any
 
+from monitor import clock
 from monitor.alerts import quality_rule, sql_rule
 from monitor.alerts.arrivals import Arrivals
 from monitor.alerts.evaluate import try_rules
 from monitor.alerts.states import Observation, State
-from monitor.alerts.verdict_history import LEAD_IN, stored_verdicts
+from monitor.alerts.verdict_history import History, evidence_period
 from monitor.config.alerts import AlertRule, QualityRule
 from monitor.config.schedule import trigger_for
 from monitor.errors import ConfigError
 from monitor.registry.database import Registry
 from monitor.registry.monitors import StoredMonitor
-from monitor.warehouse.engine import scan
 from monitor.warehouse.guarded import guarding
-from monitor.warehouse.rows import REQUESTS
-from monitor.warehouse.store import Store
+from monitor.warehouse.reader import Period, Reader
 
 MOST_RUNS = 100_000
 
@@ -32,25 +31,23 @@ def changes_of_state(
 ) -> list[Change]:
     """A rule starts as NO_DATA. Each verdict counts from its request's time, as if it had been judged at once."""
     try_rules(registry, replace(monitor, config=monitor.config.model_copy(update={"alerts": [rule]})))
-    first_request = _first_request(registry, monitor)
-    if first_request is None or first_request > until:
-        return []
-    since = max(first_request, since or first_request)
-    times = _runs(schedule, since, until)
-    by_state = groupby(_observations(registry, monitor, rule, since, times), lambda change: change[1].state)
-    changes = [next(same) for _, same in by_state]
+    with Reader(registry, monitor) as reader:
+        first_request = _first_request(reader)
+        if first_request is None or first_request > until:
+            return []
+        since = max(first_request, since or first_request)
+        times = _runs(schedule, since, until)
+        by_state = groupby(_observations(reader, rule, since, times), lambda change: change[1].state)
+        changes = [next(same) for _, same in by_state]
     return changes[1:] if changes and changes[0][1].state is State.NO_DATA else changes
 
 
-def _observations(
-    registry: Registry, monitor: StoredMonitor, rule: AlertRule, since: datetime, times: list[datetime]
-) -> Iterator[Change]:
+def _observations(reader: Reader, rule: AlertRule, since: datetime, times: list[datetime]) -> Iterator[Change]:
     if isinstance(rule, QualityRule):
-        with stored_verdicts(registry, monitor, times[0] - LEAD_IN, times[-1]) as verdicts:
-            yield from quality_rule.replay(verdicts.of(rule), rule, times)
+        yield from quality_rule.replay(History(reader, evidence_period(times[0], times[-1]), rule), rule, times)
     else:
-        logged, memory = _request_times(registry, monitor, since), dict[str, Any]()
-        with guarding(registry, [monitor], rule.query, replaying=True) as guard:
+        logged, memory = _request_times(reader, since), dict[str, Any]()
+        with guarding(reader.registry, [reader.monitor], rule.query, replaying=True) as guard:
             for before, time in pairwise([since, *times]):
                 start, stop = (bisect_right(logged, moment.timestamp()) for moment in (before, time))
                 arrivals = Arrivals(time.timestamp(), time.timestamp(), logged[start:stop])
@@ -59,19 +56,17 @@ def _observations(
                 yield time, seen
 
 
-def _request_times(registry: Registry, monitor: StoredMonitor, since: datetime) -> list[float]:
-    """That of the last request in each minute, ascending."""
-    store = Store(registry.home, monitor.folder)
-    rows = scan([file for file in store.requests.files if file.day >= since.date()], REQUESTS)
-    found = store.select(f"SELECT epoch(max(timestamp)) FROM {rows} GROUP BY epoch_us(timestamp) // 60000000")
-    return sorted(found[0].to_pylist())
+def _request_times(reader: Reader, since: datetime) -> list[float]:
+    """The time of the last request in each minute, ascending."""
+    sql = "SELECT epoch(max(timestamp)) FROM requests GROUP BY epoch_us(timestamp) // 60000000"
+    return sorted(reader.arrow(sql, Period(clock.start_of_day(since), None))[0].to_pylist())
 
 
-def _first_request(registry: Registry, monitor: StoredMonitor) -> datetime | None:
-    store = Store(registry.home, monitor.folder)
-    first_day = min((file.day for file in store.requests.files), default=None)
-    files = [file for file in store.requests.files if file.day == first_day]
-    first: datetime | None = store.select(f"SELECT min(timestamp) FROM {scan(files, REQUESTS)}")[0][0].as_py()
+def _first_request(reader: Reader) -> datetime | None:
+    if not reader.days:
+        return None
+    first_day = Period.of_day(reader.days[0])
+    first: datetime | None = reader.arrow("SELECT min(timestamp) FROM requests", first_day)[0][0].as_py()
     return first and first.astimezone(UTC)
 
 

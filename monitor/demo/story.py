@@ -12,7 +12,6 @@ from typing import Any
 
 from monitor import clock
 from monitor.api.monitors import apply_monitors
-from monitor.api.queries import executed
 from monitor.config.files import MonitorSpec
 from monitor.demo.app import write_logs
 from monitor.errors import MonitorError
@@ -20,6 +19,7 @@ from monitor.home import private_folder
 from monitor.refresh import refresh
 from monitor.registry import alerts
 from monitor.registry.database import Registry
+from monitor.warehouse.catalog import executed
 
 ENDPOINT = "larkspur-help"
 _RULE = {"name": "making-things-up", "metric": "groundedness", "max_fail_rate": 0.1, "by": "app_version"}

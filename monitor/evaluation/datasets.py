@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from monitor.api.queries import executed
 from monitor.config.evaluation import checked_dataset_name
 from monitor.errors import ConfigError, QueryError
 from monitor.evaluation.rows import MOST_ITEMS, TOO_MANY_ITEMS, read_words, reference_column
@@ -16,6 +15,7 @@ from monitor.registry.items import Item
 from monitor.traces.columns import column_named
 from monitor.traces.jsontext import as_text
 from monitor.traces.values import read_id
+from monitor.warehouse.catalog import executed
 from monitor.warehouse.intake import stored_traces
 from monitor.warehouse.store import Store
 

@@ -1,10 +1,6 @@
 """Two app versions of a monitor's traffic. Each has its own requests, so nothing is paired."""
 
-from collections.abc import Mapping
 from datetime import datetime
-from typing import Any
-
-import duckdb
 
 from monitor.config.base import unknown
 from monitor.errors import ConfigError
@@ -15,41 +11,60 @@ from monitor.registry.database import Registry, storable_text
 from monitor.registry.evaluations import MetricSummary
 from monitor.registry.items import Item, Score
 from monitor.stats import Estimate, independent_difference, mean_estimate
-from monitor.warehouse.catalog import Snapshot
-from monitor.warehouse.engine import literal, open_engine, own_query, scan, shipped_sql
+from monitor.warehouse.engine import literal
+from monitor.warehouse.evaluated import OVERALL
 from monitor.warehouse.intake import stored_traces
-from monitor.warehouse.rows import REQUESTS
+from monitor.warehouse.reader import ALL_TIME, Period, Reader, Row
 
 MOST_CHANGES = 200
 _VERSIONS_SUGGESTED = 20
-_AMOUNTS: tuple[Kind, ...] = ("latency", "tokens", "cost")
+_AMOUNTS: dict[Kind, str] = {
+    "latency": "execution_time_ms::DOUBLE",
+    "tokens": "list_sum([input_tokens::DOUBLE, output_tokens::DOUBLE])",
+    "cost": "cost_usd",
+}
 _UNPAIRED = "The versions served different requests, so a change in what people asked can look like one in quality."
 
-Row = Mapping[str, Any]
+# The ids of the latest rated answers to each question that both versions were asked, where a rating differs.
+_CHANGES = """
+    WITH rated AS NOT MATERIALIZED (SELECT request_id, metric, rating FROM compared WHERE rating IS NOT NULL),
+    latest AS (
+        SELECT
+            arg_max(request_id, (timestamp, request_id)) FILTER (app_version = $a) AS id_a,
+            arg_max(request_id, (timestamp, request_id)) FILTER (app_version = $b) AS id_b
+        FROM requests
+        WHERE request IS NOT NULL AND request_id IN (SELECT request_id FROM rated)
+        GROUP BY md5_number(request)
+    )
+    SELECT id_a, id_b
+    FROM latest
+    JOIN rated AS a ON a.request_id = id_a
+    JOIN rated AS b ON b.request_id = id_b AND b.metric = a.metric AND b.rating != a.rating
+    GROUP BY id_a, id_b
+    ORDER BY sum(if(b.rating = 'yes', 1, -1)), id_b
+    LIMIT $most"""
 
 
 def compare_versions(
     registry: Registry, endpoint_name: str, a: str, b: str, since: datetime | None = None, until: datetime | None = None
 ) -> Comparison:
     a, b = storable_text(a), storable_text(b)
-    with registry.read() as reading:
-        snapshot = Snapshot(registry, monitors.get(reading, endpoint_name), since, until)
-    bounds = [f"timestamp {op} {literal(moment)}" for op, moment in ((">=", since), ("<", until)) if moment]
-    every = f"FROM {scan(snapshot.files(snapshot.store.requests), REQUESTS)} WHERE {' AND '.join(bounds) or 'true'}"
-    chosen = " AND ".join([f"app_version IN ({literal(a)}, {literal(b)})", *bounds])
-    with open_engine(registry.home) as db, own_query():
-        db.execute(shipped_sql("weighted_rate"))
-        db.execute(f"CREATE VIEW requests AS {every} AND {chosen}")
-        light = "request_id, app_version, metric, outcome, rating, sample_probability"
-        db.execute(f"CREATE TABLE verdicts AS SELECT {light} FROM ({snapshot.views.long_sql()}) WHERE {chosen}")
-        traffic = {row["app_version"]: row for row in _rows(db, shipped_sql("compare/traffic"))}
+    with registry.read() as db:
+        monitor = monitors.get(db, endpoint_name)
+    period, chosen = Period(since, until), f"app_version IN ({literal(a)}, {literal(b)})"
+    with Reader(registry, monitor) as reader:
+        traffic = _traffic(reader, period, chosen)
         if missing := [version for version in (a, b) if version not in traffic]:
-            raise _no_such_version(db, every, endpoint_name, missing[0], " in this period" if bounds else "")
-        quality = {(row["metric"], row["app_version"]): row for row in _rows(db, shipped_sql("compare/quality"))}
-        metrics = list(dict.fromkeys(metric for metric, _ in quality))
+            raise _no_such_version(reader, period, missing[0])
+        columns = "request_id, app_version, metric, outcome, rating, sample_probability"
+        reader.keep("compared", f"SELECT {columns} FROM verdicts WHERE metric != '{OVERALL}'", period, chosen)
+        rates = reader.rates(period, ["metric", "app_version"], among="compared")
+        quality = {(row["metric"], row["app_version"]): row for row in rates}
+        metrics = sorted({metric for metric, _ in quality})
         if len(guidelines := [name for name in metrics if name.startswith(f"{GUIDELINES}/")]) == 1:
-            metrics.remove(guidelines[0])  # it is guideline_adherence over again
-        changes = _changes(db, snapshot, a, b, metrics)
+            metrics.remove(guidelines[0])  # a lone guideline repeats the metric that combines guidelines
+        pairs = reader.rows(_CHANGES, period, chosen, a=a, b=b, most=MOST_CHANGES)
+        changes = _changes(reader, period, pairs, metrics)
 
     differences = [_pass_rates(name, quality.get((name, a), {}), quality.get((name, b), {})) for name in metrics]
     unrated = [each.name for each in differences if each.count_a and not each.count_b]
@@ -64,14 +79,22 @@ def compare_versions(
     return Comparison(a, b, False, differences, changes, notes, unrated, of_b)
 
 
-def _rows(db: duckdb.DuckDBPyConnection, sql: str, **values: object) -> list[Row]:
-    return list(db.sql(sql, params=values or None).to_arrow_table().to_pylist())
+def _traffic(reader: Reader, period: Period, chosen: str) -> dict[str, Row]:
+    """For each version, its share of failed requests, and the latency, tokens and cost of the others."""
+    spreads = (
+        f"{{count: count({kind}), mean: avg({kind}), deviation: stddev_samp({kind})}} AS {kind}" for kind in _AMOUNTS
+    )
+    amounts = (f"if(error IS NULL, {sql}, NULL) AS {kind}" for kind, sql in _AMOUNTS.items())
+    sql = f"""
+        SELECT app_version, count(*) AS requests, {", ".join(spreads)},
+            weighted_rate('rated', if(error IS NULL, 'no', 'yes'), 1) AS errors
+        FROM (SELECT app_version, error, {", ".join(amounts)} FROM requests) GROUP BY app_version"""
+    return {row["app_version"]: row for row in reader.rows(sql, period, chosen)}
 
 
-def _no_such_version(db: duckdb.DuckDBPyConnection, every: str, name: str, version: str, when: str) -> ConfigError:
-    latest = f"GROUP BY 1 ORDER BY max(timestamp) DESC LIMIT {_VERSIONS_SUGGESTED}"
-    known = [row["app_version"] for row in _rows(db, f"SELECT app_version {every} AND app_version NOT NULL {latest}")]
-    if not known:
+def _no_such_version(reader: Reader, period: Period, version: str) -> ConfigError:
+    name, when = reader.monitor.endpoint_name, "" if period == ALL_TIME else " in this period"
+    if not (known := reader.app_versions(period, _VERSIONS_SUGGESTED)):
         return ConfigError(f"{name!r} has no request with an app_version{when}.")
     return ConfigError(f"{name!r}{when}: {unknown('app_version', version, known)}")
 
@@ -92,19 +115,16 @@ def _amounts(kind: Kind, a: Row, b: Row) -> Difference:
     return Difference.of(kind, kind, (a["mean"], b["mean"]), counts, estimate)
 
 
-def _changes(db: duckdb.DuckDBPyConnection, snapshot: Snapshot, a: str, b: str, metrics: list[str]) -> list[Change]:
-    pairs = _rows(db, shipped_sql("compare/changes"), a=a, b=b, most=MOST_CHANGES)
+def _changes(reader: Reader, period: Period, pairs: list[Row], metrics: list[str]) -> list[Change]:
     if not (ids := [request_id for pair in pairs for request_id in pair.values()]):
         return []
-    name = snapshot.monitor.endpoint_name
+    name = reader.monitor.endpoint_name
     items = {
         request_id: Item(request_id, trace.request or "", None, trace, name, request_id, trace.session_id)
-        for request_id, trace in stored_traces(snapshot.store, ids).items()
+        for request_id, trace in stored_traces(reader.store, ids).items()
     }
-    verdicts = snapshot.views.narrowed("request_id IN $ids", "request_id IN $ids").long_sql()
-    sql = f"SELECT request_id, metric, rating, rationale FROM ({verdicts}) WHERE rating NOT NULL"
-    for row in _rows(db, sql, ids=ids):
-        if row["metric"] in metrics:
+    for row in reader.verdicts(period, "request_id, metric, rating, rationale", ids=ids):
+        if row["rating"] and row["metric"] in metrics:
             score = Score("rated", float(row["rating"] == "yes"), row["rationale"])
             items[row["request_id"]].scores[row["metric"]] = score
     return list(filter(None, (Change.between(items[pair["id_a"]], items[pair["id_b"]], metrics) for pair in pairs)))

@@ -1,7 +1,8 @@
-"""The tables and views that users' SQL can name."""
+"""The tables and views that users' SQL can name, and running that SQL."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import UTC, date, datetime, time
 from functools import cached_property
 from typing import Any
@@ -11,14 +12,17 @@ import pyarrow as pa
 import sqlalchemy as sa
 
 from monitor import clock
-from monitor.registry import runs, selections
+from monitor.config.base import unknown
+from monitor.errors import QueryError
+from monitor.registry import monitors, runs, selections
 from monitor.registry.database import Registry
 from monitor.registry.monitors import StoredMonitor
 from monitor.registry.pruning import DATED_BY
 from monitor.registry.schema import core, metadata
 from monitor.registry.schema.columns import UtcTime
-from monitor.warehouse.engine import literal, own_query, scan, scan_by_age, shipped_sql, union
+from monitor.warehouse.engine import explained, literal, open_engine, own_query, scan, scan_by_age, shipped_sql, union
 from monitor.warehouse.evaluated import EvaluatedTraces, ViewInputs
+from monitor.warehouse.results import first
 from monitor.warehouse.rows import ASSESSMENTS, REQUESTS, TIME
 from monitor.warehouse.selected import asked_checks, bearing_on
 from monitor.warehouse.store import Store
@@ -34,6 +38,47 @@ _ARROW_TYPES = {
 }
 _FROM_REGISTRY = {table.info["view"]: table for table in metadata.tables.values() if table.info}
 SHARED_VIEWS = ("evaluated_traces", "verdicts", "pass_rates", "assessments", *_FROM_REGISTRY)
+OUTCOME_COUNTS = {
+    "rated": "rating IS NOT NULL",
+    "passed": "rating = 'yes'",
+    "failed": "rating = 'no'",
+    "not_applicable": "outcome = 'not_applicable'",
+    "refused": "outcome = 'refused'",
+    "errors": "outcome = 'error'",
+    "waiting": "outcome = 'waiting'",
+}
+
+Parameters = Sequence[Any] | Mapping[str, Any] | None
+
+
+def rates_sql(among: str, by: Sequence[str], breakdowns: Sequence[str] = (), *, refusals_fail: bool = False) -> str:
+    """The fields of `weighted_rate` and the count of each outcome, for each combination of the columns `by`.
+
+    `among` is `verdicts`, or a table or subquery with its columns outcome, rating and sample_probability.
+    In the same scan, each of the columns `breakdowns` splits those rows further. The column `breakdown` then names the
+    one that a row is split by, and is NULL in the rows that are not split.
+    With `refusals_fail`, a refusal is a failure in the rate and its interval. The counts stay as they are.
+    """
+    verdict = "outcome, rating"
+    if refusals_fail:
+        verdict = "if(outcome = 'refused', 'rated', outcome), if(outcome = 'refused', 'no', rating)"
+    keys = {column: column for column in (*by, *breakdowns)}
+    if breakdowns:
+        keys["breakdown"] = first((f"grouping({column}) = 0", literal(column)) for column in breakdowns)
+    totals = {"rate": f"weighted_rate({verdict}, sample_probability)"}
+    totals |= {name: f"count(*) FILTER ({condition})" for name, condition in OUTCOME_COUNTS.items()}
+    groupings = [by, *([*by, column] for column in breakdowns)]
+    return f"""
+        SELECT {", ".join([*keys, "unnest(rate)", *OUTCOME_COUNTS])} FROM (
+            SELECT {", ".join(f"{sql} AS {name}" for name, sql in (keys | totals).items())} FROM {among}
+            GROUP BY GROUPING SETS ({", ".join(f"({', '.join(columns)})" for columns in groupings)})
+        )"""
+
+
+PASS_RATES = rates_sql(
+    "(SELECT to_timestamp(epoch_us(timestamp) // 3600000000 * 3600) AS hour, * FROM verdicts)",
+    ["hour", "endpoint_name", "metric"],
+)
 
 
 class Snapshot:
@@ -48,6 +93,13 @@ class Snapshot:
         self._registry, self.monitor = registry, monitor
         self._first_day = since.astimezone(UTC).date() if since else date.min
         self._last_day = until.astimezone(UTC).date() if until else date.max
+        self._parts: dict[tuple[date, date], Snapshot] = {}
+
+    def between(self, since: datetime | None, until: datetime | None) -> "Snapshot":
+        """The same stored rows, less the days outside these times."""
+        part = Snapshot(self._registry, self.monitor, since, until)
+        part.store = self.store
+        return self._parts.setdefault((part._first_day, part._last_day), part)
 
     def files(self, table: Table) -> list[DataFile]:
         return [file for file in table.files if self._first_day <= file.day <= self._last_day]
@@ -105,16 +157,47 @@ def _why_rows_wait(monitor: StoredMonitor) -> str:
     return monitor.waiting_reason or "In the sample, and waiting for the judge."
 
 
+@contextmanager
+def executed(registry: Registry, sql: str, parameters: Parameters = None) -> Iterator[duckdb.DuckDBPyRelation]:
+    """The result of a user's SQL over every monitor. Whatever is wrong with the SQL raises QueryError."""
+    if not isinstance(sql, str) or not sql.strip():
+        raise QueryError("The query is empty.")
+    if isinstance(parameters, str | bytes) or not isinstance(parameters, Iterable | None):
+        raise QueryError("parameters must be a list, or a dict by name.")
+    with open_views(registry, sql) as db:
+        try:
+            result = db.sql(sql, params=parameters)
+            yield db.sql("SELECT NULL AS result LIMIT 0") if result is None else result
+        except duckdb.CatalogException as error:
+            # DuckDB would suggest among the few views that were created for this statement.
+            if missing := re.search(r"Table with name (.+) does not exist", str(error)):
+                with registry.read() as reading:
+                    own = [monitor.view_name for monitor in monitors.all_monitors(reading, with_deleted=True)]
+                sentence = unknown("table", missing[1].strip('"'), [*SHARED_VIEWS, *own])
+                raise QueryError(sentence[0].upper() + sentence[1:]) from None
+            raise explained(error) from None
+        except duckdb.Error as error:
+            raise explained(error) from None
+
+
+def open_views(registry: Registry, sql: str | None = None) -> duckdb.DuckDBPyConnection:
+    """A new connection with the views over every monitor; given `sql`, only the views that it may need."""
+    with registry.read() as reading:
+        scope = monitors.all_monitors(reading, with_deleted=True)
+    db = open_engine(registry.home)
+    install_views(db, registry, scope, sql)
+    return db
+
+
 def install_views(
     db: duckdb.DuckDBPyConnection,
     registry: Registry,
     scope: Sequence[StoredMonitor],
     sql: str | None = None,
     since: datetime | None = None,
-    until: datetime | None = None,
 ) -> list[str]:
     """Create the views over these monitors; given `sql`, only those it may need. Returns the files under them."""
-    snapshots = [Snapshot(registry, monitor, since, until) for monitor in scope]
+    snapshots = [Snapshot(registry, monitor, since) for monitor in scope]
     named = {*SHARED_VIEWS, *(monitor.view_name for monitor in scope)}
     if sql is not None and not re.search(r"\b(show|information_schema|duckdb_\w+|pragma|sqlite_\w+)\b", sql, re.I):
         named &= set(re.findall(r"\w+", sql.lower()))
@@ -133,7 +216,7 @@ def install_views(
         if named & {"verdicts", "pass_rates"}:
             create("verdicts", [plan.long_sql() for plan in plans])
         if "pass_rates" in named:
-            db.execute(shipped_sql("pass_rates"))
+            create("pass_rates", [PASS_RATES])
         if "assessments" in named:
             empty = f"SELECT '' AS endpoint_name, * EXCLUDE (filename) FROM {scan([], ASSESSMENTS)}"
             create("assessments", [s.assessments_sql() for s in snapshots] or [empty])

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from typing import Self
 
 from monitor.metrics import GUIDELINES, METRICS, metric_of
 from monitor.sampling import Selection
@@ -79,6 +80,14 @@ class ViewInputs:
             spellings.setdefault(check.lower(), check)
         return list(spellings.values())
 
+    def narrowed(self, requests: str, assessments: str) -> Self:
+        """Over the rows that meet these conditions. DuckDB would apply them only after joining the whole tables."""
+        return replace(
+            self,
+            requests=f"(FROM {self.requests} WHERE {requests})",
+            assessments=f"(FROM {self.assessments} WHERE {assessments})",
+        )
+
 
 class EvaluatedTraces:
     def __init__(self, *monitors: ViewInputs) -> None:
@@ -99,19 +108,6 @@ class EvaluatedTraces:
             kinds[GUIDELINES] = [all_guidelines(names, "guidelines_state", guidelines)]
         self._metrics = [result for results in kinds.values() for result in results]
         self._overall = overall([OVERALL] * len(monitors), "overall_state", self._metrics)
-
-    def narrowed(self, requests: str, assessments: str) -> "EvaluatedTraces":
-        """Over the rows that meet these conditions. DuckDB would apply them only after joining the whole tables."""
-        return EvaluatedTraces(
-            *(
-                replace(
-                    each,
-                    requests=f"(FROM {each.requests} WHERE {requests})",
-                    assessments=f"(FROM {each.assessments} WHERE {assessments})",
-                )
-                for each in self._monitors
-            )
-        )
 
     def wide_sql(self) -> str:
         columns = {

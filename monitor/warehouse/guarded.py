@@ -15,8 +15,8 @@ import pyarrow as pa
 
 from monitor.registry.database import Registry
 from monitor.registry.monitors import StoredMonitor
-from monitor.warehouse.catalog import install_views
-from monitor.warehouse.engine import literal, open_engine, own_query, quoted, shipped_sql
+from monitor.warehouse.catalog import PASS_RATES, install_views
+from monitor.warehouse.engine import literal, open_engine, own_query, quoted
 from monitor.warehouse.guarded_pool import Worker, borrowed_worker
 
 TIME_LIMIT_SECONDS = 30.0
@@ -93,7 +93,7 @@ def _make_rewindable(db: duckdb.DuckDBPyConnection, sql: str, *, copy: bool) -> 
         SELECT table_name, table_type = 'VIEW', list(column_name ORDER BY ordinal_position)
         FROM information_schema.columns JOIN information_schema.tables USING (table_catalog, table_name)
         WHERE table_catalog = 'tables' GROUP BY ALL""").fetchall()
-    text = f"{sql} {shipped_sql('pass_rates') if 'pass_rates' in sql.lower() else ''}".lower()
+    text = f"{sql} {PASS_RATES if 'pass_rates' in sql.lower() else ''}".lower()
     takes_all = re.search(r"columns\s*\(|(select|distinct|[,.])\s*\*", text)
     for name, is_view, columns in relations:
         if time := next((quoted(column) for column in _TIME_COLUMNS if column in columns), None):

@@ -13,7 +13,6 @@ from monitor.web.health import health_routes
 from monitor.web.otlp import otlp_routes
 from monitor.web.pages import (
     charts,
-    compare,
     datasets,
     detail,
     evaluations,
@@ -26,7 +25,7 @@ from monitor.web.pages import (
 )
 from monitor.web.rendering import render
 
-_PAGES = (overview, charts, logs, detail, failing, history, sql, datasets, evaluations, compare, sign_in)
+_PAGES = (overview, charts, logs, detail, failing, history, sql, datasets, evaluations, sign_in)
 
 
 def create_app(registry: Registry, token: str | None = None, run_now: Callable[[str], bool] | None = None) -> FastAPI:

@@ -1,7 +1,7 @@
-"""What routes take from a request."""
+"""What routes take from an HTTP request, and what the headings and forms of several pages need."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from operator import attrgetter
 from typing import Annotated, Any
@@ -10,6 +10,8 @@ from fastapi import Depends, HTTPException, Request
 from starlette.datastructures import QueryParams
 
 from monitor import links
+from monitor.alerts.overview import RuleStatus, overview
+from monitor.alerts.states import State
 from monitor.config.base import unknown
 from monitor.config.monitoring import checked_name
 from monitor.errors import ConfigError
@@ -17,10 +19,9 @@ from monitor.registry import alerts, datasets, monitors
 from monitor.registry.database import Registry
 from monitor.registry.monitors import StoredMonitor
 from monitor.warehouse.evaluated import OVERALL
-from monitor.web.data.filters import Filters, filters_of
-from monitor.web.data.reader import Reader
-from monitor.web.data.series import metrics_of
-from monitor.web.data.window import ALL, window_of
+from monitor.warehouse.reader import ALL_TIME, Reader
+from monitor.web.filters import Filters, filters_of
+from monitor.web.series import metrics_of
 
 LARGEST_FORM_BYTES = 2**20
 
@@ -64,7 +65,7 @@ def checked_filters(params: QueryParams, reader: Reader) -> Filters:
     filters, known = filters_of(params), metrics_of(reader.monitor, [OVERALL])
     if not filters.metric or filters.metric in known:
         return filters
-    judged = reader.rows("metric_names", window_of({"range": ALL}, reader.days))
+    judged = reader.verdicts(ALL_TIME, "DISTINCT metric")
     known = metrics_of(reader.monitor, [OVERALL, *(row["metric"] for row in judged)])
     if not (metric := next((name for name in known if name.lower() == filters.metric.lower()), None)):
         raise ConfigError(f"Cannot filter by the {unknown('metric', filters.metric, known)}")
@@ -80,9 +81,15 @@ def frame(reader: Reader) -> dict[str, Any]:
     """What the heading of each of a monitor's pages needs."""
     monitor = reader.monitor
     with reader.registry.read() as db:
-        firing = sum(rule.state == "TRIGGERED" for rule in alerts.states(db, monitor.id).values())
+        firing = sum(rule.state == State.TRIGGERED for rule in alerts.states(db, monitor.id).values())
     base = links.monitor_page("", monitor.endpoint_name)
     return {"monitor": monitor, "base": base, "firing": firing, "has_requests": lambda: bool(reader.days)}
+
+
+def alarms(registry: Registry, monitors: Sequence[StoredMonitor]) -> list[RuleStatus]:
+    """The firing rules, and then those that cannot be checked."""
+    rules = [rule for monitor in monitors for rule in overview(registry, monitor)]
+    return [rule for state in (State.TRIGGERED, State.ERROR) for rule in rules if rule.state == state]
 
 
 def dataset_names(registry: Registry) -> list[str]:

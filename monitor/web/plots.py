@@ -8,8 +8,8 @@ from typing import Any, Literal
 from monitor import links
 from monitor.evaluation.comparison import Comparison
 from monitor.web import formats
-from monitor.web.data.series import Series
-from monitor.web.data.window import Window
+from monitor.web.series import Series
+from monitor.web.window import Window
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,21 +25,21 @@ class Layer:
 
 
 @dataclass(frozen=True, slots=True)
-class Mark:
+class Marker:
     kind: Literal["version", "alert"]
     time: str
     label: str
     text: str
 
     @classmethod
-    def at(cls, kind: Literal["version", "alert"], time: datetime, label: str, what: str) -> "Mark":
+    def at(cls, kind: Literal["version", "alert"], time: datetime, label: str, what: str) -> "Marker":
         return cls(kind, _on_axis(time), label, f"{label:.60} {what} at {formats.moment(time)}")
 
 
 class Plots:
     """The charts of one monitor over one window."""
 
-    def __init__(self, endpoint_name: str, window: Window, marks: Sequence[Mark]) -> None:
+    def __init__(self, endpoint_name: str, window: Window, marks: Sequence[Marker]) -> None:
         self._window, self._marks = window, sorted(marks, key=lambda mark: mark.time)
         self._pages = [links.logs_page("", endpoint_name, **bar.query) for bar in window.bars.values()]
 
@@ -49,8 +49,8 @@ class Plots:
         return self._plot(
             "count",
             Layer("line", "Pass rate", "blue", rates, texts, band=(lower, upper)),
-            self._bars(series, "no", "Failed", "fail", metric=metric, verdict="no"),
-            self._bars(series, "yes", "Passed", "pass", metric=metric, verdict="yes"),
+            self._bars(series, "failed", "Failed", "fail", metric=metric, verdict="no"),
+            self._bars(series, "passed", "Passed", "pass", metric=metric, verdict="yes"),
         )
 
     def requests(self, traffic: Series) -> dict[str, Any]:

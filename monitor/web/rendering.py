@@ -13,9 +13,9 @@ from monitor.traces.jsontext import clean, to_json
 from monitor.warehouse.evaluated import OVERALL
 from monitor.web import formats
 from monitor.web.assets import asset_url
-from monitor.web.data.filters import VERDICTS
-from monitor.web.data.series import is_guideline
-from monitor.web.data.window import PRESETS
+from monitor.web.filters import VERDICTS
+from monitor.web.series import is_guideline
+from monitor.web.window import PRESETS
 
 _NOTICE = "monitor_notice"  # a cookie, so that no link can put words on a page
 _LONGEST_NOTICE = 300

@@ -8,7 +8,7 @@ from itertools import pairwise
 import pytest
 
 from monitor import refresh_monitor, update_monitor
-from monitor.web.data import logs
+from monitor.web.pages import logs
 from tests.helpers import NAME, append, row, watch
 from tests.web.helpers import BASE, listed, visit
 

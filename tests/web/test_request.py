@@ -8,8 +8,8 @@ from monitor import refresh_monitor
 from monitor.traces.jsontext import to_json
 from monitor.traces.model import Trace
 from monitor.traces.span import Span
-from monitor.web.data import waterfall
-from monitor.web.data.waterfall import waterfall_of
+from monitor.web.pages import detail
+from monitor.web.pages.detail import waterfall_of
 from tests.helpers import NAME, rows, watch
 from tests.web.helpers import BASE, Page, visit
 
@@ -82,7 +82,7 @@ def test_the_failing_span(trace, failed, culprit):
 
 
 def test_bars_are_to_scale_and_a_long_trace_keeps_its_failing_span(monkeypatch):
-    monkeypatch.setattr(waterfall, "MOST_SPANS", 2)
+    monkeypatch.setattr(detail, "MOST_SPANS", 2)
     found = waterfall_of(chain(), ["safety"])
     assert [(bar.depth, bar.left, bar.width) for bar in found.bars] == [(0, 0, 100), (1, 0, 20), (1, 50, 40)]
     assert found.left_out == 2

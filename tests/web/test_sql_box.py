@@ -2,7 +2,7 @@
 
 import pytest
 
-from monitor.web.data import sql_box
+from monitor.web.pages import sql as sql_box
 from tests.web.helpers import visit
 
 

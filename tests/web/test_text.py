@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from monitor import links
 from monitor.web import formats
-from monitor.web.data.window import MOST_BARS, Window
+from monitor.web.window import MOST_BARS, Window
 from tests.web.helpers import HOSTILE, visit
 from tests.web.hostile import hostile_pages
 

@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from monitor import MonitorError, refresh_monitor
-from monitor.web.data import topics
+from monitor.web.pages import failing
 from tests.helpers import NAME, append, row, watch
 from tests.web.helpers import BASE, visit
 
@@ -39,7 +39,7 @@ def test_without_the_model_the_page_says_why(filled, client, monkeypatch):
     def fail():
         raise MonitorError("The model cannot be fetched.")
 
-    monkeypatch.setattr(topics, "load_model", fail)
+    monkeypatch.setattr(failing, "load_model", fail)
     text = visit(client, f"{BASE}/failing").text
     assert "20 judged requests failed" in text
     assert "The model cannot be fetched. List them instead" in text

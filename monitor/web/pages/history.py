@@ -1,5 +1,8 @@
 """A monitor's alerts with their history, and its runs with the rows that they set aside."""
 
+from typing import Any
+
+import sqlalchemy as sa
 from fastapi import APIRouter, Request, Response
 
 from monitor.alerts.overview import overview
@@ -7,9 +10,12 @@ from monitor.api.status import status_of
 from monitor.registry.schema.alerting import alert_events
 from monitor.registry.schema.core import runs
 from monitor.registry.schema.intake import set_aside
-from monitor.web.data.history import page_from
+from monitor.warehouse.reader import Reader, Row
 from monitor.web.inputs import TheReader, frame, page_number
 from monitor.web.rendering import render
+
+router = APIRouter()
+PAGE_ROWS = 20
 
 router = APIRouter()
 
@@ -17,7 +23,7 @@ router = APIRouter()
 @router.get("/monitors/{name}/alerts")
 def alerts_page(request: Request, reader: TheReader) -> Response:
     page = page_number(request.query_params)
-    events, more = page_from(reader, alert_events, page, alert_events.c.id.desc())
+    events, more = _page_from(reader, alert_events, page, alert_events.c.id.desc())
     rules = overview(reader.registry, reader.monitor)
     return render(request, "alerts", **frame(reader), rules=rules, events=events, page=page, more=more)
 
@@ -25,9 +31,9 @@ def alerts_page(request: Request, reader: TheReader) -> Response:
 @router.get("/monitors/{name}/runs")
 def runs_page(request: Request, reader: TheReader) -> Response:
     page, aside_page = page_number(request.query_params), page_number(request.query_params, "aside")
-    shown, more = page_from(reader, runs, page, runs.c.id.desc())
+    shown, more = _page_from(reader, runs, page, runs.c.id.desc())
     newest_first = set_aside.c.set_aside_at.desc(), set_aside.c.file, set_aside.c.line, set_aside.c.digest
-    aside, more_aside = page_from(reader, set_aside, aside_page, *newest_first)
+    aside, more_aside = _page_from(reader, set_aside, aside_page, *newest_first)
     return render(
         request,
         "runs",
@@ -40,3 +46,11 @@ def runs_page(request: Request, reader: TheReader) -> Response:
         aside_page=aside_page,
         more_aside=more_aside,
     )
+
+
+def _page_from(reader: Reader, table: sa.Table, page: int, *order: sa.ColumnElement[Any]) -> tuple[list[Row], bool]:
+    """One page of the monitor's rows in a table of the registry, and whether there are more."""
+    own = table.select().where(reader.snapshot.unexpired(table)).order_by(*order)
+    with reader.registry.read() as db:
+        rows = db.execute(own.offset((page - 1) * PAGE_ROWS).limit(PAGE_ROWS + 1)).mappings().all()
+    return [dict(row) for row in rows[:PAGE_ROWS]], len(rows) > PAGE_ROWS

@@ -1,17 +1,56 @@
-"""All monitors, and the buttons that run, pause and resume one."""
+"""The first page: every monitor at a glance, and the buttons that run, pause and resume one."""
+
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
 
 from fastapi import APIRouter, HTTPException, Request, Response
 
 from monitor.api.monitors import pause_monitor, resume_monitor
+from monitor.api.status import Status, status_of
+from monitor.errors import StorageError
 from monitor.registry import monitors
-from monitor.web.data.alerts import alarms
-from monitor.web.data.overview import summaries_of
-from monitor.web.inputs import Form, TheMonitor, TheRegistry, own_page, page_number
+from monitor.registry.database import Registry
+from monitor.registry.monitors import StoredMonitor
+from monitor.warehouse.reader import Reader, Row
+from monitor.web import series
+from monitor.web.inputs import Form, TheMonitor, TheRegistry, alarms, own_page, page_number
 from monitor.web.rendering import render, see
+from monitor.web.window import Window, window_of
 
+DEFAULT_RANGE = "24h"
+_THREADS = 4
 PAGE_MONITORS = 12
 
+
 router = APIRouter()
+
+
+@dataclass(frozen=True, slots=True)
+class Summary:
+    monitor: StoredMonitor
+    window: Window
+    problems: list[str]
+    status: Status | None = None  # None, like the rest, if its tables cannot be read
+    traffic: series.Series | None = None
+    quality: dict[str, Row] = field(default_factory=dict)
+
+
+def summaries_of(registry: Registry, monitors: Sequence[StoredMonitor], params: Mapping[str, str]) -> list[Summary]:
+    with ThreadPoolExecutor(_THREADS) as threads:
+        return list(threads.map(lambda monitor: _summary(registry, monitor, params), monitors))
+
+
+def _summary(registry: Registry, monitor: StoredMonitor, params: Mapping[str, str]) -> Summary:
+    try:
+        with Reader(registry, monitor) as reader:
+            status, window = status_of(registry, monitor), window_of(params, reader.days, DEFAULT_RANGE)
+            traffic = series.traffic(reader, window)
+            quality = series.quality(reader, window, breakdowns=()) if traffic.total["requests"] else {}
+    except StorageError as error:  # one damaged table must not hide the other monitors
+        return Summary(monitor, window_of(params, [], DEFAULT_RANGE), [str(error)])
+    rates = {metric: each.total for metric, each in quality.items() if not series.is_guideline(metric)}
+    return Summary(monitor, window, status.problems, status, traffic, rates)
 
 
 @router.get("/")

@@ -11,6 +11,7 @@ from monitor.config.base import parse_duration
 from monitor.errors import BadRowError, ConfigError
 from monitor.traces.span import EPOCH
 from monitor.traces.times import read_time
+from monitor.warehouse.reader import TICK, Period
 from monitor.web.formats import iso, moment
 
 ALL = "all"
@@ -29,8 +30,8 @@ _LAST_YEAR = 2999
 
 
 @dataclass(frozen=True)
-class Window:
-    """From `since` up to, but not including, `until`."""
+class Window(Period):
+    """A period with both bounds. `preset` is the `range` in the address that gave them, if any."""
 
     since: datetime
     until: datetime
@@ -50,6 +51,11 @@ class Window:
     def step(self) -> timedelta:
         least = (self.until - self.since) / MOST_BARS
         return next((step for step in _STEPS if step >= least), timedelta(days=ceil(least / timedelta(days=1))))
+
+    @property
+    def bar_sql(self) -> str:
+        """The number of the bar that a row's timestamp falls in."""
+        return f"epoch_us(timestamp) // {self.step // TICK}"
 
     @cached_property
     def bars(self) -> dict[int, "Window"]:

@@ -1,11 +1,10 @@
-"""Which requests a list holds."""
+"""The filters in a page's address, which choose the requests that it lists."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
 
 from monitor.config.base import unknown
 from monitor.errors import ConfigError
-from monitor.sampling import id_hash
 from monitor.warehouse.evaluated import OVERALL
 
 VERDICTS = {
@@ -43,8 +42,8 @@ class Filters:
     def query(self) -> dict[str, str]:
         return {name: value for name, value in asdict(self).items() if value}
 
-    def where(self) -> str:
-        """SQL over `requests`, whose $names `query` fills."""
+    def condition(self) -> str:
+        """SQL for a query's WHERE clause over `requests`. `query` fills its $names."""
         conditions = []
         if self.q:
             found = [f"regexp_matches({column}, $q, 'il')" for column in _SEARCHED]  # any case, and literally
@@ -82,12 +81,3 @@ def filters_of(params: Mapping[str, str]) -> Filters:
     if filters.min_ms and not (filters.min_ms.isascii() and filters.min_ms.isdigit() and len(filters.min_ms) < 16):
         raise ConfigError(f"min_ms must be a whole number of milliseconds, not {filters.min_ms!r:.40}.")
     return filters
-
-
-def with_hashes(hashes: Sequence[int]) -> str:
-    """SQL over `requests`. Files are in order of hash, so most of each goes unread."""
-    return f"id_hash IN ({', '.join(map(str, hashes))})" if hashes else "false"
-
-
-def with_ids(request_ids: Sequence[str]) -> str:
-    return with_hashes(list(map(id_hash, request_ids)))

@@ -1,2 +1,0 @@
--- One row of evaluated_traces.
-SELECT * FROM evaluated_traces
