@@ -43,10 +43,10 @@ class History:
     def __init__(self, reader: Reader, period: Period, rule: QualityRule) -> None:
         """It takes the place of any earlier History on the same reader."""
         self._reader, self._period, self._rule = reader, period, rule
-        self._rows = _watched_verdicts(reader, period, rule)
+        self._columns, self._source = _watched_verdicts(reader, period, rule)
         # Risky rows are oversampled and would look like a rise, and their weights would break the test's arithmetic.
         counted = "fails IS NOT NULL" + (" AND in_uniform_sample" if rule.max_fail_rate else "")
-        reader.keep("history", f"SELECT * EXCLUDE (rationale) FROM ({self._rows})", period)
+        reader.keep("history", f"SELECT {self._columns} {self._source}", period)
         self.whole = self._counts(counted)[0]
         self._suspects = self._split(counted, 2 if rule.max_fail_rate else 1) if rule.by else {"": self.whole}
 
@@ -69,7 +69,8 @@ class History:
 
     def latest_rationales(self, group: str, since: int, until: int) -> list[str]:
         sql = f"""
-            SELECT rationale FROM ({self._rows}) WHERE rating = 'no' AND {_within(group, since, until)}
+            SELECT rationale FROM (SELECT {self._columns}, rationale {self._source})
+            WHERE rating = 'no' AND {_within(group, since, until)}
             GROUP BY rationale ORDER BY max(time) DESC LIMIT {_QUOTES}"""
         return [row["rationale"] for row in self._reader.rows(sql, self._period) if row["rationale"]]
 
@@ -97,8 +98,8 @@ class History:
         return groups
 
 
-def _watched_verdicts(reader: Reader, period: Period, rule: QualityRule) -> str:
-    """SQL for the judge's answers on the rule's metric, each with the `name` of its group."""
+def _watched_verdicts(reader: Reader, period: Period, rule: QualityRule) -> tuple[str, str]:
+    """The columns and the FROM clause of the judge's answers on the rule's metric. `name` is an answer's group."""
     source, group = "verdicts v", "NULL"
     if rule.by and rule.by.lower() in _IN_VERDICTS:
         group = f"v.{rule.by}"
@@ -108,11 +109,11 @@ def _watched_verdicts(reader: Reader, period: Period, rule: QualityRule) -> str:
             raise ConfigError(f"`by` names an {unknown('column', rule.by, columns)}")
         source, group = "verdicts v JOIN evaluated_traces e USING (request_id, timestamp)", f"e.{quoted(rule.by)}"
     fails = "outcome = 'refused' OR rating = 'no'" if rule.counts_refusals else "rating = 'no'"
-    return f"""
-        SELECT epoch_us(timestamp) AS time, left(coalesce({group}::VARCHAR, ''), {_LONGEST_GROUP}) AS name,
-            outcome, rating, {fails} AS fails, sample_probability, in_uniform_sample, rationale
-        FROM {source}
-        WHERE lower(metric) = lower({literal(rule.metric)}) AND outcome IN ('rated', 'refused', 'error')"""
+    selected = f"""
+        epoch_us(timestamp) AS time, left(coalesce({group}::VARCHAR, ''), {_LONGEST_GROUP}) AS name,
+        outcome, rating, {fails} AS fails, sample_probability, in_uniform_sample"""
+    answered = f"lower(metric) = lower({literal(rule.metric)}) AND outcome IN ('rated', 'refused', 'error')"
+    return selected, f"FROM {source} WHERE {answered}"
 
 
 def evidence_period(first_check: datetime, last_check: datetime) -> Period:

@@ -21,7 +21,7 @@ from monitor.registry.pruning import DATED_BY
 from monitor.registry.schema import core, metadata
 from monitor.registry.schema.columns import UtcTime
 from monitor.warehouse.engine import explained, literal, open_engine, own_query, scan, scan_by_age, shipped_sql, union
-from monitor.warehouse.evaluated import EvaluatedTraces, ViewInputs
+from monitor.warehouse.evaluated import DETAILS, EvaluatedTraces, ViewInputs
 from monitor.warehouse.results import first
 from monitor.warehouse.rows import ASSESSMENTS, REQUESTS, TIME
 from monitor.warehouse.selected import asked_checks, bearing_on
@@ -214,7 +214,7 @@ def install_views(
         if "evaluated_traces" in named:
             create("evaluated_traces", [plan.wide_sql() for plan in plans])
         if named & {"verdicts", "pass_rates"}:
-            create("verdicts", [plan.long_sql() for plan in plans])
+            create("verdicts", [plan.long_sql(DETAILS if "verdicts" in named else ()) for plan in plans])
         if "pass_rates" in named:
             create("pass_rates", [PASS_RATES])
         if "assessments" in named:

@@ -1,11 +1,24 @@
-"""The SQL of the evaluated_traces and verdicts views.
+"""The SQL of the evaluated_traces view (a row for each request) and the verdicts view (for each request and metric).
 
-DuckDB's planning time grows with the length of the SQL, so many monitors share one plan. Each puts its checks into
-numbered slots, and whatever differs between them is picked by the column `monitor`.
+Both select from one join. For a monitor that judges safety on a tenth of its requests, it is, in short:
+
+    SELECT *, coalesce(stored_0, CASE WHEN has_reply AND sampling_key < chance_1 THEN WAITING END) AS state_0
+    FROM (SELECT *, CASE WHEN arrival < 7 THEN 0.1 ELSE 0 END AS chance_1 FROM requests)
+    LEFT JOIN (
+        SELECT request_id, revision, max(newest_0) % 7 AS stored_0, arg_max(rationale, newest_0) AS rationale_0
+        FROM (SELECT *, CASE WHEN metric = 'safety' THEN written_in * 7 + state END AS newest_0 FROM assessments)
+        GROUP BY request_id, revision
+    ) USING (request_id, revision)
+
+`wide_sql` renames rationale_0 to "response/llm_judged/safety/rationale", and so on. `long_sql` joins each row to a
+list of the metrics, and picks each one's columns.
+
+The 0 is the check's slot. DuckDB's planning time grows with the length of the SQL, so many monitors share one plan:
+each puts its own checks into the numbered slots, and whatever differs between them is picked by the column `monitor`.
 """
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Self
@@ -17,8 +30,8 @@ from monitor.warehouse.results import (
     OUTCOMES,
     RATINGS,
     STORED_STATE,
-    Result,
-    State,
+    VerdictSql,
+    VerdictState,
     all_guidelines,
     by_monitor,
     first,
@@ -43,12 +56,17 @@ from monitor.warehouse.selected import (
 # A row that records no outcome at all is the start of a request, whose end may still be written.
 UNFINISHED = "NOT has_reply AND status_code IS NULL AND execution_time_ms IS NULL"
 REPLY_WAIT = timedelta(hours=1)
-CHUNKS = "chunk_relevance"
 OVERALL = "overall_assessment"
-# Upstream first: poor retrieval explains an ungrounded answer, and not the other way round.
-_ROOT_CAUSES = (CHUNKS, "groundedness", "relevance_to_query", "safety", GUIDELINES, "any other")
+# The columns of `verdicts` that take long to plan, and that a rate does not need.
+DETAILS = ("rationale", "error_message", "score", "judge_model", "rubric_version")
+CHUNK_LISTS = ("ratings", "rationales", "error_messages")  # the columns of a metric that rates each chunk
+_RANKED = sorted(
+    (name for name, metric in METRICS.items() if metric.root_cause_rank is not None),
+    key=lambda name: METRICS[name].root_cause_rank or 0,
+)
+_SLOT_KINDS = (*dict.fromkeys([*_RANKED, GUIDELINES]), "unranked")  # in the order in which failures are blamed
 _ASSESSED_FIELDS = ("rationale", "error_message", "score")
-_CHUNK_FIELDS = ("chunk_ratings", "chunk_rationales", "chunk_error_messages")
+_CHUNK_FIELDS = tuple(f"chunk_{name}" for name in CHUNK_LISTS)
 _REQUEST_COLUMNS = (
     "status_code, execution_time_ms, timestamp, assessment_timestamp, trace, request, request_raw, response"
 )
@@ -56,17 +74,19 @@ _REQUEST_COLUMNS = (
 _JUDGE_MODEL = "coalesce(arg_max(nullif(model, 'function'), written_in), any_value(model))"
 _DETAIL_COLUMNS = "request_id, app_version, session_id, model, input_tokens, output_tokens, cost_usd, error"
 _ROW_KEY = f"monitor, {ASSESSED_REQUEST}, timestamp, date"  # the times let a filter on them skip assessments too
-_STATES = max(State) + 1
+_STATES = max(VerdictState) + 1
 _NO_CHANCE = "0::DOUBLE"
 
 
 @dataclass(frozen=True, slots=True)
 class ViewInputs:
+    """What the views need to know of one monitor."""
+
     endpoint_name: str
-    requests: str  # table expressions
+    requests: str  # a table expression, as is the next
     assessments: str
     selections: Sequence[Selection]
-    selected_through: int
+    selected_through: int  # the last version of the requests table that a sample was drawn from
     current_checks: Sequence[str]
     waiting_reason: str
     row_reasons: Mapping[int, str]  # by id hash, where one row waits for a reason of its own
@@ -74,7 +94,7 @@ class ViewInputs:
 
     @property
     def checks(self) -> list[str]:
-        """All that it ever had. Column names ignore case, so a respelt guideline counts once, as it is spelt now."""
+        """Every check that the monitor ever had. Names that differ only in case count once, in the latest spelling."""
         spellings: dict[str, str] = {}
         for check in (*self.current_checks, *(check for selection in self.selections for check in selection.checks)):
             spellings.setdefault(check.lower(), check)
@@ -90,18 +110,21 @@ class ViewInputs:
 
 
 class EvaluatedTraces:
+    """Writes the SQL of both views over these monitors."""
+
     def __init__(self, *monitors: ViewInputs) -> None:
         self._monitors = monitors
         self._endpoint_name = f"{self._of_each(lambda monitor: literal(monitor.endpoint_name))} AS endpoint_name"
-        # What is added to the requests; then to them and their assessments; then to that. Each column is named once.
-        self._chances: dict[str, str] = {}
+        self._chances: dict[str, str] = {}  # the column's name for each different expression of a request's chance
         cancelled = self._of_each(lambda monitor: cancelled_probability(monitor.selections))
         self._in_cancelled_backfill = f"sampling_key < {self._chances.setdefault(cancelled, 'chance_cancelled')}"
-        self._pivot: list[str] = []
-        self._states: list[str] = []
+        self._newest: list[str] = []  # the column newest_<slot> of each slot
+        self._states: list[str] = []  # the column state_<slot> of each slot
         slots = _slots(monitors)
-        self._each = [self._stored_result(number, names) for number, names in enumerate(slots.values())]
-        kinds = {kind: [r for r, (of, _) in zip(self._each, slots, strict=True) if of == kind] for kind in _ROOT_CAUSES}
+        self._checks = [self._verdict_in_slot(number, names) for number, names in enumerate(slots.values())]
+        kinds: dict[str, list[VerdictSql]] = {kind: [] for kind in _SLOT_KINDS}
+        for (kind, _), check in zip(slots, self._checks, strict=True):
+            kinds[kind].append(check)
         self._guidelines = guidelines = kinds[GUIDELINES]
         if guidelines:
             names = [name and GUIDELINES for name in guidelines[0].names]
@@ -116,18 +139,23 @@ class EvaluatedTraces:
         }
         for name, results in self._results_by_name().items():
             columns |= _columns_of(name, results)
+        per_chunk = [c for c in self._checks if any(name and metric_of(name).per_chunk for name in c.names)]
+        fields = _newest_values(self._checks, _ASSESSED_FIELDS) + _newest_values(per_chunk, _CHUNK_FIELDS)
+        fields += ["max(assessed_at) AS assessment_timestamp", f"{_JUDGE_MODEL} AS judge_model"]
+        fields += ["sum(cost_usd) AS judge_cost_usd"]
         return f"""
             SELECT request_id AS databricks_request_id, date, {_REQUEST_COLUMNS},
                 {self._status()},
                 {self._endpoint_name}, {_DETAIL_COLUMNS},
                 retrieved_context, judge_model, judge_cost_usd,
                 {", ".join(f"{sql} AS {quoted(name)}" for name, sql in columns.items())}
-            FROM ({self._joined()})"""
+            FROM ({self._joined(fields)})"""
 
-    def long_sql(self) -> str:
+    def long_sql(self, details: Collection[str] = DETAILS) -> str:
         """One row for each selected request and metric; guidelines and the overall assessment count as metrics.
 
         A row that was sampled for only some parts of a combined metric is left out of it, since it passes too easily.
+        Of the columns in DETAILS, it has those in `details`.
         """
         results = [*self._metrics, *self._guidelines, self._overall]
         metrics = ", ".join(
@@ -141,24 +169,32 @@ class EvaluatedTraces:
         def column(part: str) -> str:
             return picked("slot", [getattr(result, part) for result in results])
 
+        answered = f"state != {VerdictState.WAITING}"
+        columns = [f"{column(name)} AS {name}" for name in _ASSESSED_FIELDS if name in details]
+        fields = _newest_values(self._checks, _ASSESSED_FIELDS) if columns else []
+        for name, field in (("judge_model", "model"), ("rubric_version", "rubric_version")):
+            if name in details:
+                columns.append(f"CASE WHEN {answered} THEN {column(name)} END AS {name}")
+                fields += _newest_values(self._checks, [field])
+        columns.append(f"CASE WHEN {answered} THEN revision END AS revision")
         return f"""
             SELECT {self._endpoint_name}, request_id, timestamp, date, app_version, session_id, model, metric,
                 sample_probability, sampling_key < {column("uniform_probability")} AS in_uniform_sample,
                 {worded("state", OUTCOMES)} AS outcome, {worded("state", RATINGS)} AS rating,
-                {", ".join(f"{column(part)} AS {part}" for part in _ASSESSED_FIELDS)}
+                {", ".join(columns)}
             FROM (
                 SELECT *, {column("state")} AS state, {column("whole_probability")} AS sample_probability
-                FROM ({self._joined(only_selected=True)})
+                FROM ({self._joined(fields, only_selected=True)})
                 JOIN (VALUES {metrics}) AS metrics (monitor, slot, metric) USING (monitor)
             ) WHERE state IS NOT NULL AND {self._in_sample(results)}"""
 
-    def _in_sample(self, results: Sequence[Result]) -> str:
-        """A cancelled backfill's sample is the rows that it got judged, which a batch does in no order."""
+    def _in_sample(self, results: Sequence[VerdictSql]) -> str:
+        """The condition for a row to count. Batches judge in no order, so a cancelled backfill has what was judged."""
         if all(selection.is_open for monitor in self._monitors for selection in monitor.selections):
             return "sampling_key < sample_probability"
 
-        def is_whole(result: Result) -> str:
-            parts = self._each if result is self._overall else [result] if result in self._each else self._guidelines
+        def is_whole(result: VerdictSql) -> str:
+            parts = [self._checks[slot] for slot in result.slots]
             return f"({' AND '.join(f'({p.state} IS NOT NULL OR {p.probability} IS NULL)' for p in parts) or 'false'})"
 
         return f"""CASE WHEN {self._in_cancelled_backfill}
@@ -168,7 +204,7 @@ class EvaluatedTraces:
     def _of_each(self, expression: Callable[[ViewInputs], str]) -> str:
         return by_monitor([expression(monitor) for monitor in self._monitors])
 
-    def _stored_result(self, slot: int, names: Sequence[str | None]) -> Result:
+    def _verdict_in_slot(self, slot: int, names: Sequence[str | None]) -> VerdictSql:
         pairs = list(zip(self._monitors, names, strict=True))
 
         def chance(of: Callable[[Sequence[Selection], str], str]) -> str:
@@ -177,27 +213,26 @@ class EvaluatedTraces:
 
         key = by_monitor([f"lower({literal(name)})" if name else "NULL" for name in names])
         # With many slots, a FILTER on each aggregate is several times slower than this.
-        newest = f"CASE WHEN metric_key = {key} THEN version_and_state END"
-        self._pivot.append(f"(max({newest}) % {_STATES})::INTEGER AS stored_{slot}")
-        self._pivot += [f"arg_max_null({field}, {newest}) AS {field}_{slot}" for field in _ASSESSED_FIELDS]
-        if CHUNKS in names:
-            self._pivot += [f"arg_max_null({field}, {newest}) AS {field}" for field in _CHUNK_FIELDS]
+        self._newest.append(f"CASE WHEN metric_key = {key} THEN version_and_state END AS newest_{slot}")
         asked = by_monitor([str(name in monitor.current_checks) for monitor, name in pairs])
         waits = f"{asked} AND {is_due(chance(open_probability))}"
-        self._states.append(f"coalesce(stored_{slot}, CASE WHEN {waits} THEN {State.WAITING} END) AS state_{slot}")
-        return Result(
+        self._states.append(
+            f"coalesce(stored_{slot}, CASE WHEN {waits} THEN {VerdictState.WAITING} END) AS state_{slot}"
+        )
+        return VerdictSql(
             names,
             **{field: f"{field}_{slot}" for field in ("state", *_ASSESSED_FIELDS)},
             probability=f"nullif({chance(probability)}, 0)",
             whole_probability=f"nullif({chance(probability)}, 0)",
             uniform_probability=f"nullif({chance(uniform_probability)}, 0)",
+            slots=(slot,),
         )
 
-    def _results_by_name(self) -> dict[str, list[Result | None]]:
+    def _results_by_name(self) -> dict[str, list[VerdictSql | None]]:
         """Each metric's result in each monitor, in the order of the columns."""
         results = [*self._metrics, *self._guidelines]
         spellings: dict[str, str] = {}
-        found: dict[str, list[Result | None]] = {}
+        found: dict[str, list[VerdictSql | None]] = {}
         for number, monitor in enumerate(self._monitors):
             own = {result.names[number]: result for result in results}
             for name in sorted([GUIDELINES, *monitor.checks], key=lambda name: name.startswith(GUIDELINES)):
@@ -206,7 +241,9 @@ class EvaluatedTraces:
                     found.setdefault(column, [None] * len(self._monitors))[number] = own[name]
         return found
 
-    def _joined(self, *, only_selected: bool = False) -> str:
+    def _joined(self, fields: Sequence[str], *, only_selected: bool = False) -> str:
+        """Each request with its chances, its states, and these aggregates of its assessments."""
+        stored = [f"(max(newest_{slot}) % {_STATES})::INTEGER AS stored_{slot}" for slot in range(len(self._checks))]
         requests, assessments = (
             union([f"SELECT *, {n} AS monitor FROM {getattr(each, table)}" for n, each in enumerate(self._monitors)])
             for table in ("requests", "assessments")
@@ -215,27 +252,27 @@ class EvaluatedTraces:
         chances = [f"{sql} AS {name}" for sql, name in self._chances.items()]
         return f"""
             SELECT *, {greatest((result.state for result in self._guidelines), "INTEGER")} AS guidelines_state,
-                {greatest((result.state for result in self._each), "INTEGER")} AS overall_state
+                {greatest((result.state for result in self._checks), "INTEGER")} AS overall_state
             FROM (
                 SELECT {", ".join(["*", f"{selected} AS selected", *self._states])}
                 FROM (
                     FROM (SELECT {", ".join(["*", *chances])} FROM ({requests}))
                     {f"WHERE {selected} AND {JUDGEABLE}" if only_selected else ""}
                 ) LEFT JOIN (
-                    SELECT {_ROW_KEY}, max(assessed_at) AS assessment_timestamp, {_JUDGE_MODEL} AS judge_model,
-                        {", ".join(["sum(cost_usd) AS judge_cost_usd", *self._pivot])}
-                    FROM (
+                    SELECT {", ".join([_ROW_KEY, *stored, *fields])}
+                    FROM (SELECT {", ".join(["*", *self._newest])} FROM (
                         SELECT *, {METRIC_KEY} AS metric_key,
                             written_in::BIGINT * {_STATES} + {STORED_STATE} AS version_and_state
                         FROM ({assessments})
-                    )
+                    ))
                     GROUP BY {_ROW_KEY}
                 ) USING ({_ROW_KEY})
             )"""
 
     def _status(self) -> str:
+        """The columns evaluation_status and status_reason."""
         recent = f"arrived_at > {literal(self._monitors[0].now - REPLY_WAIT)}"
-        waits = " OR ".join(f"{result.state} = {State.WAITING}" for result in self._each)
+        waits = " OR ".join(f"{result.state} = {VerdictState.WAITING}" for result in self._checks)
         cases = [
             (waits or "false", "to_process", self._of_each(_why_waiting)),
             ("assessment_timestamp IS NOT NULL", "processed", "NULL"),
@@ -271,31 +308,45 @@ class EvaluatedTraces:
 
 
 def _slots(monitors: Sequence[ViewInputs]) -> dict[tuple[str, int], list[str | None]]:
-    """Each monitor's check, if it has one, in each slot: a kind of root cause, and a count within the kind."""
+    """The check that each monitor has in each slot, if any. A slot's key is one of _SLOT_KINDS, and a count."""
     slots: dict[tuple[str, int], list[str | None]] = {}
     for number, monitor in enumerate(monitors):
         counts: Counter[str] = Counter()
         for check in monitor.checks:
-            kind = metric if (metric := check.partition("/")[0]) in _ROOT_CAUSES else _ROOT_CAUSES[-1]
+            kind = metric if (metric := check.partition("/")[0]) in _SLOT_KINDS else _SLOT_KINDS[-1]
             slots.setdefault((kind, counts[kind]), [None] * len(monitors))[number] = check
             counts[kind] += 1
     return slots
 
 
-def _columns_of(name: str, results: Sequence[Result | None]) -> dict[str, str]:
+def _newest_values(checks: Sequence[VerdictSql], fields: Sequence[str]) -> list[str]:
+    """Aggregates for these fields of each check's newest assessment, named <field>_<slot>."""
+    slots = [slot for check in checks for slot in check.slots]
+    return [f"arg_max_null({field}, newest_{slot}) AS {field}_{slot}" for slot in slots for field in fields]
+
+
+def column_name(metric: str, part: str) -> str:
+    """The name of one of a metric's columns in evaluated_traces."""
+    return f"{metric_of(metric).column_prefix}/llm_judged/{metric}/{part}"
+
+
+def _columns_of(name: str, results: Sequence[VerdictSql | None]) -> dict[str, str]:
+    """The SQL of each of a metric's columns in evaluated_traces, given its verdict in each monitor."""
+
     def column(part: str) -> str:
         return by_monitor([getattr(result, part) if result else "NULL" for result in results])
 
-    prefix, parts = "response", {}
-    if name == CHUNKS:
-        prefix, parts = "retrieval", {field.removeprefix("chunk_"): field for field in _CHUNK_FIELDS}
+    metric, parts = metric_of(name), {}
+    if metric.per_chunk:
+        for part in CHUNK_LISTS:
+            parts[part] = by_monitor([f"chunk_{part}_{result.slots[0]}" if result else "NULL" for result in results])
         parts["precision"] = column("score")
     parts["rating"] = worded(column("state"), RATINGS)
     parts |= {part: column(part) for part in ("rationale", "error_message")}
-    if metric_of(name).scale or name.partition("/")[0] not in METRICS:
+    if metric.scale or metric.name not in METRICS:
         parts["score"] = column("score")
     parts["sample_probability"] = column("probability")
-    return {f"{prefix}/llm_judged/{name}/{part}": sql for part, sql in parts.items()}
+    return {column_name(name, part): sql for part, sql in parts.items()}
 
 
 def _why_waiting(monitor: ViewInputs) -> str:

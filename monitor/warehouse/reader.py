@@ -58,6 +58,7 @@ class Reader:
 
     Those three hold only the requests in the query's period that meet `where`, a condition on a request's own columns,
     and that are among `ids`, if it is given. Any other keyword fills a $name in the SQL.
+    Of the columns in `evaluated.DETAILS`, `verdicts` has only those that the query names.
     """
 
     def __init__(self, registry: Registry, monitor: StoredMonitor) -> None:
@@ -80,7 +81,7 @@ class Reader:
         """The days that have requests, in order."""
         return sorted({file.day for file in self.store.requests.files})
 
-    def verdicts(self, period: Period, columns: str = "*", where: str = "true", **values: Any) -> list[Row]:
+    def verdicts(self, period: Period, columns: str, where: str = "true", **values: Any) -> list[Row]:
         """A row for each sampled request and metric, with these columns of the `verdicts` view."""
         return self.rows(f"SELECT {columns} FROM verdicts", period, where, **values)
 
@@ -142,9 +143,10 @@ class Reader:
         words, tables = set(re.findall(r"\w+", sql)), {}
         if "requests" in words:
             tables["requests"] = f"FROM {scan(snapshot.files(self.store.requests), REQUESTS)} WHERE {where}"
-        for view, sql_of in (("verdicts", EvaluatedTraces.long_sql), ("evaluated_traces", EvaluatedTraces.wide_sql)):
-            if view in words:
-                tables[view] = sql_of(EvaluatedTraces(snapshot.inputs.narrowed(where, of_assessments)))
+        if words & {"verdicts", "evaluated_traces"}:
+            views = EvaluatedTraces(snapshot.inputs.narrowed(where, of_assessments))
+            tables |= {"verdicts": views.long_sql(details=words)} if "verdicts" in words else {}
+            tables |= {"evaluated_traces": views.wide_sql()} if "evaluated_traces" in words else {}
         prefix = ", ".join(
             f"{table} AS NOT MATERIALIZED (FROM ({select}) WHERE {period.condition()})"
             for table, select in tables.items()

@@ -9,12 +9,13 @@ from fastapi import APIRouter, Request, Response
 from monitor import links
 from monitor.api.feedback import give_feedback
 from monitor.errors import MonitorError
+from monitor.metrics import METRICS, metric_of
 from monitor.registry.schema.judging import feedback
 from monitor.traces.jsontext import to_json
 from monitor.traces.model import Chunk, Trace
 from monitor.traces.span import merged
 from monitor.traces.spans import Span, SpanView, describe, in_tree_order, spans_of
-from monitor.warehouse.evaluated import CHUNKS, OVERALL
+from monitor.warehouse.evaluated import CHUNK_LISTS, OVERALL, column_name
 from monitor.warehouse.intake import stored_traces
 from monitor.warehouse.reader import Period, Reader, Row
 from monitor.web.inputs import Form, TheMonitor, TheReader, TheRegistry, dataset_names, frame
@@ -44,10 +45,11 @@ class Detail:
 
     @property
     def documents(self) -> list[tuple[Chunk, Row]]:
-        """Each with the judge's word on its relevance, if there is one."""
-        parts = ("rating", "rationale", "error_message")
-        lists = [self.row.get(f"retrieval/llm_judged/{CHUNKS}/{part}s") or [] for part in parts]
-        joined = zip_longest(self.trace.chunks, *lists)
+        """Each retrieved chunk with its verdict, if a metric that rates single chunks has judged them."""
+        per_chunk = (name for name, metric in METRICS.items() if metric.per_chunk)
+        metric = next((name for name in per_chunk if self.row.get(column_name(name, CHUNK_LISTS[0]))), None)
+        lists = [self.row[column_name(metric, name)] if metric else [] for name in CHUNK_LISTS]
+        parts, joined = [name.removesuffix("s") for name in CHUNK_LISTS], zip_longest(self.trace.chunks, *lists)
         return [(chunk, dict(zip(parts, said, strict=True))) for chunk, *said in joined if chunk]
 
 
@@ -126,11 +128,13 @@ def waterfall_of(trace: Trace, failed_metrics: Collection[str]) -> Waterfall:
     length = max((span.end_ns - start for span in timed), default=0)
     bars = [_bar(span, depth, start, length) for span, depth in spans]
     failed = [metric for metric in failed_metrics if metric != OVERALL and not is_guideline(metric)]
-    retrievers = [bar for bar in bars if bar.view.kind == "retriever"] if CHUNKS in failed else []
-    for bar in retrievers:
-        bar.blamed_for.append(CHUNKS)
-    if writer := _writer(bars, trace.response):
-        writer.blamed_for += [metric for metric in failed if metric not in (CHUNKS, "trajectory")]
+    retrievers, writer = [bar for bar in bars if bar.view.kind == "retriever"], _writer(bars, trace.response)
+    for name in failed:
+        if metric_of(name).per_chunk:
+            for bar in retrievers:
+                bar.blamed_for.append(name)
+        elif writer and "step" not in metric_of(name).reads:  # a verdict on all the steps blames no single one
+            writer.blamed_for.append(name)
     # An error rises through its span's parents, so the deepest is where it began.
     errors = sorted((bar for bar in bars if bar.span.error), key=lambda bar: -bar.depth)
     blamed = [bar for bar in bars if bar.blamed_for]

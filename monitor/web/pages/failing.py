@@ -22,7 +22,6 @@ from monitor.web.rendering import render
 from monitor.web.series import LIST_ROWS, SHOWN_CHARACTERS, metrics_of
 from monitor.web.window import Window, window_of
 
-router = APIRouter()
 MOST_FAILURES = 300
 SAME_TOPIC = 0.45  # the least mean cosine similarity between the requests of two groups that are joined
 MODEL_WAIT_SECONDS = 5

@@ -14,7 +14,6 @@ from monitor.warehouse.reader import Reader, Row
 from monitor.web.inputs import TheReader, frame, page_number
 from monitor.web.rendering import render
 
-router = APIRouter()
 PAGE_ROWS = 20
 
 router = APIRouter()
