@@ -23,12 +23,12 @@ from monitor.warehouse.reader import Period, Reader
 
 MOST_RUNS = 100_000
 
-Change = tuple[datetime, Observation]
+StateChange = tuple[datetime, Observation]
 
 
 def changes_of_state(
     registry: Registry, monitor: StoredMonitor, rule: AlertRule, since: datetime | None, until: datetime, schedule: str
-) -> list[Change]:
+) -> list[StateChange]:
     """A rule starts as NO_DATA. Each verdict counts from its request's time, as if it had been judged at once."""
     try_rules(registry, replace(monitor, config=monitor.config.model_copy(update={"alerts": [rule]})))
     with Reader(registry, monitor) as reader:
@@ -42,7 +42,7 @@ def changes_of_state(
     return changes[1:] if changes and changes[0][1].state is State.NO_DATA else changes
 
 
-def _observations(reader: Reader, rule: AlertRule, since: datetime, times: list[datetime]) -> Iterator[Change]:
+def _observations(reader: Reader, rule: AlertRule, since: datetime, times: list[datetime]) -> Iterator[StateChange]:
     if isinstance(rule, QualityRule):
         yield from quality_rule.replay(History(reader, evidence_period(times[0], times[-1]), rule), rule, times)
     else:

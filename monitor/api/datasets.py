@@ -5,8 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from monitor.errors import ConfigError
-from monitor.evaluation import files
-from monitor.evaluation.data import load_data
+from monitor.evaluation.data import dataset_bytes, frame_of, load_data, write_file
 from monitor.evaluation.datasets import Added, add_items, add_query
 from monitor.registry import datasets
 from monitor.registry.database import Registry
@@ -31,7 +30,7 @@ def add_to_dataset(name: str, data: Any = None, *, sql: str | None = None, overw
 
 def get_dataset(name: str) -> "pl.DataFrame":
     with Registry().read() as db:
-        return files.frame_of(datasets.items_of(db, name))
+        return frame_of(datasets.items_of(db, name))
 
 
 def export_dataset(name: str, path: str | os.PathLike[str]) -> int:
@@ -39,7 +38,7 @@ def export_dataset(name: str, path: str | os.PathLike[str]) -> int:
     with Registry().read() as db:
         items = datasets.items_of(db, name, spans=True)
     file = Path(path).expanduser()
-    files.write_file(file, files.dataset_bytes(items, file.suffix.lower().removeprefix(".")))
+    write_file(file, dataset_bytes(items, file.suffix.lower().removeprefix(".")))
     return len(items)
 
 

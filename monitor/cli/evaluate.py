@@ -91,7 +91,7 @@ def compare(
     comparison = api.compare(a, b, endpoint_name=monitor, since=since, until=until)
     failures = shortfalls(comparison.metrics_of_b, floors) + (_regressions(comparison) if fail_on_regression else [])
     if chart:
-        from monitor.evaluation.files import write_file
+        from monitor.evaluation.data import write_file
         from monitor.evaluation.radar import radar_svg
 
         write_file(chart, radar_svg(comparison).encode())

@@ -9,7 +9,7 @@ import typer
 from monitor.cli.output import JsonFlag, print_json, print_table, say
 
 if TYPE_CHECKING:
-    from monitor.evaluation.comparison import Change, Comparison
+    from monitor.evaluation.comparison import ChangedItem, Comparison
     from monitor.evaluation.result import Evaluation
     from monitor.registry.items import Item
 
@@ -81,7 +81,7 @@ def print_comparison(comparison: "Comparison", changes_shown: int = CHANGES_SHOW
         print_table(["question", comparison.a, comparison.b], rows)
 
 
-def _side(item: "Item", change: "Change") -> str:
+def _side(item: "Item", change: "ChangedItem") -> str:
     if item.trace.error is not None:
         return _short(f"Failed: {item.trace.error}")
     scores = [f"{name}: {item.scores[name].value:g}" for name in change.metrics if name in item.scores]

@@ -1,25 +1,27 @@
-"""Runs the app over the items, several at once. Whatever one call does, the others go on."""
+"""Runs the app over the items, several at once, and traces each answer. A call that fails or hangs stops no other."""
 
 import asyncio
 import atexit
 import inspect
 import os
+import subprocess
 import threading
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextvars import Context
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import Context, copy_context
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, partial
+from queue import SimpleQueue
 from typing import Any
+
+from opentelemetry.context import get_current
 
 from monitor.config.base import parse_duration
 from monitor.config.evaluation import EvaluationConfig
 from monitor.errors import BadRowError, MonitorError
 from monitor.evaluation.apps import App, Payload
-from monitor.evaluation.call_threads import CallThreads
 from monitor.evaluation.rows import row_reader
-from monitor.evaluation.threads import following_threads
 from monitor.process_wide import shared_change
 from monitor.registry.items import Item
 from monitor.traces.embedded import fill_from
@@ -28,7 +30,7 @@ from monitor.traces.model import Trace
 from monitor.traces.rows import RowReader
 from monitor.traces.span import Span
 from monitor.traces.spans import trace_from_spans
-from monitor.tracing import Tracer
+from monitor.tracing import Tracer, active
 from monitor.tracing.active import captured
 from monitor.tracing.attributes import failure
 from monitor.tracing.values import plain
@@ -44,6 +46,47 @@ class _Call:
     error: str | None = None
     seconds: float = 0.0
     spans: list[Span] = field(default_factory=list)
+
+
+class CallThreads:
+    """Threads for a sync app's calls. Unlike with a ThreadPoolExecutor, one that hangs does not hold up the exit.
+
+    A thread is added whenever none is idle, so a call never waits for another.
+    """
+
+    def __init__(self) -> None:
+        self._calls: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+        self._idle = threading.Semaphore(0)
+
+    async def run(self, function: Callable[[], Any]) -> Future[Any]:
+        """Returns a finished future, since asyncio cannot pass on every exception: StopIteration is one."""
+        outcome: Future[Any] = Future()
+        loop, ended, context = asyncio.get_running_loop(), asyncio.Event(), copy_context()
+
+        def call() -> None:
+            try:
+                # A call that timed out may start threads after its evaluation has ended.
+                with following_threads():
+                    value = context.run(function)
+                outcome.set_result(value)
+            except BaseException as error:
+                outcome.set_exception(error)
+            self._idle.release()
+            loop.call_soon_threadsafe(ended.set)
+
+        if not self._idle.acquire(blocking=False):
+            Context().run(threading.Thread(target=self._serve, name="evaluation-call", daemon=True).start)
+        self._calls.put(call)
+        await ended.wait()
+        return outcome
+
+    def close(self) -> None:
+        self._calls.put(None)
+
+    def _serve(self) -> None:
+        while call := self._calls.get():
+            call()
+        self.close()  # for the next thread
 
 
 def answer_all(app: App, items: Sequence[Item], config: EvaluationConfig, show: Callable[[str], None]) -> list[Item]:
@@ -186,3 +229,50 @@ def _trace_of(item: Item, call: _Call, reader: RowReader, config: EvaluationConf
     if all(turn.role == "system" for turn in trace.history):
         trace.history += item.earlier_turns
     return trace.storable()
+
+
+def _in_capture() -> bool:
+    return active.capture_in(get_current()) is not None
+
+
+@shared_change
+def following_threads() -> Iterator[None]:
+    """Keeps an evaluation's capture of spans with the work that its app hands to other threads.
+
+    A new thread starts with no context, so its spans would be missing from the item's trace and pass for live traffic.
+    Work that does not come from an evaluation is left as it is, since the same process may be serving real requests.
+    """
+    plain_start, plain_submit, plain_popen = (
+        threading.Thread.start,
+        ThreadPoolExecutor.submit,
+        subprocess.Popen.__init__,
+    )
+
+    def start(thread: threading.Thread) -> None:
+        if _in_capture():
+            vars(thread)["run"] = partial(copy_context().run, thread.run)
+        plain_start(thread)
+
+    def submit(pool: ThreadPoolExecutor, work: Callable[..., Any], /, *values: Any, **named: Any) -> Future[Any]:
+        if not _in_capture():
+            return plain_submit(pool, work, *values, **named)
+        # The pool's own thread is started outside the capture, as it may serve real requests later.
+        return Context().run(plain_submit, pool, partial(copy_context().run, work, *values, **named))
+
+    def popen(*values: Any, **named: Any) -> None:
+        if _in_capture():  # a child cannot hand its spans back, so it makes none
+            given = named.get("env")
+            named["env"] = {**(os.environ if given is None else given), "MONITOR_TRACING": "off"}
+        plain_popen(*values, **named)
+
+    replacements: list[tuple[type, str, object, object]] = [
+        (threading.Thread, "start", plain_start, start),
+        (ThreadPoolExecutor, "submit", plain_submit, submit),
+        (subprocess.Popen, "__init__", plain_popen, popen),
+    ]
+    for owner, name, _, ours in replacements:
+        setattr(owner, name, ours)
+    yield
+    for owner, name, original, ours in replacements:
+        if vars(owner)[name] is ours:  # or else the app has wrapped it since, and its wrapper must stay
+            setattr(owner, name, original)

@@ -8,7 +8,7 @@ from monitor.registry.items import Item
 from monitor.stats import Estimate
 
 Kind = Literal["score", "errors", "latency", "tokens", "cost"]
-Verdict = Literal["better", "worse", "about the same", "too few items to tell"]
+Finding = Literal["better", "worse", "about the same", "too few items to tell"]
 
 APP_ERRORS = "app errors"  # with a space, so that it is no metric's name
 MARGIN = 0.05  # of the scale for a share, and of the baseline for an amount
@@ -18,8 +18,8 @@ _FORMS = {"score": "{:.3f}", "errors": "{:.1%}", "latency": "{:,.0f} ms", "token
 
 
 @dataclass(frozen=True, slots=True)
-class Difference:
-    """b less a, with its 95% interval. The interval needs two items."""
+class MeasureDifference:
+    """How b differs from a on one metric or amount: b minus a, with a 95% interval if there are two items or more."""
 
     name: str
     kind: Kind
@@ -38,7 +38,7 @@ class Difference:
         means: tuple[float | None, float | None],
         counts: tuple[int, int],
         by: Estimate | None,
-    ) -> "Difference":
+    ) -> "MeasureDifference":
         if by is None:
             return cls(name, kind, *means, *counts)
         bounds = (max(by.lower, -1), min(by.upper, 1)) if kind in _SHARES else (by.lower, by.upper)
@@ -49,7 +49,7 @@ class Difference:
         return None if self.a is None or self.b is None else self.b - self.a
 
     @property
-    def verdict(self) -> Verdict:
+    def verdict(self) -> Finding:
         if self.a is None or self.lower is None or self.upper is None:
             return "too few items to tell"
         margin = MARGIN if self.kind in _SHARES else MARGIN * self.a
@@ -83,7 +83,7 @@ class Difference:
 
 
 @dataclass(frozen=True, slots=True)
-class Change:
+class ChangedItem:
     """One question that the two versions did differently on."""
 
     a: Item
@@ -91,7 +91,7 @@ class Change:
     metrics: list[str]
 
     @classmethod
-    def between(cls, a: Item, b: Item, metrics: list[str]) -> "Change | None":
+    def between(cls, a: Item, b: Item, metrics: list[str]) -> "ChangedItem | None":
         """A rating that one side lacks is no change."""
         if (a.trace.error is None) != (b.trace.error is None):
             return cls(a, b, [APP_ERRORS])
@@ -125,13 +125,13 @@ class Comparison:
     a: str  # the baseline
     b: str
     paired: bool  # on the same items; otherwise on each version's own requests
-    differences: list[Difference]
-    changes: list[Change]  # worst first
+    differences: list[MeasureDifference]
+    changes: list[ChangedItem]  # worst first
     notes: list[str]
     unrated: list[str]  # metrics on which a has ratings, and b has none to compare with them
     metrics_of_b: list[MetricSummary]  # over all of its items
 
-    def __getitem__(self, name: str) -> Difference:
+    def __getitem__(self, name: str) -> MeasureDifference:
         return {difference.name: difference for difference in reversed(self.differences)}[name]
 
     @property

@@ -1,18 +1,38 @@
-"""What `data` may be: a dataset's name, a run's number, a file, a table or a list."""
+"""Loads the items to evaluate from whatever users give, and writes items as JSON, JSONL, CSV and Parquet files."""
 
+import io
 import os
-from collections.abc import Iterable, Mapping
+import uuid
+from collections.abc import Generator, Iterable, Mapping, Sequence
+from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import orjson
 
 from monitor.config.evaluation import RUN_NUMBER, names_a_file
-from monitor.errors import ConfigError
-from monitor.evaluation.files import read_items
-from monitor.evaluation.rows import MOST_ITEMS, TOO_MANY_ITEMS, items_from, row_reader
+from monitor.errors import ConfigError, SourceError, StorageError
+from monitor.evaluation.rows import (
+    MOST_ITEMS,
+    TOO_MANY_ITEMS,
+    columns_of,
+    items_from,
+    reference_column,
+    row_reader,
+    rows_of,
+)
 from monitor.registry import datasets, evaluations
 from monitor.registry.database import Registry
 from monitor.registry.items import Item
+from monitor.spreadsheet import csv_lines, original_cell
+from monitor.traces.rows import RowReader
 from monitor.traces.usage import Prices
+from monitor.traces.values import read_label
+
+if TYPE_CHECKING:
+    import polars as pl
+
+FORMATS = ("json", "jsonl", "csv", "parquet")
 
 
 class Data(NamedTuple):
@@ -22,6 +42,7 @@ class Data(NamedTuple):
 
 
 def load_data(registry: Registry, data: Any, prices: Prices, *, spans: bool = True) -> Data:
+    """`data` is a dataset's name, a run's number, a file, a DataFrame or a list."""
     if isinstance(data, os.PathLike) or (isinstance(data, str) and names_a_file(data)):
         path = Path(data).expanduser()
         found = Data(path.name, read_items(path, prices), path)
@@ -53,3 +74,84 @@ def _rows_in(data: Any) -> Iterable[Any]:
     if isinstance(data, Iterable) and not isinstance(data, Mapping | bytes):
         return data
     raise ConfigError(f"data must be a dataset's name, a file, a DataFrame or a list of items, not {data!r:.60}.")
+
+
+def read_items(path: Path, prices: Prices) -> list[Item]:
+    from monitor.sources.file_cursors import UNREADABLE
+    from monitor.sources.tables import UnknownColumnsError
+
+    reader = row_reader(prices)
+    try:
+        with closing(_rows(path, reader)) as rows:
+            return items_from(rows, reader)
+    except UnknownColumnsError as error:
+        raise ConfigError(f"Cannot read {path}: no column is named question among: {error.columns}.") from None
+    except (SourceError, *UNREADABLE) as error:
+        raise ConfigError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
+
+
+def _rows(path: Path, reader: RowReader) -> Generator[tuple[str, Any], None, None]:
+    from monitor.sources.file_cursors import MARK_BYTES
+    from monitor.sources.folders import opened
+    from monitor.sources.formats import extension_of, format_of
+    from monitor.sources.formats.records import Position, Reading
+
+    extension = extension_of(path.name)
+    with opened(str(path)) as stream:
+        kind = format_of(path.name, stream.read(MARK_BYTES), stream)
+        stream.seek(0)
+        with closing(kind.read(stream, Reading(Position(), reader, settled=True))) as records:
+            for number, record in enumerate(records, 1):
+                row = record.row
+                if extension == "csv" and isinstance(row, dict):
+                    row = _from_csv(row)
+                yield f"{path}, line {record.line}" if kind.grows else f"{path}, item {number}", row
+
+
+def _from_csv(row: dict[str, str]) -> dict[str, str]:
+    """CSV has no null, so exports write NULL and the like for a missing reference. "None" is more often the answer."""
+    cells = {name: original_cell(cell) for name, cell in row.items()}
+    for name, cell in cells.items():
+        if read_label(cell) is None and cell.strip() not in ("", "None") and name == reference_column(list(cells)):
+            cells[name] = ""
+    return cells
+
+
+def frame_of(items: Sequence[Item]) -> "pl.DataFrame":
+    import polars as pl
+    import pyarrow as pa
+
+    return pl.DataFrame(pa.table(columns_of(items))).cast(dict.fromkeys(("id", "question", "answer"), pl.String))
+
+
+def dataset_bytes(items: Sequence[Item], file_format: str) -> bytes:
+    if file_format not in FORMATS:
+        raise ConfigError(f"A dataset is written as .json, .jsonl, .csv or .parquet, not as {file_format!r:.20}.")
+    if file_format == "parquet":
+        frame_of(items).write_parquet(file := io.BytesIO())
+        return file.getvalue()
+    if file_format == "csv":
+        columns = columns_of(items)
+        columns.pop("trace", None)  # too long for a spreadsheet's cell
+        return "".join(csv_lines(list(columns), zip(*columns.values(), strict=True))).encode()
+    rows = rows_of(items)
+    if file_format == "json":
+        return json_bytes(rows)
+    return b"".join(orjson.dumps(row, option=orjson.OPT_APPEND_NEWLINE) for row in rows)
+
+
+def json_bytes(value: Any) -> bytes:
+    return orjson.dumps(value, option=orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE)
+
+
+def write_file(path: Path, content: bytes) -> None:
+    """Whole or not at all, so that a full disk does not cost the file that was there."""
+    draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        draft.write_bytes(content)
+        draft.replace(path)
+    except OSError as error:
+        with suppress(OSError):
+            draft.unlink()
+        raise StorageError(f"Cannot write {path}: {os.strerror(error.errno or 0)}.") from None

@@ -4,7 +4,7 @@ from datetime import datetime
 
 from monitor.config.base import unknown
 from monitor.errors import ConfigError
-from monitor.evaluation.comparison import APP_ERRORS, Change, Comparison, Difference, Kind
+from monitor.evaluation.comparison import APP_ERRORS, ChangedItem, Comparison, Kind, MeasureDifference
 from monitor.metrics import GUIDELINES
 from monitor.registry import monitors
 from monitor.registry.database import Registry, storable_text
@@ -99,23 +99,23 @@ def _no_such_version(reader: Reader, period: Period, version: str) -> ConfigErro
     return ConfigError(f"{name!r}{when}: {unknown('app_version', version, known)}")
 
 
-def _pass_rates(metric: str, a: Row, b: Row) -> Difference:
+def _pass_rates(metric: str, a: Row, b: Row) -> MeasureDifference:
     return _rates(metric, "score", a, b, (a.get("rated", 0), b.get("rated", 0)))
 
 
-def _rates(name: str, kind: Kind, a: Row, b: Row, counts: tuple[int, int]) -> Difference:
+def _rates(name: str, kind: Kind, a: Row, b: Row, counts: tuple[int, int]) -> MeasureDifference:
     known = [Estimate(row["pass_rate"], row["lower"], row["upper"]) for row in (a, b) if min(counts) > 1]
     estimate = independent_difference(*known) if known else None
-    return Difference.of(name, kind, (a.get("pass_rate"), b.get("pass_rate")), counts, estimate)
+    return MeasureDifference.of(name, kind, (a.get("pass_rate"), b.get("pass_rate")), counts, estimate)
 
 
-def _amounts(kind: Kind, a: Row, b: Row) -> Difference:
+def _amounts(kind: Kind, a: Row, b: Row) -> MeasureDifference:
     counts = a["count"], b["count"]
     estimate = independent_difference(mean_estimate(**a), mean_estimate(**b)) if min(counts) > 1 else None
-    return Difference.of(kind, kind, (a["mean"], b["mean"]), counts, estimate)
+    return MeasureDifference.of(kind, kind, (a["mean"], b["mean"]), counts, estimate)
 
 
-def _changes(reader: Reader, period: Period, pairs: list[Row], metrics: list[str]) -> list[Change]:
+def _changes(reader: Reader, period: Period, pairs: list[Row], metrics: list[str]) -> list[ChangedItem]:
     if not (ids := [request_id for pair in pairs for request_id in pair.values()]):
         return []
     name = reader.monitor.endpoint_name
@@ -127,4 +127,6 @@ def _changes(reader: Reader, period: Period, pairs: list[Row], metrics: list[str
         if row["rating"] and row["metric"] in metrics:
             score = Score("rated", float(row["rating"] == "yes"), row["rationale"])
             items[row["request_id"]].scores[row["metric"]] = score
-    return list(filter(None, (Change.between(items[pair["id_a"]], items[pair["id_b"]], metrics) for pair in pairs)))
+    return list(
+        filter(None, (ChangedItem.between(items[pair["id_a"]], items[pair["id_b"]], metrics) for pair in pairs))
+    )

@@ -6,7 +6,7 @@ from tempfile import TemporaryFile
 from typing import Any
 
 from monitor.errors import StorageError
-from monitor.evaluation.files import json_bytes, write_file
+from monitor.evaluation.data import json_bytes, write_file
 from monitor.evaluation.rows import row_of
 from monitor.registry.evaluations import MetricSummary
 from monitor.registry.items import Item

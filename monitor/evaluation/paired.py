@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from monitor.errors import ConfigError
-from monitor.evaluation.comparison import APP_ERRORS, Change, Comparison, Difference, Kind, values_of
+from monitor.evaluation.comparison import APP_ERRORS, ChangedItem, Comparison, Kind, MeasureDifference, values_of
 from monitor.evaluation.result import count_of
 from monitor.metrics import metric_of
 from monitor.registry import evaluations
@@ -58,7 +58,9 @@ def compare_runs(registry: Registry, name_a: str, name_b: str) -> Comparison:
     for kind, read in _AMOUNTS.items():
         if known := [(u, v) for x, y in answered if (u := read(x)) is not None and (v := read(y)) is not None]:
             differences.append(_difference(kind, kind, known))
-    changes = sorted(filter(None, (Change.between(x, y, metrics) for x, y in pairs)), key=lambda change: change.gain)
+    changes = sorted(
+        filter(None, (ChangedItem.between(x, y, metrics) for x, y in pairs)), key=lambda change: change.gain
+    )
     return Comparison(*names, True, differences, changes, notes, unrated, b.metrics)
 
 
@@ -77,14 +79,14 @@ def _drop_edited_references(pairs: Sequence[tuple[Item, Item]], metric: str) -> 
     return len(edited)
 
 
-def _difference(name: str, kind: Kind, pairs: Sequence[tuple[float, float]]) -> Difference:
+def _difference(name: str, kind: Kind, pairs: Sequence[tuple[float, float]]) -> MeasureDifference:
     count = len(pairs)
     if not count:
-        return Difference(name, kind, None, None, 0, 0)
+        return MeasureDifference(name, kind, None, None, 0, 0)
     a, b = (math.fsum(values) / count for values in zip(*pairs, strict=True))
     unit = a if kind in _AMOUNTS else 1
     estimate = paired_difference([y - x for x, y in pairs], unit) if count > 1 else None
-    return Difference.of(name, kind, (a, b), (count, count), estimate)
+    return MeasureDifference.of(name, kind, (a, b), (count, count), estimate)
 
 
 def _cautions(a: StoredEvaluation, b: StoredEvaluation, names: tuple[str, str]) -> list[str]:

@@ -29,7 +29,7 @@ _REFERENCES = (
 _MEASURES = ("error", "execution_time_ms", "model", "input_tokens", "output_tokens", "cost_usd")
 
 
-class _Layout(NamedTuple):
+class _ItemColumns(NamedTuple):
     id: str | None
     reference: str | None
     history: str | None
@@ -85,7 +85,7 @@ def _item_from(row: Any, reader: RowReader) -> Item:
     row = {"question": row} if isinstance(row, str) else row
     if not isinstance(row, Mapping):
         raise BadRowError(f"expected a question, or an object with one, not {row!r:.60}")
-    layout = _layout(tuple(row))
+    layout = _item_columns(tuple(row))
     cells = {name: cell for name, cell in row.items() if name != layout.reference}
     if not cells.get("trace"):  # an empty cell would hide the steps of a workflow_output.json
         cells.pop("trace", None)
@@ -111,10 +111,10 @@ def _item_from(row: Any, reader: RowReader) -> Item:
 
 
 @lru_cache(maxsize=64)
-def _layout(columns: tuple[Any, ...]) -> _Layout:
+def _item_columns(columns: tuple[Any, ...]) -> _ItemColumns:
     names = [name for name in columns if isinstance(name, str)]
     item_id = column_named(names, "id") or column_named(names, "item_id", "question_id")
-    return _Layout(item_id, reference_column(names), column_named(names, "history", "chat_history"))
+    return _ItemColumns(item_id, reference_column(names), column_named(names, "history", "chat_history"))
 
 
 def _no_question(columns: Iterable[Any]) -> str:

@@ -7,10 +7,9 @@ from monitor.config.evaluation import EvaluationConfig
 from monitor.errors import ConfigError
 from monitor.judges import halts, runner
 from monitor.metrics import GUIDELINES
-from monitor.metrics.verdicts import Assessment, Check, Outcome, checks_for
-from monitor.registry.evaluations import MetricSummary
+from monitor.metrics.verdicts import Check, Outcome, Verdict, checks_for
+from monitor.registry.evaluations import MetricSummary, summary_of
 from monitor.registry.items import Item, Score
-from monitor.registry.summaries import summary_of
 from monitor.sampling import id_hash
 from monitor.traces.jsontext import clean
 
@@ -22,7 +21,7 @@ class Judged(NamedTuple):
 
 
 def require_judge(config: EvaluationConfig) -> None:
-    """Before the app runs, whose answers cost time and money."""
+    """Raise if the judge cannot work. Call it before the app runs, since the app's answers cost time and money."""
     checks = checks_for(config)
     if problem := runner.missing_setup(config.judge, checks) or next(iter(runner.unusable_functions(checks)), None):
         raise ConfigError(problem)
@@ -31,7 +30,7 @@ def require_judge(config: EvaluationConfig) -> None:
 def score_all(items: Sequence[Item], config: EvaluationConfig, show: Callable[[str], None]) -> Judged:
     """Fills in each item's scores."""
     checks, cap = checks_for(config), runner.SpendCap(config.spend_cap_usd)
-    # In an order of their own, so that what a halt leaves is a random sample, and the same one for every version.
+    # In order of hash, so that a judge that stops early has rated a random sample, the same one for every version.
     answered = sorted((item for item in items if item.trace.error is None and checks), key=lambda i: id_hash(i.id))
     results: dict[str, runner.Result] = {}
 
@@ -53,38 +52,39 @@ def score_all(items: Sequence[Item], config: EvaluationConfig, show: Callable[[s
 
 
 def _scores(item: Item, checks: Sequence[Check], result: runner.Result | None, halt: str | None) -> dict[str, Score]:
-    if item.trace.error is not None:
-        unjudged = Score("app_error", error_message=item.trace.error)
-    else:
-        unjudged = Score("judge_error", error_message=(result and result.failure) or halt or "It was not judged.")
-    given = {assessment.check.key: _score(assessment) for assessment in result.assessments} if result else {}
-    scores: dict[str, Score] = {}
+    unjudged = Verdict.failed((result and result.failure) or halt or "It was not judged.")
+    given = {assessment.check.key: assessment.verdict for assessment in result.assessments} if result else {}
     guidelines = {check.key: given.get(check.key, unjudged) for check in checks if check.metric == GUIDELINES}
+    scores: dict[str, Score] = {}
     for check in checks:
-        if check.metric != GUIDELINES:
-            scores[check.key] = given.get(check.key, unjudged)
-        elif GUIDELINES not in scores:
-            scores |= {GUIDELINES: _all_followed(guidelines)} | (guidelines if len(guidelines) > 1 else {})
+        if check.metric == GUIDELINES and GUIDELINES not in scores:
+            scores[GUIDELINES] = _score(all_followed(guidelines), scored=False)
+        if check.metric != GUIDELINES or len(guidelines) > 1:  # a lone guideline would repeat the combined score
+            scores[check.key] = _score(given.get(check.key, unjudged), scored=check.scored)
+    if item.trace.error is not None:
+        return dict.fromkeys(scores, Score("app_error", error_message=item.trace.error))
     return scores
 
 
-def _score(assessment: Assessment) -> Score:
-    verdict = assessment.verdict
+def all_followed(guidelines: Mapping[str, Verdict]) -> Verdict:
+    """The verdict on the guidelines together: "no" if any is broken, and otherwise no rating while one has an error.
+
+    Monitors apply the same rule in SQL, in `warehouse.results.all_guidelines`, and a test compares the two.
+    """
+    broken = {key: verdict for key, verdict in guidelines.items() if verdict.rating == "no"}
+    outcomes = {verdict.outcome: verdict for verdict in reversed(list(guidelines.values()))}
+    if not broken and (unjudged := outcomes.get(Outcome.REFUSED) or outcomes.get(Outcome.ERROR)):
+        return unjudged
+    why = "\n".join(f"{key.partition('/')[2]}: {each.rationale}" for key, each in (broken or guidelines).items())
+    return Verdict.rated(not broken, why) if Outcome.RATED in outcomes else Verdict.not_applicable(why)
+
+
+def _score(verdict: Verdict, *, scored: bool) -> Score:
+    """The verdict in the form in which an evaluation stores and shows it."""
     rationale = verdict.rationale and clean(verdict.rationale)
     if verdict.outcome is Outcome.RATED:
         # Beside a yes or no, a score is only the local judge's confidence.
-        return Score("rated", verdict.score if assessment.check.scored else float(verdict.rating == "yes"), rationale)
+        return Score("rated", verdict.score if scored else float(verdict.rating == "yes"), rationale)
     if verdict.outcome is Outcome.NOT_APPLICABLE:
         return Score("not_applicable", rationale=rationale)
     return Score("judge_error", error_message=clean(verdict.error_message or ""))
-
-
-def _all_followed(guidelines: Mapping[str, Score]) -> Score:
-    """As in a monitor: 0 if any is broken, and otherwise no score while one is unjudged."""
-    broken = {name: score for name, score in guidelines.items() if score.value == 0}
-    if not broken and (failed := next((s for s in guidelines.values() if s.error_message is not None), None)):
-        return failed
-    lines = (f"{name.partition('/')[2]}: {score.rationale}" for name, score in (broken or guidelines).items())
-    if any(score.outcome == "rated" for score in guidelines.values()):
-        return Score("rated", float(not broken), "\n".join(lines))
-    return Score("not_applicable", rationale="\n".join(lines))

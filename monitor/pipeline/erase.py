@@ -7,8 +7,8 @@ from monitor.pipeline.publish import remove_rows
 from monitor.pipeline.run import Run
 from monitor.problems import Problem
 from monitor.registry import forgotten, items, pruning, quotes
+from monitor.registry.evaluations import recount
 from monitor.registry.forgotten import Erasure
-from monitor.registry.summaries import recount
 from monitor.repeats import names_to_bar
 from monitor.sampling import id_hash
 from monitor.shared_storage import all_inboxes

@@ -1,5 +1,7 @@
-"""Finished evaluation runs."""
+"""Finished evaluation runs, with the mean and the counts of each metric."""
 
+import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from datetime import datetime
@@ -97,3 +99,23 @@ def delete(db: sa.Connection, run: StoredEvaluation) -> None:
 def _select(db: sa.Connection, chosen: sa.ColumnElement[bool], limit: int | None) -> list[StoredEvaluation]:
     rows = db.execute(evaluations.select().where(chosen).order_by(evaluations.c.id.desc()).limit(limit)).mappings()
     return [StoredEvaluation(**{**row, "metrics": [MetricSummary(**m) for m in row["metrics"]]}) for row in rows]
+
+
+def summary_of(name: str, scored: Sequence[Item], rubric_version: str) -> MetricSummary:
+    values = [value for item in scored if (value := item.scores[name].value) is not None]
+    counts = Counter(item.scores[name].outcome for item in scored)
+    mean = math.fsum(values) / len(values) if values else None
+    others = counts["not_applicable"], counts["judge_error"], counts["app_error"]
+    return MetricSummary(name, mean, len(values), *others, rubric_version)
+
+
+def recount(db: sa.Connection) -> None:
+    """Work out the means and counts anew for each run that has lost items, as after `forget`."""
+    owner = evaluation_items.c.owner_id
+    held = {row[0]: row[1] for row in db.execute(sa.select(owner, sa.func.count()).group_by(owner))}
+    for run in latest(db):
+        if run.item_count != held.get(run.id, 0):
+            left = items_of(db, run)
+            metrics = [asdict(summary_of(old.name, left, old.rubric_version)) for old in run.metrics]
+            row = evaluations.update().where(evaluations.c.id == run.id)
+            db.execute(row.values(item_count=len(left), metrics=metrics))

@@ -20,7 +20,7 @@ _TRACE = TypeAdapter(Trace)
 
 @dataclass(frozen=True, slots=True)
 class Score:
-    """One metric's result on one item. Only `rated` has a value, from 0 to 1."""
+    """A `Verdict` on one item, as evaluations store and show it. Only `rated` has a value, from 0 to 1."""
 
     outcome: Literal["rated", "not_applicable", "judge_error", "app_error"]
     value: float | None = None

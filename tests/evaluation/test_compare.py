@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from monitor import ConfigError, compare, delete_evaluation, evaluate, refresh_monitor
-from monitor.evaluation.comparison import Difference
+from monitor.evaluation.comparison import MeasureDifference
 from monitor.stats import Estimate, independent_difference, paired_difference, t_quantile
 from tests.evaluation.helpers import echo, items, wrong_on
 from tests.helpers import append, row, rows, watch
@@ -23,7 +23,7 @@ def run(model_server):
 def verdict(differences, kind="score", a=1.0):
     count = len(differences)
     estimate = paired_difference(differences, a)
-    return Difference.of("m", kind, (a, a + estimate.value), (count, count), estimate).verdict
+    return MeasureDifference.of("m", kind, (a, a + estimate.value), (count, count), estimate).verdict
 
 
 @pytest.mark.parametrize(

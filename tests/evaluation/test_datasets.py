@@ -19,7 +19,8 @@ from monitor import (
     list_datasets,
     refresh_monitor,
 )
-from monitor.evaluation import datasets, files, rows
+from monitor.evaluation import datasets, rows
+from monitor.evaluation.data import FORMATS
 from monitor.registry import items as stored_items
 from monitor.registry.database import Registry
 from monitor.spreadsheet import original_cell, safe_cell
@@ -47,7 +48,7 @@ def triples(name="set"):
     return get_dataset(name).select("id", "question", "answer").rows()
 
 
-@pytest.mark.parametrize("extension", files.FORMATS)
+@pytest.mark.parametrize("extension", FORMATS)
 def test_a_dataset_comes_back_from_each_format_as_it_was(extension, tmp_path):
     add_to_dataset("set", AWKWARD)
     assert triples() == [(item["id"], item["question"], item.get("answer")) for item in AWKWARD]
@@ -197,7 +198,7 @@ def test_datasets_and_runs_in_postgresql(postgres_url, monkeypatch):
     assert list_datasets() == []
 
 
-@pytest.mark.parametrize("file_format", files.FORMATS)
+@pytest.mark.parametrize("file_format", FORMATS)
 def test_the_reference_none_is_an_answer(tmp_path, file_format):
     add_to_dataset("fees", [{"question": "Which fees?", "answer": "None"}, {"question": "Why?", "answer": " "}])
     export_dataset("fees", path := tmp_path / f"fees.{file_format}")

@@ -3,8 +3,8 @@
 from fastapi import APIRouter, HTTPException, Request, Response
 
 from monitor import links
+from monitor.evaluation.data import FORMATS, dataset_bytes
 from monitor.evaluation.datasets import add_requests, remove_items, set_reference
-from monitor.evaluation.files import FORMATS, dataset_bytes
 from monitor.registry import datasets
 from monitor.web.inputs import Form, TheMonitor, TheRegistry, own_page, page_number
 from monitor.web.rendering import download, render, see

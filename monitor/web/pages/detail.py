@@ -48,7 +48,7 @@ class Detail:
         """Each retrieved chunk with its verdict, if a metric that rates single chunks has judged them."""
         per_chunk = (name for name, metric in METRICS.items() if metric.per_chunk)
         metric = next((name for name in per_chunk if self.row.get(column_name(name, CHUNK_LISTS[0]))), None)
-        lists = [self.row[column_name(metric, name)] if metric else [] for name in CHUNK_LISTS]
+        lists: list[list[str]] = [self.row[column_name(metric, name)] if metric else [] for name in CHUNK_LISTS]
         parts, joined = [name.removesuffix("s") for name in CHUNK_LISTS], zip_longest(self.trace.chunks, *lists)
         return [(chunk, dict(zip(parts, said, strict=True))) for chunk, *said in joined if chunk]
 
