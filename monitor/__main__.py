@@ -1,3 +1,9 @@
-from monitor.cli import main
+import sys
 
-main()
+from monitor import _import
+
+try:
+    cli = _import("cli", "The monitor command")
+except ImportError as error:
+    sys.exit(f"Error: {error}")
+cli.main()

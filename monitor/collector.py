@@ -1,4 +1,7 @@
-"""Calls in flight, and a slice's rows, outlive many rounds of the garbage collector, which wastes much CPU on them."""
+"""Runs the garbage collector less often during ingestion and judging, and restores its threshold afterwards.
+
+Rows and model calls in flight survive many collections, each of which would spend CPU on scanning them again.
+"""
 
 import gc
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""The one folder that holds everything."""
+"""The home folder (MONITOR_HOME), which holds the registry, the tables and the inbox."""
 
 import os
 from pathlib import Path
@@ -14,7 +14,7 @@ def home_path() -> Path:
 
 
 def shared_setting(home: Path, variable: str) -> str | None:
-    """An address of storage that machines share. It belongs to MONITOR_HOME, and not to a folder like the demo's."""
+    """The variable's URL of shared storage. It applies only to MONITOR_HOME, and not to the demo's home."""
     return (os.environ.get(variable, "").strip() or None) if home == home_path() else None
 
 

@@ -41,7 +41,7 @@ class InboxFile(Protocol):
 
 
 @dataclass(slots=True)
-class Use:
+class InboxSize:
     """An inbox's size when it was last measured, and what this process has added since."""
 
     size: int
@@ -49,7 +49,7 @@ class Use:
     holds_until: float
 
 
-_uses: dict[tuple[type, Path], Use] = {}
+_known_sizes: dict[tuple[type, Path], InboxSize] = {}
 
 
 class Inbox:
@@ -66,12 +66,12 @@ class Inbox:
         """
         self._prepare(len(content) if kind != "waiting" else None)
         if kind != "waiting":  # that one replaces larger files, and a run must be able to empty a full inbox
-            self._make_room(len(content))
+            self._reserve(len(content))
         name = "-".join(filter(None, [f"{arrived_ns or time.time_ns():020}", uuid.uuid4().hex, masked_by]))
         return self._write(f"{name}.{kind}", content)
 
     def replace(self, file: InboxFile, name: str, content: bytes) -> None:
-        """Write a file of this name, and only then delete the one that it stands for."""
+        """Write a file of this name, and only then delete the file that it replaces."""
         self._write(name, content)
         file.unlink(missing_ok=True)
 
@@ -86,16 +86,16 @@ class Inbox:
         """In order of arrival."""
         return sorted(self.folder.glob("[0-9]*-*"), key=lambda path: path.name)
 
-    def _make_room(self, size: int) -> None:
-        """Nothing may be ingesting this inbox, and it must not grow without end."""
+    def _reserve(self, size: int) -> None:
+        """Count a new file against the size limit, which keeps an inbox that no run reads from growing without end."""
         size, limit_mb, key = max(size, _SMALLEST_FILE), _limit_mb(), (type(self), self.folder)
-        use = _uses.get(key)
+        use = _known_sizes.get(key)
         if (
             use is None
             or time.monotonic() > use.holds_until
             or (use.size + size > limit_mb * 2**20 and self._changed_ns() != use.changed_ns)
         ):
-            use = _uses[key] = self._measured()
+            use = _known_sizes[key] = self._measured()
         if use.size + size > limit_mb * 2**20:
             raise StorageError(
                 f"The inbox of {self._endpoint_name!r} has reached its limit of {limit_mb:,g} MB. See that its monitor "
@@ -103,11 +103,11 @@ class Inbox:
             )
         use.size += size
 
-    def _measured(self) -> Use:
+    def _measured(self) -> InboxSize:
         started, changed_ns = time.monotonic(), self._changed_ns()
         size = sum(max(size, _SMALLEST_FILE) for size in self._sizes())
         now = time.monotonic()
-        return Use(size, changed_ns, now + max(_RECOUNT_SECONDS, 100 * (now - started)))  # at most 1% of the time
+        return InboxSize(size, changed_ns, now + max(_RECOUNT_SECONDS, 100 * (now - started)))  # at most 1% of the time
 
     def _prepare(self, new_bytes: int | None) -> None:
         if not (self.folder / NAME_FILE).exists():
@@ -149,7 +149,7 @@ def arrival_ns(file: InboxFile) -> int:
 
 
 def endpoints(home: Path, *, except_folders: set[str]) -> list[str]:
-    """The names that have an inbox."""
+    """The endpoint names that have an inbox."""
     names = home.glob(f"inbox/*/{NAME_FILE}")
     return [name.read_bytes().decode(errors="replace") for name in names if name.parent.name not in except_folders]
 

@@ -27,7 +27,7 @@ def filesystem() -> pafs.S3FileSystem:
 
 
 def delta_options(location: object) -> dict[str, str] | None:
-    """The `storage_options` that lead deltalake where `filesystem` goes. It finds the credentials by itself."""
+    """deltalake's `storage_options` for the endpoint and region of `filesystem`. It finds its own credentials."""
     if not is_s3(location):
         return None
     options = {"AWS_REGION": _region()}

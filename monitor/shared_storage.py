@@ -29,12 +29,14 @@ def open_inbox(home: Path, endpoint_name: str) -> Inbox:
 
 
 def all_inboxes(home: Path, endpoint_name: str) -> list[Inbox]:
-    """Where the inbox is shared, this machine's own may hold spans that are yet to be handed on."""
+    """This machine's inbox and the one on S3, if any: the local one may hold spans that are not yet uploaded."""
     shared = shared_inbox(home, endpoint_name)
     return [Inbox(home, endpoint_name), *([shared] if shared else [])]
 
 
 class SharedInbox(Inbox):
+    """An inbox on S3, which the runs of every machine read."""
+
     def __init__(self, home: Path, endpoint_name: str, root: S3Path) -> None:
         super().__init__(home, endpoint_name)
         self._prefix = root / "inbox" / folder_name(endpoint_name)
@@ -46,12 +48,13 @@ class SharedInbox(Inbox):
             raise StorageError(f"Cannot list {self._prefix}: {error}") from error
 
     def take_over(self, files: Iterable[InboxFile]) -> None:
+        """Move these local files to S3."""
         for file in files:
             try:
                 content = file.read_bytes()
             except FileNotFoundError:  # another process on this machine was quicker
                 continue
-            self._make_room(len(content))
+            self._reserve(len(content))
             self.replace(file, file.name, content)
 
     def _write(self, name: str, content: bytes) -> InboxFile:

@@ -14,9 +14,9 @@ _REQUEST_BYTES = 4 * 2**20
 
 
 def objects_at(location: str) -> list[tuple[pafs.FileInfo, list[str] | None]]:
-    """Each object under the URL's fixed part, with its steps from the folder that the URL or glob names.
+    """Each object under the part of the URL that has no wildcard, with its path segments below what the URL matches.
 
-    There are no steps for an object that is itself named, and None for one that is not meant.
+    The segments are empty for an object that the URL itself matches, and None for one that lies outside it.
     """
     files, pattern = s3.filesystem(), location.removeprefix(s3.SCHEME).strip("/").split("/")
     fixed = fixed_steps(pattern)

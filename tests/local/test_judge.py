@@ -58,8 +58,6 @@ def test_the_model_can_come_from_a_folder(judge, tmp_path, monkeypatch):
 
 @pytest.mark.slow
 def test_the_fitting_script_never_fits_to_a_held_out_row(tmp_path):
-    pytest.importorskip("sklearn")
-
     def run(label_of_held_out):
         for metric in ("groundedness", "relevance_to_query", "chunk_relevance", "safety"):
             (tmp_path / f"{metric}.jsonl").unlink(missing_ok=True)

@@ -99,7 +99,10 @@ def test_any_text_as_a_time_or_number(value):
 
 @given(json_values)
 def test_what_python_writes_is_read(value):
-    to_json(parse_json(json.dumps(value))).encode()
+    written = json.dumps(value)
+    without_halves = json.dumps(value, ensure_ascii=False).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    expected = json.loads(without_halves, parse_constant=lambda _: None)
+    assert parse_json(written) == expected
 
 
 @pytest.mark.parametrize("name", ROW_FILES)

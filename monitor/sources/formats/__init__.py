@@ -1,4 +1,4 @@
-"""File formats. Each turns a stream into records, from a position on."""
+"""File formats: each reads records from a stream. A new one is one file, and one entry in `BY_EXTENSION`."""
 
 import codecs
 import re

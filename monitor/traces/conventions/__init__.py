@@ -1,4 +1,4 @@
-"""How libraries name a span's attributes. A new convention is one file, and one entry in this list."""
+"""How libraries name a span's attributes. A new convention is one file, and one entry in `_CONVENTIONS`."""
 
 from monitor.traces.conventions import genai, mlflow, nat, openinference
 from monitor.traces.conventions.step import Step

@@ -1,4 +1,4 @@
-"""Request and response payloads. A new API is one file, and one entry in these lists."""
+"""Reads the request and response payloads of model APIs. A new API is one file, and one entry in `_APIS`."""
 
 import re
 from typing import Any
@@ -9,8 +9,13 @@ from monitor.traces.messages import Message, read_message, read_messages
 from monitor.traces.payloads import anthropic_messages, frameworks, openai_chat, openai_responses
 from monitor.traces.payloads.reply import Body, Reply
 
-_BODY_READERS = (openai_chat.read_body, openai_responses.read_body, anthropic_messages.read_body, frameworks.read_body)
-_STREAM_READERS = (openai_chat.read_stream, openai_responses.read_stream, anthropic_messages.read_stream)
+# Each API's reader of a response body and of a stream of events. A reader returns None for another API's payload.
+_APIS = (
+    (openai_chat.read_body, openai_chat.read_stream),
+    (openai_responses.read_body, openai_responses.read_stream),
+    (anthropic_messages.read_body, anthropic_messages.read_stream),
+    (frameworks.read_body, None),
+)
 
 _QUESTION_KEYS = (
     *("messages", "question", "query", "user_message", "user_input", "input", "input_message", "message", "prompt"),
@@ -61,7 +66,7 @@ def read_response(value: Any) -> Reply | None:
     if isinstance(value, dict):
         if "body" in value and ("status_code" in value or "headers" in value):  # a logged HTTP response
             value = as_dict(decoded(value["body"]))
-        for read_body in _BODY_READERS:
+        for read_body, _ in _APIS:
             if reply := read_body(value):
                 return reply
         return None
@@ -74,8 +79,8 @@ def read_response(value: Any) -> Reply | None:
         return None
     if as_dict(events[0].get("message")).get("role") and "type" not in events[0]:
         return openai_chat.read_body({"choices": events})
-    for read_stream in _STREAM_READERS:
-        if reply := read_stream(events):
+    for _, read_stream in _APIS:
+        if read_stream and (reply := read_stream(events)):
             return reply
     if events[-1].get("error") and (reply := frameworks.read_body(events[-1])):
         return reply

@@ -1,4 +1,4 @@
-"""Tables and files with a fixed layout of their own. A new one is one file, and one entry in this list."""
+"""Other tools' tables and exports, recognised by their columns. A new one is one file, and one entry in `_TABLES`."""
 
 from collections.abc import Collection
 from typing import Any

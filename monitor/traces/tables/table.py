@@ -1,11 +1,11 @@
-"""A table or file with a fixed layout of its own."""
+"""Describes a tool's own table or export, such as MLflow's: how to recognise it, and how to read a row."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 
 class Table(NamedTuple):
-    needs: tuple[str, ...]  # the columns by which it is known
-    holds: dict[str, str]  # our name to the column that it comes from
-    cells: Callable[[dict[str, Any]], dict[str, Any]]  # our name to its value, from a row
+    needs: tuple[str, ...]  # the columns by which it is recognised
+    holds: dict[str, str]  # for each of our fields, the column that it comes from
+    cells: Callable[[dict[str, Any]], dict[str, Any]]  # turns a row into our fields' values
     reads: tuple[str, ...] = ()  # columns that only `cells` can read, although their names are among the usual ones
