@@ -18,6 +18,15 @@ from monitor.traces.span import Span
 from monitor.tracing.diagnostics import drop, dropped_spans, failed, log, warn
 
 PROJECT = "openinference.project.name"
+MOST_WAITING = 256 * 2**20  # characters, for each exporter
+LARGEST_BATCH = 2 * 2**20
+LINGER_SECONDS = 0.5  # `track` may come just after its request has ended, and name the endpoint
+LONGEST_WAIT_SECONDS = 600.0
+PAUSES = (0.1, 0.4, 1.0, 2.0, 5.0, 15.0)  # seconds, after each failure in a row
+STALL_SECONDS = 5.0
+EXIT_SECONDS = 30.0
+_IDLE_SECONDS = 60.0
+_TRIES_IN_A_FLUSH = 3
 
 
 class TryLaterError(Exception):
@@ -42,17 +51,6 @@ class InboxExporter:
             Inbox(self.home, spans[0].resource[PROJECT]).put(to_json(spans).encode(), "json")
         except (StorageError, OSError) as error:
             drop(len(spans), "the inbox cannot take them", error)
-
-
-MOST_WAITING = 256 * 2**20  # characters, for each exporter
-LARGEST_BATCH = 2 * 2**20
-LINGER_SECONDS = 0.5  # `track` may come just after its request has ended, and name the endpoint
-LONGEST_WAIT_SECONDS = 600.0
-PAUSES = (0.1, 0.4, 1.0, 2.0, 5.0, 15.0)  # seconds, after each failure in a row
-STALL_SECONDS = 5.0
-EXIT_SECONDS = 30.0
-_IDLE_SECONDS = 60.0
-_TRIES_IN_A_FLUSH = 3
 
 
 @dataclass(slots=True)

@@ -34,7 +34,7 @@ NOT_CALLED_BY_THE_TRACER = {"genai-prices", "python-dateutil"}
 
 def requirements(project, *, extras=False):
     optional = [line for extra, lines in project["optional-dependencies"].items() if extra != "dev" for line in lines]
-    parsed = map(Requirement, project["dependencies"] + (optional if extras else []))
+    parsed = map(Requirement, (optional if extras else []) + project["dependencies"])
     return {canonicalize_name(each.name): each for each in parsed if not each.marker or each.marker.evaluate()}
 
 

@@ -6,6 +6,8 @@ import time
 from pathlib import Path
 
 import pytest
+import requests
+from opentelemetry.instrumentation.utils import is_http_instrumentation_enabled
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from monitor import ConfigError, StorageError, create_monitor, delete_monitor, refresh_monitor
@@ -278,3 +280,16 @@ def test_monitor_serve_takes_traces_with_its_token_and_says_why_it_refuses(tmp_p
 def test_the_first_request_does_not_wait_for_the_http_client_to_load(tmp_path, collectors, monkeypatch):
     monkeypatch.setenv("MONITOR_TRACING_URL", collectors().url)
     run_script(tmp_path, "import sys, monitor.tracing; assert 'requests' in sys.modules")
+
+
+def test_an_instrumented_http_client_does_not_trace_the_export(collectors, monkeypatch):
+    plain_send, would_trace = requests.Session.send, []
+
+    def send(*arguments, **options):
+        would_trace.append(is_http_instrumentation_enabled())
+        return plain_send(*arguments, **options)
+
+    monkeypatch.setattr(requests.Session, "send", send)
+    configure(url=collectors().url)
+    ask()
+    assert flush() and would_trace == [False]

@@ -160,5 +160,5 @@ def test_concurrent_queries_keep_apart_and_a_capture_takes_its_own(index):
 
 def test_without_the_packages_the_error_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "llama_index.core", None)
-    with pytest.raises(ConfigError, match=r"agent-monitor\[llama-index\]"):
+    with pytest.raises(ConfigError, match="pip install llama-index-core openinference-instrumentation-llama-index"):
         instrument_llama_index()
