@@ -25,10 +25,11 @@ def checksum(trace: Trace) -> int:
     return crc32(f"{trace.request}\0{trace.response}\0{trace.error}\0{sizes}{outcome}{blank}".encode())
 
 
-def same_request(known: Trace, again: Trace, logged_over: timedelta = timedelta()) -> bool:
+def same_request(known: Trace, again: Trace, logged_over: timedelta = timedelta(), *, one_log: bool = True) -> bool:
     """Whether a row is a resend, a retry or another part of the request that has its id.
 
-    The rows that made up `known` have times from its own to `logged_over` later.
+    The rows that made up `known` have times from its own to `logged_over` later. `one_log` is False if the two are
+    known to come from different logs, as those of two replicas do.
     """
     if known.span_count and again.span_count:
         return len(separate_traces(spans_of(known.trace) + spans_of(again.trace))) == 1
@@ -38,8 +39,11 @@ def same_request(known: Trace, again: Trace, logged_over: timedelta = timedelta(
         return True
     if _differ(known.request, again.request):
         return False
-    if later_by == timedelta():  # to a fraction of a second that is proof, whatever was edited since
-        return bool(known.timestamp and known.timestamp.microsecond) or not _answers_differ(known, again)
+    if later_by == timedelta():  # with a fraction of a second or a duration, that is proof whatever was edited since
+        took_as_long = known.execution_time_ms is not None and known.execution_time_ms == again.execution_time_ms
+        return (
+            bool(known.timestamp and known.timestamp.microsecond) or took_as_long or not _answers_differ(known, again)
+        )
     if known.session_id and again.session_id and known.session_id != again.session_id:
         return False
     if not _has_ended(again):
@@ -58,7 +62,7 @@ def same_request(known: Trace, again: Trace, logged_over: timedelta = timedelta(
             return near
         return later_by is None and (known.error, known.status_code) == (again.error, again.status_code)
     fails_after_success = again.error and known.has_reply and not known.error and later_by and later_by > logged_over
-    return near and not fails_after_success
+    return near and one_log and not fails_after_success
 
 
 def derived_ids(trace: Trace, *, dated: bool = True) -> tuple[str, ...]:

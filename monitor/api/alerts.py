@@ -20,7 +20,8 @@ from monitor.config.monitoring import checked_name
 from monitor.config.ready_made import ready_made_sql
 from monitor.discovery import open_registry
 from monitor.errors import ConfigError
-from monitor.registry import alerts, monitors
+from monitor.pipeline.row_watch import accept_set_aside
+from monitor.registry import alerts, intake, monitors
 from monitor.registry.database import Registry
 from monitor.registry.monitors import StoredMonitor
 from monitor.warehouse.store import Store
@@ -128,12 +129,15 @@ def silence_alerts(endpoint_name: str, alert: str | None, duration: str | None) 
 
 
 def accept_lost_sight(endpoint_name: str) -> list[str]:
-    """Take what the logs lack at present as meant. Returns the fields and metrics whose usual share is learnt anew."""
+    """Take what the logs lack at present as meant. Returns the names of all whose usual share is learnt anew."""
     registry, monitor = _opened(endpoint_name)
     with registry.write() as db:
         memory = alerts.check_memory(db, monitor.id)
         memory["sight"], accepted = sight.accept(memory.get("sight", {}))
         alerts.save_check_memory(db, monitor.id, memory)
+        if tallies := accept_set_aside(intake.load_tallies(db, monitor.id)):
+            intake.save_tallies(db, monitor.id, tallies)
+            accepted.append("the share of rows that are set aside")
     return accepted
 
 

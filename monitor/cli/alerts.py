@@ -86,11 +86,11 @@ def silence(
 
 @app.command()
 def accept(name: Name) -> None:
-    """End monitor/sight, where the logs were meant to change. What they hold from here on becomes the usual."""
+    """Accept a change in the logs that was meant: a field that has gone, or lines that are no requests."""
     from monitor.api.alerts import accept_lost_sight
 
     if accepted := accept_lost_sight(name):
-        say(f"{name}: accepted the change in {', '.join(accepted)}. monitor/sight recovers in the next run.")
+        say(f"{name}: accepted the change in {', '.join(accepted)}. The alert recovers in the next run.")
     else:
         say(f"{name}: there is nothing to accept; the logs hold what they usually do.")
 

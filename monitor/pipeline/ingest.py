@@ -1,11 +1,12 @@
 """From a source's slices to stored rows. One thread reads ahead while another commits."""
 
 import time
+import zlib
 from collections.abc import Collection, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from datetime import datetime, timedelta
-from functools import partial
+from functools import lru_cache, partial
 from itertools import chain, groupby
 from typing import Any
 
@@ -20,13 +21,13 @@ from monitor.problems import Cause, Problem
 from monitor.registry import intake, runs
 from monitor.registry.intake import BadRow
 from monitor.shared_storage import open_inbox
+from monitor.sources.file_cursors import log_name
 from monitor.sources.inbox import read_inbox
 from monitor.sources.kinds import read_source
 from monitor.sources.slices import CLOCK_SKEW, Context, Found, Slice
 from monitor.warehouse.copies import originals
 from monitor.warehouse.intake import Intake, add_requests, have_ended, stored_times, traces_logged_as
 
-_ROW_WATCH = "#row_watch"  # among the cursors, so that it starts afresh with them
 _NO_ROW_READ = Cause("source", "No row of the source could be read.")
 
 
@@ -38,7 +39,7 @@ class Ingest:
         self._slices: Iterator[Slice] | None = None
         self._settings: dict[str, Any] | None = None
         self._admission = Admission(run)
-        self._watch = RowWatch(None)
+        self._watch = RowWatch()
         self._from_the_start = self._any_readable = False
         self._table_version = 0  # when this reading began
         self._why_empty: str | None = None
@@ -93,7 +94,7 @@ class Ingest:
             self._from_the_start = True
         with run.lease.registry.read() as db:
             saved = intake.load_cursors(db, monitor.id)
-        self._watch, self._table_version = RowWatch(saved.pop(_ROW_WATCH, None)), run.store.requests.version
+        self._watch, self._table_version = RowWatch(), run.store.requests.version
         cursors = {secrets.revealed(key, self._settings.get("url", "")): state for key, state in saved.items()}
         home, earliest = run.lease.registry.home, self._earliest()
         context = Context(
@@ -137,6 +138,8 @@ class Ingest:
 
     def _commit(self, piece: Slice) -> None:
         run, report, url = self._run, self._run.report, (self._settings or {}).get("url", "")
+        if run.monitor.config.redact:  # the originals may have been stored before it was set
+            self._give_copies_their_ids(piece)
         self._admission.screen(piece)
         self._keep_within_time(piece)
         self._give_copies_their_ids(piece)
@@ -145,6 +148,7 @@ class Ingest:
             [row.trace for row in piece.found],
             run.lease.renew,
             undated={position for position, row in enumerate(piece.found) if not row.dated},
+            logs=[_log_number(row.file) for row in piece.found],
             screen=run.monitor.config.sampling == "risk",
             mask=self._admission.masked,
         )
@@ -203,7 +207,8 @@ class Ingest:
     def _conclude_the_watch(self) -> None:
         run = self._run
         with run.lease.write() as db:
-            intake.save_cursors(db, run.monitor.id, {_ROW_WATCH: self._watch.conclude(clock.now())})
+            tallies = self._watch.conclude(intake.load_tallies(db, run.monitor.id), clock.now())
+            intake.save_tallies(db, run.monitor.id, tallies)
         for problem in self._watch.problems():
             run.report.add_problem(problem)
 
@@ -227,6 +232,12 @@ class Ingest:
                     report.add_problem(Problem(_NO_ROW_READ, detail))
         if empty and report.ok and run.monitor.config.source:
             report.add_note("The source has no rows yet.")
+
+
+@lru_cache(maxsize=1024)
+def _log_number(file: str) -> int:
+    """Equal for a log and the files that were rotated from it."""
+    return zlib.crc32(f"{file.rpartition('/')[0]}/{log_name(file)}".encode())
 
 
 def _with_defaults(settings: dict[str, Any]) -> dict[str, Any]:

@@ -11,12 +11,17 @@ from monitor.problems import Cause, Problem
 from monitor.registry.intake import BadRow
 
 _TRICKLE, _FEWEST_ROWS, _Z = 0.05, 10, 3.29
-_MOST_ROWS = 1000  # counted before the older half is forgotten
+_MOST_ROWS = 1000  # older ones fade from the count
+_SOUND_ROWS_KEPT = 200  # so that one traceback in a sound log is a trickle, and a new fault is still told soon
 _USUAL, _LOG_ODDS_TO_RECOVER = 0.02, 12
-_FORGOTTEN_AFTER = timedelta(days=1)
+_FORGOTTEN_SECONDS = 86_400
 _AHEAD = timedelta(minutes=20)  # less than any zone's offset, and more than clocks differ by
 
-_SET_ASIDE = Cause("source", "About {share:.0%} of the source's latest rows were set aside, and are not monitored.")
+_SET_ASIDE = Cause(
+    "source",
+    "About {share:.0%} of the source's latest rows were set aside, and are not monitored. "
+    "If they are no requests, run `monitor alerts accept`.",
+)
 _DATED_AHEAD = Cause(
     "source",
     "About {share:.0%} of the source's latest rows are dated ahead of the clock. If their times have no zone, set "
@@ -32,34 +37,44 @@ class _Tally:
     rows: float = 0
     failing_share: float = 0  # 0 while all is well
     last_seen: float = 0  # a faulty row, in epoch seconds
+    usual: float = _USUAL  # more, once a user has accepted a share
 
     def add(self, faulty: int, rows: int, now: datetime) -> None:
         self.faulty, self.rows = self.faulty + faulty, self.rows + rows
         self.last_seen = now.timestamp() if faulty else self.last_seen
-        expected = _TRICKLE * self.rows
-        if self.faulty >= _FEWEST_ROWS and self.faulty - expected > _Z * (expected * (1 - _TRICKLE)) ** 0.5:
-            self._conclude(self.faulty / self.rows)
-        elif self._is_well() or now.timestamp() - self.last_seen > _FORGOTTEN_AFTER.total_seconds():
+        limit = _TRICKLE if self.usual == _USUAL else self.usual + (1 - self.usual) / 4
+        expected = limit * self.rows
+        if self.usual == _USUAL and faulty == rows >= _FEWEST_ROWS:
+            self._conclude(1)
+        elif self.faulty >= _FEWEST_ROWS and self.faulty - expected > _Z * (expected * (1 - limit)) ** 0.5:
+            self._conclude(faulty / rows if faulty >= _FEWEST_ROWS else self.faulty / self.rows)
+        elif self.failing_share and (self._has_recovered() or now.timestamp() - self.last_seen > _FORGOTTEN_SECONDS):
             self._conclude(0)
-        elif self.rows > _MOST_ROWS:
-            self.faulty, self.rows = self.faulty / 2, self.rows / 2
+        elif self.rows > (kept := _MOST_ROWS if self.failing_share or self.faulty > expected else _SOUND_ROWS_KEPT):
+            self.faulty, self.rows = self.faulty * kept / self.rows, kept
 
-    def _is_well(self) -> bool:
-        if not self.failing_share:
-            return self.faulty <= _TRICKLE * self.rows
-        # Recovery needs evidence of its own, or a share that stays high would flap at low volume.
-        high, sound = min(self.failing_share, 0.9), self.rows - self.faulty
-        return self.faulty * log(_USUAL / high) + sound * log((1 - _USUAL) / (1 - high)) > _LOG_ODDS_TO_RECOVER
+    def _has_recovered(self) -> bool:
+        """Recovery needs evidence of its own, or a share that stays high would flap at low volume."""
+        high, sound = min(self.failing_share, 0.9 + self.usual / 10), self.rows - self.faulty
+        log_odds = self.faulty * log(self.usual / high) + sound * log((1 - self.usual) / (1 - high))
+        return log_odds > _LOG_ODDS_TO_RECOVER
 
     def _conclude(self, share: float) -> None:
         self.faulty, self.rows, self.failing_share = 0, 0, share
 
 
+def accept_set_aside(saved: dict[str, Any]) -> dict[str, Any] | None:
+    """The tallies with the failing share taken as usual, for a log that holds other events too. None if none fails."""
+    if not 0 < (share := _Tally(**saved.get("set_aside", {})).failing_share) < 1:
+        return None
+    return saved | {"set_aside": asdict(_Tally(usual=share))}
+
+
 class RowWatch:
     """Counts one reading's new rows, and weighs them together with what earlier runs counted."""
 
-    def __init__(self, saved: dict[str, Any] | None) -> None:
-        self._set_aside, self._ahead = (_Tally(**(saved or {}).get(name, {})) for name in ("set_aside", "ahead"))
+    def __init__(self) -> None:
+        self._set_aside, self._ahead = _Tally(), _Tally()
         self._rows = self._rows_ahead = 0
         self._causes: Counter[Cause | None] = Counter()
         self._examples: dict[Cause | None, BadRow] = {}
@@ -72,8 +87,9 @@ class RowWatch:
         self._causes.update(row.cause for row in set_aside)
         self._examples = {row.cause: row for row in reversed(set_aside)} | self._examples
 
-    def conclude(self, now: datetime) -> dict[str, Any]:
-        """Returns what to save for the next reading."""
+    def conclude(self, saved: dict[str, Any], now: datetime) -> dict[str, Any]:
+        """Returns the tallies to save for the next reading."""
+        self._set_aside, self._ahead = (_Tally(**saved.get(name, {})) for name in ("set_aside", "ahead"))
         self._set_aside.add(self._causes.total(), self._rows, now)
         self._ahead.add(self._rows_ahead, self._rows, now)
         return {"set_aside": asdict(self._set_aside), "ahead": asdict(self._ahead)}

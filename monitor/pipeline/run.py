@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import sqlalchemy as sa
@@ -16,7 +17,7 @@ from monitor.errors import StorageError
 from monitor.metrics.verdicts import Check, checks_for
 from monitor.pipeline.engine import THIS_MACHINE, Engine
 from monitor.redact import redactor_for
-from monitor.registry import intake, monitors, selections
+from monitor.registry import intake, monitors, runs, selections
 from monitor.registry.database import Registry
 from monitor.registry.leases import Lease
 from monitor.registry.monitors import StoredMonitor
@@ -28,6 +29,7 @@ from monitor.warehouse.store import Store
 MOVE_UNDER_WAY = "moving"  # a key of `cursors_for`, while stored rows are being given corrected times
 _EDIT_POLL_SECONDS = 1.0
 _LONGEST_STEP = timedelta(hours=12)
+_RUNS_THAT_SHOW_A_HABIT, _LONGEST_HABIT = 6, timedelta(days=1)
 _SET_BACK_SECONDS = 3600  # more than the clocks of two machines differ
 
 
@@ -65,7 +67,13 @@ class Run:
     @cached_property
     def longest_step(self) -> timedelta:
         """The most that the clock can advance between two runs without that counting as a jump."""
-        return max(_LONGEST_STEP, 1.5 * longest_pause(self.monitor.config.schedule))
+        with self.lease.registry.read() as db:  # cron keeps to a schedule of its own
+            starts = [run.started_at for run in runs.latest(db, self.monitor.id, _RUNS_THAT_SHOW_A_HABIT)]
+        gaps = sorted(later - earlier for later, earlier in pairwise(starts))
+        usual = min(gaps[(len(gaps) - 1) // 2], _LONGEST_HABIT) if len(gaps) >= 3 else timedelta()
+        return max(
+            1.5 * usual if usual > _LONGEST_STEP else _LONGEST_STEP, 1.5 * longest_pause(self.monitor.config.schedule)
+        )
 
     @cached_property
     def sure_now(self) -> datetime:

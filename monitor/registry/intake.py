@@ -17,6 +17,7 @@ from monitor.registry.schema.intake import cursors, set_aside
 from monitor.traces.model import Trace
 
 EXCERPT_CHARACTERS = 1000
+_TALLIES = "#row_watch"  # kept among the cursors, so that they start afresh together
 _IDS_PER_QUERY = 5000
 _HELD_ROWS_A_QUERY = 2000
 
@@ -40,7 +41,18 @@ class BadRow:
 
 def load_cursors(db: sa.Connection, monitor_id: int) -> dict[str, Any]:
     rows = db.execute(sa.select(cursors.c.key, cursors.c.state).where(cursors.c.monitor_id == monitor_id))
-    return {row.key: row.state for row in rows}
+    return {row.key: row.state for row in rows if row.key != _TALLIES}
+
+
+def load_tallies(db: sa.Connection, monitor_id: int) -> dict[str, Any]:
+    """The counts of faulty rows that earlier runs left. See pipeline/row_watch.py."""
+    return (
+        db.scalar(sa.select(cursors.c.state).where(cursors.c.monitor_id == monitor_id, cursors.c.key == _TALLIES)) or {}
+    )
+
+
+def save_tallies(db: sa.Connection, monitor_id: int, tallies: dict[str, Any]) -> None:
+    save_cursors(db, monitor_id, {_TALLIES: tallies})
 
 
 def save_cursors(db: sa.Connection, monitor_id: int, states: Mapping[str, Any]) -> None:

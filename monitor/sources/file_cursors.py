@@ -57,6 +57,7 @@ class FileCursor(NamedTuple):
     last_row: str = ""  # a mark of its time and request, which a new export of the same rows has too
     header: Sequence[str] = ()  # of a CSV file: the delimiter, and then the names
     from_top: FromTop = ""
+    replaced_whole: bool = False  # the file before it under this name was, as each export is
 
     def is_of(self, file: FileInfo) -> bool:
         return (self.size, self.mtime_ns) == (file.size, file.mtime_ns)
@@ -117,7 +118,9 @@ class Plan:
     def units(self) -> list[Unit]:
         """Newest file first."""
         units = (Unit(file, self._cursors[path]) for path, file in self.files.items() if file.size)
-        due = [unit for unit in units if not (unit.cursor.finished and unit.cursor.is_of(unit.file))]
+        due = [
+            unit for unit in units if not (unit.cursor.finished and unit.cursor.is_of(unit.file)) or _lacks_header(unit)
+        ]
         return sorted(due, key=lambda unit: (-unit.file.mtime_ns, unit.file.path))
 
     def changes(self) -> dict[str, FileCursor | None]:
@@ -152,7 +155,7 @@ class Plan:
                 self._add(file, FileCursor(followed=True, header=cursor.header))
             if cursor.head and path not in moved:
                 was_in_use = cursor.log == "growing" or not cursor.finished
-                if was_in_use or (is_replaced and (cursor.log or _looks_rotated(path, named, newer))):
+                if was_in_use or (is_replaced and (cursor.log or _looks_rotated(path, cursor, named, newer))):
                     self.unfound[path] = cursor
         return moved
 
@@ -180,6 +183,7 @@ class Plan:
                 followed=before.followed and path not in self._listed,
                 log="idle" if before.log in ("growing", "idle") and (path in moved or not before.head) else "",
                 header=before.header or (headers.get(log_name(path), ()) if headers else ()),
+                replaced_whole=path not in moved and (before.replaced_whole or bool(before.head)),
             )
             # The time of a file that is empty or absent tells which generations came after it.
             self._cursors[path] = cursor._replace(mtime_ns=before.mtime_ns)
@@ -218,6 +222,11 @@ class Plan:
                     break
 
 
+def _lacks_header(unit: Unit) -> bool:
+    """A cursor that was stored without it. Once the file is truncated, it is too late to look."""
+    return unit.cursor.offset > 0 and not unit.cursor.header and unit.file.path.endswith((".csv", ".tsv"))
+
+
 def _after_a_look(cursor: FileCursor, file: FileInfo) -> FileCursor:
     # An export that was caught half written grows too, but before its first reading has ended.
     if not cursor.is_of(file) and cursor.log != "rotated" and not cursor.from_top:
@@ -225,10 +234,11 @@ def _after_a_look(cursor: FileCursor, file: FileInfo) -> FileCursor:
     return cursor._replace(log="idle") if cursor.is_of(file) and cursor.log == "growing" else cursor
 
 
-def _looks_rotated(path: str, named: str, newer: list[FileInfo]) -> bool:
-    """Of a file that was replaced before any run saw it grow, as an export is too."""
+def _looks_rotated(path: str, cursor: FileCursor, named: str, newer: list[FileInfo]) -> bool:
+    """Of a file that was replaced before any run saw it grow, as an export is too. Only a repeat tells them apart."""
     packed = (PurePath(file.path).name for file in newer if file.path.endswith(_OTHER_COMPRESSION))
-    return (path == named and path.endswith(".log")) or any(name.startswith(PurePath(path).stem) for name in packed)
+    may_be_a_log = path == named and (path.endswith(".log") or not cursor.replaced_whole)
+    return may_be_a_log or any(name.startswith(PurePath(path).stem) for name in packed)
 
 
 def _naming_scheme(path: str, log: str) -> str:

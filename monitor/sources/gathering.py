@@ -37,6 +37,7 @@ class PlainSpans:
     def __init__(self) -> None:
         self._db = sqlite3.connect("", check_same_thread=False)
         weakref.finalize(self, self._db.close)
+        self._db.execute("PRAGMA cache_size = -65536")  # in KB; random ids would have the index written over and over
         self._db.execute(
             "CREATE TABLE spans (number INTEGER PRIMARY KEY, trace_id TEXT, arrived_ns INTEGER, spans TEXT)"
         )

@@ -19,7 +19,8 @@ from monitor.warehouse.rows import REQUESTS, TIME
 from monitor.warehouse.store import Store
 from monitor.warehouse.table import DataFile
 
-_ROWS_WITH_TIMES, _ROWS_WITHOUT_TIMES = 3, 5  # different rows that a run must have
+_ROWS_WITH_TIMES, _ROWS_WITHOUT_TIMES = 3, 5  # rows with a text of their own that a run must have
+_CANNED_ROWS_WITH_TIMES = 20
 _SECOND = timedelta(seconds=1)  # an export may drop or round the fractions
 
 Content = tuple[datetime | None, str | None, str | None]  # time, request, response
@@ -41,9 +42,19 @@ def originals(store: Store, traces: Sequence[Trace], undated: Collection[int], s
     free = {content: [twin for twin in own if twin[0] not in known] for content, own in twins.items()}
     balanced = {content for content, own in free.items() if len(own) == counts[content]}
     pairs = [(n, _take_twin(free.get(content, []), traces[n])) for n, content in new.items()]
-    # Stored ids show that the file was written anew, and then a time and a text are proof enough.
-    fewest_timed = 1 if known else min(_ROWS_WITH_TIMES, len(new))
-    copies = (run for run in _runs(pairs) if _is_a_copy([new[n] for n in run], balanced, fewest_timed))
+    texts = Counter(content[1:] for content in contents)
+
+    def is_a_copy(run: Collection[int]) -> bool:
+        telling = [new[n] for n in run if new[n] in balanced]
+        if 2 * len(telling) < len(run):
+            return False
+        if all(moment is None or moment.time() == time() for moment, _, _ in telling):  # a date alone is hardly a time
+            return len(set(telling)) >= _ROWS_WITHOUT_TIMES
+        # Stored ids show that the file was written anew, and then one row is proof enough.
+        unique = sum(texts[content[1:]] == 1 for content in telling)
+        return unique >= (1 if known else _ROWS_WITH_TIMES) or len(run) >= min(_CANNED_ROWS_WITH_TIMES, len(traces))
+
+    copies = filter(is_a_copy, _runs(pairs))
     return {position: request_id for run in copies for position, request_id in run.items()}
 
 
@@ -88,7 +99,8 @@ def _twins(
             timed AS (SELECT *, epoch_ms(time) // 1000 + unnest([-1, 0, 1]) AS second FROM wanted)
         SELECT number, request_id, session_id, timestamp FROM stored JOIN timed
             ON second = epoch_ms(timestamp) // 1000 AND stored.request IS NOT DISTINCT FROM timed.request
-        WHERE abs(epoch_ms(timestamp) - epoch_ms(time)) < 1000
+        WHERE abs(epoch_us(timestamp) - epoch_us(time))
+                < if(epoch_us(timestamp) % 1000000 > 0 AND epoch_us(time) % 1000000 > 0, 1000, 1000000)
             AND (stored.response IS NOT DISTINCT FROM timed.response OR NOT has_reply AND error IS NULL)
         UNION ALL
         SELECT number, request_id, session_id, timestamp FROM stored JOIN wanted
@@ -119,13 +131,3 @@ def _runs(pairs: Sequence[tuple[int, str | None]]) -> Iterator[dict[int, str]]:
     for _, run in groupby(pairs, lambda pair: pair[1] is None):
         if twins := {position: twin for position, twin in run if twin}:
             yield twins
-
-
-def _is_a_copy(run: Sequence[Content], balanced: set[Content], fewest_timed: int) -> bool:
-    telling = [content for content in run if content in balanced]
-    times = [moment for moment, _, _ in run if moment]
-    if any(moment.microsecond for moment in times):
-        return True
-    timed = any(moment.time() != time() for moment in times)  # a date alone is hardly a time
-    fewest = fewest_timed if timed else _ROWS_WITHOUT_TIMES
-    return len(set(telling)) >= fewest and 2 * len(telling) >= len(run)

@@ -4,6 +4,7 @@ from bisect import bisect, insort
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime, timedelta
+from itertools import repeat
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -57,21 +58,22 @@ def add_requests(
     fence: Callable[[], None],
     *,
     undated: Collection[int] = (),
+    logs: Sequence[int] = (),
     screen: bool = False,
     mask: Callable[[Trace], Trace] = lambda trace: trace,
 ) -> Intake:
     """Each trace must have an id and a time. `undated` holds the positions of those whose time is not their own.
 
-    With `screen`, each trace's risk is stored too. `mask` is what `redact` did to the traces; a row from before it
-    was set gets the same before it is compared.
+    `logs` tells each trace's log from others. With `screen`, each trace's risk is stored too. `mask` is what `redact`
+    did to the traces; a row from before it was set gets the same before it is compared.
     """
     risks = [risk_of(trace) if screen else None for trace in traces]
 
     def plan() -> tuple[Change, Intake]:
         version, now = store.requests.version + 1, clock.now()
         arrivals = [
-            Request(trace, id_hash(trace.request_id or ""), checksum(trace), version, now, version, 0, risk)
-            for trace, risk in zip(traces, risks, strict=True)
+            Request(trace, id_hash(trace.request_id or ""), checksum(trace), version, now, version, 0, risk, 0, log)
+            for trace, risk, log in zip(traces, risks, logs or repeat(None), strict=False)
         ]
         placing = _Placing(store, arrivals, undated)
         placing.place_all(mask)
@@ -168,7 +170,8 @@ class _Placing:
         keys = dict.fromkeys((*possible_ids, *self._nearest_namesakes(arrival)))
         candidates = [self._known[key] for key in keys if key in self._known]
         for known in sorted(candidates, key=lambda known: abs(known.timestamp - arrival.timestamp)):
-            if same_request(known.trace, again, known.logged_over_ms * _MILLISECOND):
+            one_log = known.log in (None, arrival.log) or not dated
+            if same_request(known.trace, again, known.logged_over_ms * _MILLISECOND, one_log=one_log):
                 self._merge(known, arrival, dated=dated)
                 return
         free = next((key for key in possible_ids if key not in self._known), None)

@@ -58,6 +58,7 @@ REQUESTS = pa.schema(
         ("retrieved_context", pa.list_(_CHUNK)),
         ("conversation", pa.string()),  # JSON: earlier turns, tool calls and tool results
         ("logged_over_ms", pa.int64()),  # from its time to that of the last row that added to it
+        ("log", pa.int64()),  # a checksum of the name of the log that it came from
     ]
 )
 ASSESSMENTS = pa.schema(
@@ -96,6 +97,7 @@ class Request:
     revision: int = 0
     risk: int | None = None
     logged_over_ms: int = 0
+    log: int | None = None
 
     @property
     def request_id(self) -> str:
@@ -124,6 +126,7 @@ def requests_to_arrow(requests: Iterable[Request]) -> pa.Table:
         _chunks_to_arrow(traces),
         pa.array([_conversation(trace) for trace in traces], pa.string()),
         pa.array([request.logged_over_ms for request in ordered], pa.int64()),
+        pa.array([request.log for request in ordered], pa.int64()),
     ]
     return pa.Table.from_arrays(columns, schema=REQUESTS)
 
@@ -155,8 +158,8 @@ def request_from_row(row: Mapping[str, Any]) -> Request:
         trace.history = [Turn(**turn) for turn in conversation["history"]]
         trace.tool_calls = [ToolCall(**call) for call in conversation["tool_calls"]]
         trace.tool_results = conversation["tool_results"]
-    logged_over_ms = row.get("logged_over_ms") or 0
-    return Request(trace, **{name: row[name] for name in _BOOKKEEPING.names}, logged_over_ms=logged_over_ms)
+    bookkeeping = {name: row[name] for name in _BOOKKEEPING.names}
+    return Request(trace, **bookkeeping, logged_over_ms=row.get("logged_over_ms") or 0, log=row.get("log"))
 
 
 def assessments_to_arrow(judged: Iterable[tuple[Request, Assessment]], version: int, now: datetime) -> pa.Table:

@@ -1,5 +1,6 @@
 """A log with no ids that is exported again, trimmed or moved."""
 
+import random
 import sqlite3
 from contextlib import closing
 from datetime import timedelta
@@ -95,3 +96,28 @@ def test_a_row_whose_answer_is_filled_in_by_each_later_export_stays_one_request(
         save(log, content[:count])
         assert refresh().ingested == 3
     assert stored("response") == [cells["answer"] for cells in content]
+
+
+@pytest.mark.parametrize("precision", ["seconds", "milliseconds"])
+def test_a_replica_s_canned_answers_at_about_the_same_times_are_no_copies(log, precision):
+    chance, start = random.Random(1), clock.now() - timedelta(hours=1)
+
+    def served_by(host):
+        for n, seconds in enumerate(sorted(chance.uniform(0, 300) for _ in range(500))):
+            texts = (
+                {"question": "Open?", "answer": "Nine to five."}
+                if chance.random() < 0.4
+                else {"question": host + str(n)}
+            )
+            yield {"ts": (start + timedelta(seconds=seconds)).isoformat(timespec=precision), "host": host} | texts
+
+    follow(append(log, served_by("a")).parent)
+    append(log.with_name("b.jsonl"), served_by("b"))
+    assert refresh().ingested == 500
+
+
+def test_copies_are_recognised_although_redact_was_set_since(log):
+    content = [cells | {"question": f"I am jo{n}@example.com"} for n, cells in enumerate(logged("seconds", range(9)))]
+    follow(save(log, content))
+    update_monitor(NAME, {"redact": "all", "source": in_a_table(log.with_name("app.db"), content, "")})
+    assert (refresh().ingested, len(stored())) == (0, 9)

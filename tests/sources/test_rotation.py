@@ -322,3 +322,22 @@ def test_each_request_is_stored_once_whatever_happens_to_the_log(log, seed, smal
     logger.flush()
     assert refresh().ok
     assert stored("request") == sorted(logger.requests)
+
+
+def test_a_named_file_that_is_replaced_whole_is_a_problem_until_that_shows_itself_a_habit(log):
+    follow(save(log, [row(1)]))
+    outcomes = []
+    for number in (20, 300, 4000):
+        save(log, [row(number)])
+        outcomes.append(["may be missing" in problem for problem in refresh().problems])
+    assert outcomes == [[True], [], []]
+
+
+def test_half_a_status_waits_however_long_its_writer_is_silent(log):
+    file = log.with_name("app.csv")
+    file.write_text("question,answer,status\nQ1,A,200\nQ2,A,5")
+    settle(file)
+    assert follow(file).ingested == 1
+    add_bytes(file, b"03\n")
+    refresh()
+    assert stored("status_code") == [200, 503]

@@ -9,18 +9,18 @@ from monitor import clock, forget
 from monitor.pipeline.row_watch import RowWatch
 from monitor.registry.intake import BadRow
 from tests.helpers import NAME, append, row, rows
-from tests.sources.helpers import follow, ids, refresh, set_aside, stored
+from tests.sources.helpers import add_bytes, follow, ids, refresh, set_aside, stored
 
 AMBIGUOUS = "03/04/2027 10:00"
 
 
 def failing_runs(shares, rows_a_run, seed):
-    chance, saved, now = random.Random(seed), None, datetime(2027, 1, 1, tzinfo=UTC)
+    chance, saved, now = random.Random(seed), {}, datetime(2027, 1, 1, tzinfo=UTC)
     for share in shares:
-        watch, now = RowWatch(saved), now + timedelta(minutes=15)
+        watch, now = RowWatch(), now + timedelta(minutes=15)
         bad = sum(chance.random() < share for _ in range(rows_a_run))
         watch.count([now] * (rows_a_run - bad), [BadRow("app.jsonl", 1, "cut", "")] * bad, now)
-        saved = watch.conclude(now)
+        saved = watch.conclude(saved, now)
         yield any(watch.problems())
 
 
@@ -29,7 +29,7 @@ def test_a_month_s_trickle_is_quiet(rows_a_run):
     assert not any(failing_runs([0.02] * 2880, rows_a_run, seed=1))
 
 
-@pytest.mark.parametrize(("rows_a_run", "share", "runs_to_tell"), [(1, 1, 10), (10, 0.2, 20), (300, 0.1, 3)])
+@pytest.mark.parametrize(("rows_a_run", "share", "runs_to_tell"), [(1, 1, 14), (10, 0.2, 25), (300, 0.1, 3)])
 def test_more_is_one_problem_for_as_long_as_it_lasts(rows_a_run, share, runs_to_tell):
     failing = list(failing_runs([0] * 96 + [share] * 400 + [0] * 20, rows_a_run, seed=2))
     assert not any(failing[:96]) and not failing[-1]
@@ -72,3 +72,21 @@ def test_an_early_row_waits_masked_and_can_be_forgotten(log, travel):
     travel(days=2)
     refresh()
     assert stored("request_id, request") == [("r0", "Question 0?"), ("r3", "I am [EMAIL]")]
+
+
+def test_one_traceback_in_a_sound_log_is_a_trickle(log):
+    follow(append(log, map(row, range(300))))
+    add_bytes(append(log, map(row, range(300, 350))), b"".join(b"  File app.py, line %d\n" % n for n in range(14)))
+    assert (report := refresh()).ok and report.set_aside == 14
+
+
+def test_other_events_in_the_log_can_be_accepted_and_a_rise_is_still_told(log, cli):
+    def lines(start, events):
+        return [{"event": f"cache refreshed {n}"} if n % 100 < events else row(n) for n in range(start, start + 100)]
+
+    assert not follow(append(log, lines(0, events=20))).ok
+    assert "set aside" in cli("alerts", "accept", NAME).out
+    append(log, lines(100, events=25))
+    assert refresh().ok
+    append(log, lines(200, events=95))
+    assert not refresh().ok

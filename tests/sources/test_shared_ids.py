@@ -143,3 +143,16 @@ def test_a_forgotten_request_does_not_return_under_another_derived_id(log):
     follow(append(log, [row(1), second | {"response": None}, second]))
     forget(NAME, request_ids=[stored()[1]])
     assert (read_again().forgotten, stored("response")) == (2, ["Answer 1."])
+
+
+def test_one_replica_s_success_is_no_retry_of_another_s_failure(log):
+    append(log, [row(n, age=60 * SECOND, request="Summarise.", response=None, status_code=500) for n in range(10)])
+    append(log.with_name("b.jsonl"), [row(n, age=SECOND, request="Summarise.") for n in range(11)])
+    follow(log.parent)
+    assert (read_again().duplicates, stored("count(*), count(error)")) == (21, [(21, 10)])
+
+
+def test_an_export_with_edited_answers_doubles_nothing(log):
+    logged = row(1, timestamp=clock.now().replace(second=1).isoformat(timespec="seconds"))
+    follow(append(log, [logged, logged | {"response": "Scrubbed."}]))
+    assert stored("response") == ["Answer 1."]

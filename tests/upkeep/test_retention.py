@@ -123,3 +123,12 @@ def test_selections_go_with_their_requests_and_the_others_keep_their_chance(log,
 def test_a_period_that_would_drop_everything_is_refused(log, days):
     with pytest.raises(ConfigError, match="retention_days"):
         watch(log, retention_days=days)
+
+
+def test_a_daily_cron_job_is_not_taken_for_a_clock_that_keeps_jumping(log, home, travel):
+    watch(append(log, [row(0, request="An old secret")]), retention_days=3, metrics=[])
+    for day in range(1, 13):
+        refresh_monitor(NAME)
+        travel(days=1)
+        append(log, [row(day)])
+    assert files_holding(home, "An old secret") == []

@@ -113,7 +113,18 @@ def read_delimited(stream: IO[bytes], reading: Reading) -> Records:
         # Spreadsheets part cells by semicolons where the comma is the decimal mark.
         commas = has_decimal_commas(first, reading.reader.recognise(header.names), by_default=header.delimiter == ";")
         with closing(_Lines(stream, max(reading.start, header.after))) as lines:
-            yield from _records(lines, header, reading, RowWithDecimalCommas if commas else dict)
+            for record in _records(lines, header, reading, RowWithDecimalCommas if commas else dict):
+                if not (record.after or reading.cut_off) and _ends_in_half_a_status(record.row, first, reading.reader):
+                    raise StillBeingWrittenError(record.line)
+                yield record
+
+
+def _ends_in_half_a_status(row: object, first_rows: list[dict[str, str]], reader: RowReader) -> bool:
+    """However long its writer has been silent, a status of 5 among those of three digits is not whole."""
+    if not isinstance(row, dict) or reader.recognise(row).get("status_code") != (last := next(reversed(row))):
+        return False
+    lengths = {len(other.get(last, "")) for other in first_rows if other != row}
+    return row[last].isdigit() and len(row[last]) < 3 and lengths - {0} == {3}
 
 
 def _first_rows(stream: IO[bytes], header: Header, reader: RowReader, count: int) -> list[dict[str, str]]:
