@@ -2,7 +2,8 @@
 
 It is never made the global provider, which can be set only once and is the application's to set.
 
-`_provider._disabled` and `_StepSpan` go beyond the SDK's public interface, so both distributions cap its version.
+`_provider._disabled`, `trace._TRACER_PROVIDER` and `_StepSpan` go beyond OpenTelemetry's public interface, so both
+distributions cap the SDK's version, which also fixes that of the API.
 """
 
 from collections.abc import Mapping
@@ -154,8 +155,9 @@ def tracer_provider() -> sdk.TracerProvider:
 
 
 def _applications_provider() -> sdk.TracerProvider | None:
-    theirs = trace.get_tracer_provider()
-    return theirs if theirs is not _provider and isinstance(theirs, sdk.TracerProvider) else None
+    # While there is none, the public getter reads the environment at each call, and may set the global provider.
+    theirs = trace._TRACER_PROVIDER
+    return theirs if theirs and theirs is not _provider and isinstance(theirs, sdk.TracerProvider) else None
 
 
 class _StepSpan(sdk.Span):
