@@ -18,31 +18,42 @@ CREATE MACRO effective_size(passed, failed, passed_squares, failed_squares, typi
         + (failed_squares + typical * typical) * (passed + typical) / (failed + typical)
     );
 
--- A lambda names the size, so that the query holds its expression once.
-CREATE MACRO bound_of_weights(passed, failed, passed_squares, failed_squares, z) AS list_transform(
-    [effective_size(passed, failed, passed_squares, failed_squares, (passed_squares + failed_squares) / nullif(passed + failed, 0))],
-    lambda n: wilson_bound(passed / nullif(passed + failed, 0), n, z)
-)[1];
+-- A bound for each entry of a list of sums of weights. Lambdas name values here and below: a macro repeats an argument's
+-- whole expression at each use, and DuckDB's planning time grows with that.
+CREATE MACRO bounds_of_weights(ends) AS list_transform(
+    list_transform(ends, lambda w: {
+        rate: w.passed / nullif(w.passed + w.failed, 0),
+        n: effective_size(
+            w.passed, w.failed, w.passed_squares, w.failed_squares,
+            (w.passed_squares + w.failed_squares) / nullif(w.passed + w.failed, 0)
+        ),
+        z: w.z
+    }),
+    lambda bound: wilson_bound(bound.rate, bound.n, bound.z)
+);
 
 -- With no rating, the sums of passes and failures are NULL, and so are the rate and its interval.
 CREATE MACRO weighted_rate(outcome, rating, probability) AS list_transform(
-    [{
-        passed: sum((rating = 'yes')::DOUBLE / probability),
-        failed: sum((rating = 'no')::DOUBLE / probability),
-        unrated: sum((outcome IN ('refused', 'error'))::DOUBLE / probability),
-        passed_squares: sum((rating = 'yes')::DOUBLE / (probability * probability)),
-        failed_squares: sum((rating = 'no')::DOUBLE / (probability * probability)),
-        unrated_squares: sum((outcome IN ('refused', 'error'))::DOUBLE / (probability * probability)),
-        coverage: sum((outcome IN ('rated', 'not_applicable'))::DOUBLE / probability) / sum(1 / probability)
-    }],
-    lambda sums: {
-        pass_rate: sums.passed / nullif(sums.passed + sums.failed, 0),
-        lower: bound_of_weights(
-            sums.passed, sums.failed + sums.unrated, sums.passed_squares, sums.failed_squares + sums.unrated_squares, -1.959964
-        ),
-        upper: bound_of_weights(
-            sums.passed + sums.unrated, sums.failed, sums.passed_squares + sums.unrated_squares, sums.failed_squares, 1.959964
-        ),
-        coverage: sums.coverage
-    }
+    list_transform(
+        [{
+            passed: sum((rating = 'yes')::DOUBLE / probability),
+            failed: sum((rating = 'no')::DOUBLE / probability),
+            unrated: sum((outcome IN ('refused', 'error'))::DOUBLE / probability),
+            passed_squares: sum((rating = 'yes')::DOUBLE / (probability * probability)),
+            failed_squares: sum((rating = 'no')::DOUBLE / (probability * probability)),
+            unrated_squares: sum((outcome IN ('refused', 'error'))::DOUBLE / (probability * probability)),
+            coverage: sum((outcome IN ('rated', 'not_applicable'))::DOUBLE / probability) / sum(1 / probability)
+        }],
+        lambda sums: {
+            pass_rate: sums.passed / nullif(sums.passed + sums.failed, 0),
+            coverage: sums.coverage,
+            bounds: bounds_of_weights([
+                {passed: sums.passed, failed: sums.failed + sums.unrated, z: -1.959964,
+                    passed_squares: sums.passed_squares, failed_squares: sums.failed_squares + sums.unrated_squares},
+                {passed: sums.passed + sums.unrated, failed: sums.failed, z: 1.959964,
+                    passed_squares: sums.passed_squares + sums.unrated_squares, failed_squares: sums.failed_squares}
+            ])
+        }
+    ),
+    lambda found: {pass_rate: found.pass_rate, lower: found.bounds[1], upper: found.bounds[2], coverage: found.coverage}
 )[1];

@@ -76,7 +76,8 @@ def rates_sql(among: str, by: Sequence[str], breakdowns: Sequence[str] = (), *, 
 
 
 PASS_RATES = rates_sql(
-    "(SELECT to_timestamp(epoch_us(timestamp) // 3600000000 * 3600) AS hour, * FROM verdicts)",
+    """(SELECT to_timestamp(epoch_us(timestamp) // 3600000000 * 3600) AS hour, endpoint_name, metric,
+        outcome, rating, sample_probability FROM verdicts)""",
     ["hour", "endpoint_name", "metric"],
 )
 

@@ -159,15 +159,15 @@ class EvaluatedTraces:
         """
         results = [*self._metrics, *self._guidelines, self._overall]
         metrics = ", ".join(
-            f"({number}, {slot}, {literal(name)})"
-            for slot, result in enumerate(results)
+            f"({number}, {place}, {literal(name)})"
+            for place, result in enumerate(results)
             for number, name in enumerate(result.names)
             if name
         )
 
         # A CASE for each column, and no unnest, so that a query which names no rationale reads none.
         def column(part: str) -> str:
-            return picked("slot", [getattr(result, part) for result in results])
+            return picked("place", [getattr(result, part) for result in results])
 
         answered = f"state != {VerdictState.WAITING}"
         columns = [f"{column(name)} AS {name}" for name in _ASSESSED_FIELDS if name in details]
@@ -185,7 +185,7 @@ class EvaluatedTraces:
             FROM (
                 SELECT *, {column("state")} AS state, {column("whole_probability")} AS sample_probability
                 FROM ({self._joined(fields, only_selected=True)})
-                JOIN (VALUES {metrics}) AS metrics (monitor, slot, metric) USING (monitor)
+                JOIN (VALUES {metrics}) AS metrics (monitor, place, metric) USING (monitor)
             ) WHERE state IS NOT NULL AND {self._in_sample(results)}"""
 
     def _in_sample(self, results: Sequence[VerdictSql]) -> str:
@@ -198,7 +198,7 @@ class EvaluatedTraces:
             return f"({' AND '.join(f'({p.state} IS NOT NULL OR {p.probability} IS NULL)' for p in parts) or 'false'})"
 
         return f"""CASE WHEN {self._in_cancelled_backfill}
-            THEN sample_probability > 0 AND {picked("slot", list(map(is_whole, results)))}
+            THEN sample_probability > 0 AND {picked("place", list(map(is_whole, results)))}
             ELSE sampling_key < sample_probability END"""
 
     def _of_each(self, expression: Callable[[ViewInputs], str]) -> str:

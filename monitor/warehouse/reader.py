@@ -136,14 +136,17 @@ class Reader:
         self, sql: str, period: Period, where: str, ids: Sequence[str] | None = None, **values: Any
     ) -> tuple[str, dict[str, Any]]:
         """The query, after a WITH clause that defines the tables that it names; and the parameters that it uses."""
-        snapshot, of_assessments = self.snapshot.between(period.since, period.until), "true"
+        snapshot, words = self.snapshot.between(period.since, period.until), set(re.findall(r"\w+", sql))
+        parameters = {name: values[name] for name in re.findall(r"\$(\w+)", f"{sql} {where}") if name in values}
         if ids is not None:
             where = f"({where}) AND {with_hashes(list(map(id_hash, ids)))}"
-            of_assessments, values["ids"] = "request_id IN (SELECT unnest($ids::VARCHAR[]))", ids
-        words, tables = set(re.findall(r"\w+", sql)), {}
+        tables = {}
         if "requests" in words:
             tables["requests"] = f"FROM {scan(snapshot.files(self.store.requests), REQUESTS)} WHERE {where}"
         if words & {"verdicts", "evaluated_traces"}:
+            of_assessments = "true"
+            if ids is not None:
+                of_assessments, parameters["ids"] = "request_id IN (SELECT unnest($ids::VARCHAR[]))", ids
             views = EvaluatedTraces(snapshot.inputs.narrowed(where, of_assessments))
             tables |= {"verdicts": views.long_sql(details=words)} if "verdicts" in words else {}
             tables |= {"evaluated_traces": views.wide_sql()} if "evaluated_traces" in words else {}
@@ -153,7 +156,7 @@ class Reader:
         )
         if prefix:  # a query has one WITH clause, so ours joins any of its own
             sql = f"WITH {prefix}, {sql.lstrip()[4:]}" if sql.lstrip().startswith("WITH") else f"WITH {prefix} {sql}"
-        return sql, {name: value for name, value in values.items() if re.search(rf"\${name}\b", sql)}
+        return sql, parameters
 
 
 def with_hashes(hashes: Sequence[int]) -> str:

@@ -26,9 +26,8 @@ from monitor.web.series import LIST_ROWS, SHOWN_VERDICT, metrics_of
 from monitor.web.window import Window, day_of, window_of
 
 PAGE_ROWS = 50
-_WIDENING = 8
 MOST_VERSIONS = 100
-
+_WIDENING = 8  # each stretch of time that is searched is this many times the last
 _MEDIA_TYPES = {"csv": "text/csv", "jsonl": "application/x-ndjson"}
 _LINES_A_PIECE = 500
 
@@ -36,7 +35,7 @@ router = APIRouter()
 
 
 class Key(NamedTuple):
-    """A request's place in the order. The hash settles equal times."""
+    """A request's place in the list. The hash orders requests that have the same time."""
 
     time_us: int
     id_hash: int
