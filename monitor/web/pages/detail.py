@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from itertools import zip_longest
+from itertools import chain, repeat
 
 from fastapi import APIRouter, Request, Response
 
@@ -48,9 +48,11 @@ class Detail:
         """Each retrieved chunk with its verdict, if a metric that rates single chunks has judged them."""
         per_chunk = (name for name, metric in METRICS.items() if metric.per_chunk)
         metric = next((name for name in per_chunk if self.row.get(column_name(name, CHUNK_LISTS[0]))), None)
-        lists: list[list[str]] = [self.row[column_name(metric, name)] if metric else [] for name in CHUNK_LISTS]
-        parts, joined = [name.removesuffix("s") for name in CHUNK_LISTS], zip_longest(self.trace.chunks, *lists)
-        return [(chunk, dict(zip(parts, said, strict=True))) for chunk, *said in joined if chunk]
+        lists: dict[str, list[str | None]] = {
+            name.removesuffix("s"): self.row[column_name(metric, name)] if metric else [] for name in CHUNK_LISTS
+        }
+        verdicts = [dict(zip(lists, said, strict=True)) for said in zip(*lists.values(), strict=True)]
+        return list(zip(self.trace.chunks, chain(verdicts, repeat(dict.fromkeys(lists))), strict=False))
 
 
 def detail_of(reader: Reader, request_id: str) -> Detail:
