@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from math import inf
-from statistics import median_high
+from statistics import median_high, median_low
 from typing import NamedTuple, Self
 
 from monitor import clock
@@ -45,13 +45,22 @@ class Progress:
     assessments_version: int = 0
     newest: float = 0.0  # the time of the newest request
     delays: Sequence[float] = ()  # of the latest arrivals: how old a row already was in the last run that lacked it
+    advanced_at: float = 0.0  # the last check that found a newer request
+    caught_up: bool = False  # the latest delay was that of a backlog, which came in pieces
     lead: float = 0.0  # how far ahead of the clock the latest rows were dated
     early: Sequence[float] = ()  # the times of rows that came before their time
     reading: Sequence[object] = ()  # the source's settings by which all of these times were read
 
     @property
+    def usual_delay(self) -> float:
+        """Two shorter delays in a row end a long one at once. A single one may be a stray row between two batches."""
+        delays = self.delays or [0.0]
+        median = median_low if self.caught_up else median_high  # a backlog is a habit only once it has come twice
+        return min(median(delays), max(delays[-2:]))
+
+    @property
     def source_time(self) -> float:
-        return max(self.newest, self.checked_at + (self.lead or -median_high(self.delays or [0.0])))
+        return max(self.newest, self.checked_at + (self.lead or -self.usual_delay))
 
 
 @dataclass(frozen=True, slots=True)
@@ -121,14 +130,19 @@ def _with_delay(before: Progress, new: Sequence[Minute], now: float, *, is_impor
     if newest > now:
         return replace(after, newest=newest, delays=(), lead=newest - now)
     known = before.newest if before.newest <= now else 0.0  # rows are not dated ahead any more
-    if not known:  # a quiet spell cannot yet be told from a delay
-        delays = [now - newest if now - newest < _LONGEST_FIRST_DELAY else 0.0]
-    elif is_import:
-        delays = []
-    else:  # the first row past the newest one waited longest; with none, a typical row
-        first = next((minute.first for minute in new if minute.first > known), new[len(new) // 2].first)
-        delays = [max(0.0, before.checked_at - first)]
-    return replace(after, newest=max(known, newest), delays=[*before.delays, *delays][-_DELAYS_KEPT:], lead=0.0)
+    after = replace(after, newest=max(known, newest), lead=0.0)
+    if not known:  # a guess, since a quiet spell cannot yet be told from a delay
+        return replace(after, delays=[now - newest if now - newest < _LONGEST_FIRST_DELAY else 0.0])
+    if is_import:
+        return after
+    after = replace(after, advanced_at=now) if newest > known else after
+    # The first row past the newest one waited longest; with none, a typical row.
+    first = next((minute.first for minute in new if minute.first > known), new[len(new) // 2].first)
+    delay, interval = max(0.0, before.checked_at - first), now - before.checked_at
+    if before.advanced_at == before.checked_at and delay > interval and newest - known > 2 * interval:
+        return replace(after, caught_up=True)  # the log gains on the clock, and its first piece gave the delay
+    earlier = [min(before.delays[0], delay)] if len(before.delays) == 1 else before.delays  # corrects the guess
+    return replace(after, delays=[*earlier, delay][-_DELAYS_KEPT:], caught_up=False)
 
 
 def _new_minutes(store: Store, table: Table, version: int, now: float) -> list[Minute]:

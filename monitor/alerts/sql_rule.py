@@ -34,8 +34,10 @@ def observe(
 ) -> Observation:
     """A rule over a window of requests is tested on the latest window, and on earlier ones that gained rows.
 
-    An earlier window that fires is news unless it overlaps one that has fired. It then keeps the rule firing for the
-    length of a window, as it would have done on time, so logs that come in batches make one incident.
+    An earlier window that fires is "held": it keeps the rule firing for the length of a window, as it would have done
+    on time, so logs that come late or in batches make one incident. One that overlaps a window which has fired does
+    not reopen a closed incident. It prolongs an open one if it ends after the held window: a lagging log moves on
+    through an outage, while stragglers keep falling into the same past.
     """
     if with_parameters(rule.query, window="") == rule.query or not _OVER_REQUESTS.search(rule.query):
         return _observe_at(guard, rule, datetime.fromtimestamp(arrivals.checked_at, UTC), rewound=replaying)
@@ -48,22 +50,29 @@ def observe(
     )
     memory = memory if memory.get("question") == question else {}  # once it is edited, earlier answers mean nothing
     fired, held = list(memory.get("fired", [])), memory.get("held")
+    fired_until = max(fired) if fired and memory.get("firing") else -math.inf  # a window that ends by then is late
     for end in _earlier_window_ends(arrivals, window):
         if (seen := _observe_earlier(guard, rule, end)).state is State.ERROR and not seen.columns:
             return seen
-        if seen.state is State.TRIGGERED:
-            if end > arrivals.history_until and (held or all(abs(end - other) > window for other in fired)):
-                held = {"end": end, "found_at": arrivals.checked_at}
-            fired.append(end)
+        if seen.state is not State.TRIGGERED:
+            continue
+        if end > arrivals.history_until:
+            prolongs = end > held["end"] if held else end <= fired_until
+            if not prolongs and any(abs(end - other) <= window for other in fired):
+                continue  # and is not noted as fired, or an outage that goes on would never be news again
+            held = {"end": end, "found_at": arrivals.checked_at}
+        fired.append(end)
+    if held and abs(arrivals.checked_at - held["found_at"]) >= window:
+        held = None
     if latest.state is State.TRIGGERED:
-        fired, held = [*fired, arrivals.source_time], None
-    elif held and abs(arrivals.checked_at - held["found_at"]) < window:
+        fired.append(arrivals.source_time)
+        held = held if held and held["end"] <= fired_until else None  # only a late log outlasts the latest window
+    elif held:
         seen = _observe_earlier(guard, rule, held["end"])  # rows that came since may have cleared it
         latest, held = (seen, held) if seen.state is State.TRIGGERED else (latest, None)
-    else:
-        held = None
     one_a_window = {end // window: end for end in sorted(fired) if end > arrivals.source_time - REACH}
-    return replace(latest, memory={"question": question, "fired": list(one_a_window.values()), "held": held})
+    memory = {"question": question, "fired": list(one_a_window.values()), "held": held}
+    return replace(latest, memory=memory | {"firing": latest.state is State.TRIGGERED})
 
 
 def _earlier_window_ends(arrivals: Arrivals, window: float) -> list[float]:

@@ -51,6 +51,42 @@ def test_late_logs_fire_once_and_a_straggler_does_not_repeat_it(start, log, rece
     assert receiver.states() == ["TRIGGERED"] * 3 + ["OK"] * 3
 
 
+def test_an_outage_stays_open_while_the_failing_replicas_log_falls_behind(start, log, receiver, travel):
+    start("error_rate")
+    run(log, steady(HOUR))
+    lag = 0 * MINUTE
+    for _ in range(8):
+        travel(minutes=30)
+        before, lag = lag, min(lag + 20 * MINUTE, 90 * MINUTE)
+        failures = traffic("." * (30 - (lag - before) // MINUTE), ending=lag, apart=MINUTE, status_code=500)
+        assert run(log, steady(30 * MINUTE), failures).alerts == {"error_rate": "TRIGGERED"}
+    travel(hours=1)
+    run(log, steady(HOUR))
+    assert receiver.states() == ["TRIGGERED", "OK"]
+
+
+def test_an_outage_that_goes_on_in_a_log_that_had_stalled_is_told_again(start, log, receiver, travel):
+    start("error_rate")
+    run(log, steady(HOUR), outage(MINUTE))
+    travel(hours=2)
+    assert run(log, steady(2 * HOUR)).alerts == {"error_rate": "OK"}
+    for expected in ["OK", "TRIGGERED"]:  # the first window overlaps the one that fired
+        travel(minutes=40)
+        late = steady(40 * MINUTE, ending=2 * HOUR, status_code=500)
+        assert run(log, steady(40 * MINUTE), late).alerts == {"error_rate": expected}
+
+
+def test_stragglers_do_not_keep_an_outage_open_that_is_over(start, log, receiver, travel):
+    start("error_rate")
+    run(log, steady(HOUR))
+    travel(minutes=30)
+    run(log, outage(MINUTE))
+    for half_hours in range(1, 6):
+        travel(minutes=30)
+        run(log, steady(30 * MINUTE), traffic(".", ending=half_hours * (31 * MINUTE)))
+    assert receiver.states() == ["TRIGGERED", "OK"]
+
+
 @pytest.mark.parametrize("gap", [2 * HOUR, 30 * HOUR])
 def test_an_outage_between_two_runs_is_seen_live_and_in_a_replay(start, log, receiver, travel, gap):
     start("error_rate", schedule=f"{gap // HOUR}h")
@@ -93,6 +129,54 @@ def test_logs_that_come_every_six_hours_have_not_stopped_until_a_batch_is_missed
     assert not receiver.calls
     travel(hours=3)
     assert run().alerts == {"traffic_stopped": "TRIGGERED"}
+
+
+def silences(*arrivals):
+    """How long the source seems quiet, in hours, at each run of a quarter of an hour, and at 2 hours after the last.
+
+    An arrival is the ages in hours of its oldest and newest row, or None.
+    """
+    now, found = 1.8e9, []
+    progress = Progress(now)
+    for ages in [*arrivals, *[None] * 8]:
+        now += 900
+        times = range(int(now - ages[0] * 3600), int(now - ages[1] * 3600) + 1, 60) if ages else []
+        progress = _follow(progress, [Minute(time, time, 1) for time in times], now).progress
+        found.append((progress.source_time - progress.newest) / 3600)
+    return found
+
+
+PROMPT, STUCK = (0.2, 0), [None] * 48
+FAST_CATCH_UP = [(12.2 - 2 * piece, 10 - 2 * piece) for piece in range(6)]
+SLOW_CATCH_UP = [(12.2 - piece / 4, 11.75 - piece / 4) for piece in range(48)]
+
+
+@pytest.mark.parametrize(
+    "arrivals",
+    [
+        pytest.param([(11, 10), PROMPT], id="quiet before the first run"),
+        pytest.param([PROMPT, *STUCK, *FAST_CATCH_UP], id="stuck from the start"),
+        pytest.param([*[PROMPT] * 9, *STUCK, *FAST_CATCH_UP], id="stuck"),
+        pytest.param([*[PROMPT] * 9, *STUCK, *SLOW_CATCH_UP], id="slow to catch up"),
+        pytest.param([*[(10.2, 10)] * 9, (10.2, 0), PROMPT, PROMPT], id="late until it was mended"),
+    ],
+)
+def test_a_delay_that_is_over_does_not_hide_a_stop(arrivals):
+    assert 1.5 <= silences(*arrivals)[-1] <= 2
+
+
+@pytest.mark.parametrize(
+    "cycle",
+    [
+        pytest.param([(1.4, 70 / 60)], id="70 minutes late"),
+        pytest.param([(5.2, 5)], id="UTC-5"),
+        pytest.param([(5.95, 0), *[None] * 23], id="batches"),
+        pytest.param([(5.95, 3), (3.2, 0.25), *[None] * 22], id="batches in two pieces"),
+        pytest.param([(5.95, 0), *[None] * 23, (5.95, 0), (0, 0), *[None] * 22], id="batches and a stray row"),
+    ],
+)
+def test_a_delay_that_lasts_never_looks_like_a_stop(cycle):
+    assert max(silences((11.75, 5.75), *cycle * 12)[:-8]) < 2
 
 
 @pytest.mark.parametrize("offset", [-5, 9])
