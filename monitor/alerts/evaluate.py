@@ -48,7 +48,8 @@ def evaluate_alerts(lease: Lease, monitor: StoredMonitor, report: RefreshReport)
         memory, working = alerts.check_memory(db, monitor.id), [STALE]  # someone may have accepted a change meanwhile
         if counts:
             memory["arrivals"] = asdict(arrivals.progress)
-            memory["sight"], problems = sight.advance(memory.get("sight", {}), counts, monitor.config.metrics)
+            metrics, queries = monitor.config.metrics, _queries(monitor)
+            memory["sight"], problems = sight.advance(memory.get("sight", {}), counts, metrics, queries)
             for problem in problems:
                 report.add_problem(problem)
             working += [] if any(cause.part == "sight" for cause in report.by_cause) else [sight.ALERT]
@@ -65,9 +66,8 @@ def observe_all(
 ) -> dict[str, Observation]:
     """The rules share their views, and one that fails holds up no other."""
     config, now, observed = monitor.config, arrivals.now, dict[str, Observation]()
-    queries = "\n".join(rule.query for rule in config.alerts if isinstance(rule, SqlRule))
     with ExitStack() as stack:
-        guard = cache(lambda: stack.enter_context(guarding(registry, [monitor], queries, rewindable=True)))
+        guard = cache(lambda: stack.enter_context(guarding(registry, [monitor], _queries(monitor), rewindable=True)))
         reader = stack.enter_context(Reader(registry, monitor))
         for rule in config.alerts:
             memory = known[rule.name].memory if rule.name in known else {}
@@ -79,6 +79,10 @@ def observe_all(
                     history = History(reader, recent_period(reader, now), rule)
                     observed[rule.name] = quality_rule.observe(history, rule, memory, now, quote=quote)
     return observed
+
+
+def _queries(monitor: StoredMonitor) -> str:
+    return "\n".join(rule.query for rule in monitor.config.alerts if isinstance(rule, SqlRule))
 
 
 @contextmanager

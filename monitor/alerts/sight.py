@@ -1,9 +1,10 @@
-"""The monitor's watch on its own sight: whether new rows still hold what judges read, and still get ratings.
+"""The monitor's watch on its own sight: whether new rows hold what judges and rules read, and still get ratings.
 
 Each field and each metric has a usual share of the rows, for each hour of the week. The monitor is blind to one once
 far fewer rows have it than chance allows. Nothing is learnt while it is blind, so the usual share does not drift.
 """
 
+import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import timedelta
@@ -24,6 +25,8 @@ _HOUR, _DAY, _HOURS_A_WEEK = 3600, 86400, 168
 _LEARNT_FROM = timedelta(days=14)
 _MOST_ROWS_READ = 100_000
 _COLLAPSED, _RESTORED = 0.2, 0.5  # as parts of the usual
+_NEARLY_ALL = 0.95  # a share this high is steady, so the loss of one replica in two shows
+_COLLAPSED_FROM_ALL, _RESTORED_TO_ALL = 0.6, 0.8
 _LEAST_SHARE = 0.1  # what fewer rows have comes and goes with single customers
 _MOST_CERTAINTY = 0.8  # rows come in clumps, so no single one is much of a surprise
 _FEWEST_PRESENT = 10  # a shorter history proves nothing
@@ -34,23 +37,33 @@ _LONGEST_HABIT = 3 * _DAY  # a spell that ends sooner may be every night's or we
 
 _NO_REQUEST = Cause(
     "sight",
-    "Almost no new row has a request, though {usual:.0%} did. Metrics that cannot be judged: {metrics}. A deploy "
+    "Many new rows have no request, though {usual:.0%} had. Metrics that cannot be judged: {metrics}. A deploy "
     "may have renamed the field; give its name in source.columns. If the change is meant, run `monitor alerts accept`.",
 )
 _NO_RESPONSE = Cause(
     "sight",
-    "Almost no new row has a response, though {usual:.0%} did. Metrics that cannot be judged: {metrics}. A deploy "
+    "Many new rows have no response, though {usual:.0%} had. Metrics that cannot be judged: {metrics}. A deploy "
     "may have renamed the field; give its name in source.columns. If the change is meant, run `monitor alerts accept`.",
 )
 _NO_CONTEXT = Cause(
     "sight",
-    "Almost no new row has a retrieved_context, though {usual:.0%} did. Metrics that cannot be judged: {metrics}. "
+    "Many new rows have no retrieved_context, though {usual:.0%} had. Metrics that cannot be judged: {metrics}. "
     "Retrieval may be broken, or a deploy may have renamed the field; give its name in source.columns. If the change "
     "is meant, run `monitor alerts accept`.",
 )
+_NEVER_A_RESPONSE = Cause(
+    "sight",
+    "No response is recognised in the new rows. Metrics that cannot be judged: {metrics}. Give the name of the field "
+    "in source.columns; `monitor preview` shows how rows are read. If none is logged, run `monitor alerts accept`.",
+)
+_NO_FIELD = Cause(  # for a field that no metric needs, whose name stands in the place of the metrics
+    "sight",
+    "Many new rows have no {metrics}, though {usual:.0%} had, so the rules and pages that read it miss them. A deploy "
+    "may have renamed the field; give its name in source.columns. If the change is meant, run `monitor alerts accept`.",
+)
 _NO_RATINGS = Cause(
     "sight",
-    "Almost no sampled request gets a rating for {metrics} any more. The logs may have lost something that the judge "
+    "Many sampled requests get no rating for {metrics} any more. The logs may have lost something that the judge "
     "needs; the rationale of an unrated row says what. If the change is meant, remove the metric, or run "
     "`monitor alerts accept`.",
 )
@@ -60,18 +73,27 @@ class Field(NamedTuple):
     cause: Cause
     among: str  # SQL for the rows that should have it
     present: str
+    feeds: tuple[str, ...] = ()  # other columns that are worked out from it
 
 
 _FIELDS = {
     "request": Field(_NO_REQUEST, "true", "trim(request) != ''"),
     "response": Field(_NO_RESPONSE, "true", "has_reply"),
     "retrieved_context": Field(_NO_CONTEXT, "has_reply", "len(retrieved_context) > 0"),
+    "status_code": Field(_NO_FIELD, "true", "status_code IS NOT NULL", feeds=("error",)),
+    "execution_time_ms": Field(_NO_FIELD, "true", "execution_time_ms IS NOT NULL"),
 }
+_SQL_WORD = re.compile(r"""--[^\n]*|/\*.*?\*/|'[^']*'|"([^"]*)"|(\w+)""", re.DOTALL)  # not in comments or strings
 
 
 def _readers(column: str, metrics: Iterable[str]) -> list[str]:
     """The metrics that cannot be judged without this field. No row is sampled until it has a response."""
     return [metric for metric in metrics if column == "response" or metric_of(metric).needs_column(column)]
+
+
+def _is_queried(column: str, queries: str) -> bool:
+    words = {quoted or bare for quoted, bare in _SQL_WORD.findall(queries.lower())}
+    return not words.isdisjoint([column, *_FIELDS[column].feeds])
 
 
 class Count(NamedTuple):
@@ -80,6 +102,8 @@ class Count(NamedTuple):
     time: float  # that of the last, in seconds
     present: int
     rows: int
+    sessions: int | None = None  # of the rows that lack it; a row with no session_id is one
+    only_session: int | None = None  # a short hash, if those rows are all of one session
 
 
 @dataclass(frozen=True, slots=True)
@@ -104,22 +128,28 @@ class Share:
     evidence: float = 0.0
     blind: bool = False
     recovery: float = 0.0
+    last_witness: str = ""  # the hour and the session that last gave evidence alone
+    accepted: bool = False  # the user has said that rows may lack it
 
     @property
     def overall(self) -> float:
         return _share(self.usual.values())
 
-    def add(self, count: Count) -> None:
+    @property
+    def is_known(self) -> bool:
+        return sum(present for _, present, _ in self.usual.values()) >= _FEWEST_PRESENT
+
+    def add(self, count: Count, *, required: bool = False) -> None:
+        """What is `required` is watched from the first row, before its usual share is known."""
+        assumed = required and not (self.accepted or self.is_known)
         # Neither old logs, nor those from before the app first logged it, say what is usual today.
-        if count.time < self.latest - _DAY or not (count.present or self.usual):
+        if count.time < self.latest - _DAY or not (count.present or self.usual or assumed):
             return
         self.latest, hour = max(self.latest, min(count.time, clock.now().timestamp())), int(count.time // _HOUR)
-        share = self._expected(hour)
-        if self.blind:
-            self.recovery = max(0.0, self.recovery + count.present - _RESTORED * share * count.rows)
-            has_sight = self.recovery >= _ROWS_TO_RECOVER
-        else:  # a flood of other traffic lowers the share, and not the number
-            has_sight = count.present > _COLLAPSED * min(share * count.rows, self.pace) or not (share or self.spell)
+        if count.present and not self.usual:
+            self.end_spell()
+        share = (self.overall or 1.0) if assumed and not count.present else self._expected(hour)
+        has_sight = self._weigh(count, share) if share else bool(count.present or not self.spell)
         # Rows are held in the spell until sight is confirmed; as a rule that is at once.
         self.spell_began = self.spell_began or count.time
         if count.time - self.spell_began < _LONGEST_HABIT:
@@ -133,17 +163,37 @@ class Share:
             for each, (present, rows) in self.spell.items():
                 self._learn(int(each), present, rows)
             self.end_spell()
-        else:
-            surprise = -log1p(-min(share, _MOST_CERTAINTY))
-            self.evidence += surprise * max(0.0, count.rows - count.present / (_RESTORED * share)) if share else 0
-            self.blind |= self.evidence >= _EVIDENCE_OF_BLINDNESS
+
+    def _weigh(self, count: Count, share: float) -> bool:
+        """Adds the count to the evidence of blindness or of recovery, and says whether the monitor has its sight."""
+        is_steady = self.overall >= _NEARLY_ALL and share >= _RESTORED_TO_ALL  # also at this hour
+        collapsed, restored = (_COLLAPSED_FROM_ALL, _RESTORED_TO_ALL) if is_steady else (_COLLAPSED, _RESTORED)
+        if self.blind:
+            self.recovery = max(0.0, self.recovery + count.present - restored * share * count.rows)
+            return self.recovery >= _ROWS_TO_RECOVER
+        surprise = -log1p(-min(share, _MOST_CERTAINTY))
+        # A flood of other traffic lowers the share, and not the number.
+        if (surplus := count.present - collapsed * min(share * count.rows, self.pace)) > 0:
+            self.evidence -= surprise * surplus / (collapsed * share)
+            return self.evidence <= 0
+        missing = max(0.0, count.rows - count.present / (restored * share))
+        self.evidence += surprise * min(missing, self._witnesses(count))
+        self.blind = self.evidence >= _EVIDENCE_OF_BLINDNESS
+        return False
+
+    def _witnesses(self, count: Count) -> int:
+        """The turns of a chat are alike, so a session counts as one row; on its own, as one an hour."""
+        if count.only_session is None:
+            return count.rows if count.sessions is None else count.sessions
+        before, self.last_witness = self.last_witness, f"{count.time // _HOUR:.0f} {count.only_session}"
+        return int(self.last_witness != before)
 
     def end_spell(self) -> None:
         self.spell, self.spell_began, self.evidence, self.blind, self.recovery = {}, 0.0, 0.0, False, 0.0
 
     def _expected(self, hour: int) -> float:
         """The lowest of the shares at all times, at this time of day, and at this time of the week."""
-        if self.overall < _LEAST_SHARE or sum(present for _, present, _ in self.usual.values()) < _FEWEST_PRESENT:
+        if self.overall < _LEAST_SHARE or not self.is_known:
             return 0.0
         alike = (
             [each for each in self.usual.values() if (hour - each[0]) % period == 0] for period in (24, _HOURS_A_WEEK)
@@ -161,21 +211,27 @@ def _share(hours: Collection[Sequence[float]]) -> float:
     return sum(present for _, present, _ in hours) / (sum(rows for _, _, rows in hours) or 1)
 
 
-def advance(memory: dict[str, Any], counts: Counts, metrics: Sequence[str]) -> tuple[dict[str, Any], list[Problem]]:
-    """What to remember once these rows are counted, and what the monitor is blind to."""
+def advance(
+    memory: dict[str, Any], counts: Counts, metrics: Sequence[str], queries: str = ""
+) -> tuple[dict[str, Any], list[Problem]]:
+    """What to remember once these rows are counted, and what the monitor is blind to. `queries` are its rules' SQL."""
     problems = []
     fields = {name: Share(**memory.get("fields", {}).get(name, {})) for name in _FIELDS}
     ratings = {name: Share(**memory.get("metrics", {}).get(name, {})) for name in metrics}
-    for shares, new in ((fields, counts.fields), (ratings, counts.metrics)):
-        for name, share in shares.items():
-            for count in new.get(name, []):
-                share.add(count)
+    for metric, share in ratings.items():
+        for count in counts.metrics.get(metric, []):
+            share.add(count)
     for name, watched in _FIELDS.items():
-        readers = _readers(name, metrics)
-        if _readers(name, memory.get("metrics", {})) and not readers:  # its last metric was removed
-            fields[name] = Share(latest=fields[name].latest)
-        if fields[name].blind:
-            problems.append(Problem(watched.cause, figures={"usual": fields[name].overall}, metrics=readers))
+        share, readers = fields[name], _readers(name, metrics)
+        for count in counts.fields.get(name, []):
+            share.add(count, required=name == "response" and bool(readers))
+        lost_its_metrics = _readers(name, memory.get("metrics", {})) and not readers
+        is_read = readers or name == "response" or _is_queried(name, queries)  # every page of logs shows the response
+        if lost_its_metrics or (share.blind and not is_read):
+            fields[name] = Share(latest=share.latest)
+        elif share.blind:
+            cause = (watched.cause if share.is_known else _NEVER_A_RESPONSE) if readers else _NO_FIELD
+            problems.append(Problem(cause, figures={"usual": share.overall}, metrics=readers or [name]))
             for metric in readers:  # this explains their lack of ratings
                 ratings[metric].end_spell()
     if unrated := [metric for metric, share in ratings.items() if share.blind]:
@@ -196,7 +252,7 @@ def accept(memory: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
     )
     explained = [metric for name in lost_fields for metric in _readers(name, ratings)]
     forgotten = {
-        "fields": fields | {name: {} for name in lost_fields},
+        "fields": fields | {name: {"accepted": True} for name in lost_fields},
         "metrics": ratings | {name: {} for name in lost_ratings + explained},
     }
     return memory | forgotten, lost_fields + lost_ratings
@@ -207,10 +263,13 @@ def count_new_rows(store: Store, memory: dict[str, Any]) -> Counts:
     metrics: dict[str, list[Count]] = {}
     if files := _written_after(store.assessments, version := memory.get("assessments_version", 0)):
         # The judge's errors and refusals are told by monitor/verdicts.
+        days = {file.day for file in files}
+        requests = scan([file for file in store.requests.files if file.day in days], store.requests.schema)
         rows = f"""
-            SELECT timestamp, split_part(metric, '/', 1) AS name, outcome = 'rated' AS present
-            FROM {scan(files, store.assessments.schema)}
-            WHERE written_in > {version} AND outcome IN ('rated', 'not_applicable')"""
+            SELECT timestamp, session_id, split_part(metric, '/', 1) AS name, outcome = 'rated' AS present
+            FROM (FROM {scan(files, store.assessments.schema)} WHERE written_in > {version})
+            JOIN (SELECT request_id, timestamp, session_id FROM {requests}) USING (request_id, timestamp)
+            WHERE outcome IN ('rated', 'not_applicable')"""
         metrics = _by_quarter_hour(store, rows)
     return Counts(fields, metrics, requests_version, store.assessments.version)
 
@@ -227,7 +286,9 @@ def _count_fields(store: Store, version: int) -> tuple[dict[str, list[Count]], i
         f'if({each.among}, coalesce({each.present}, false), NULL) AS "{name}"' for name, each in _FIELDS.items()
     )
     rows = f"""
-        FROM (SELECT timestamp, {cells} FROM {new} AND arrival <= {through} AND sampling_key < {sampled}::DOUBLE)
+        FROM (
+            SELECT timestamp, session_id, {cells} FROM {new}
+            AND arrival <= {through} AND sampling_key < {sampled}::DOUBLE)
         UNPIVOT (present FOR name IN ({", ".join(_FIELDS)}))"""
     return _by_quarter_hour(store, rows), through
 
@@ -241,7 +302,10 @@ def _by_quarter_hour(store: Store, rows: str) -> dict[str, list[Count]]:
     """Counted back from the newest row, so that the last count is a whole one."""
     found = store.select(f"""
         WITH new AS MATERIALIZED ({rows})
-        SELECT name, epoch(max(timestamp)) AS time, count(*) FILTER (present), count(*)
+        SELECT name, epoch(max(timestamp)) AS time, count(*) FILTER (present), count(*),
+            count(DISTINCT session_id) FILTER (NOT present)
+                + count(*) FILTER (NOT present AND session_id IS NULL) AS sessions,
+            if(sessions = 1, min(hash(session_id) % 65536) FILTER (NOT present AND session_id IS NOT NULL), NULL)
         FROM new, (SELECT max(epoch(timestamp)) AS newest FROM new)
         GROUP BY name, floor((newest - epoch(timestamp)) / 900) ORDER BY time""")
     counts: dict[str, list[Count]] = {}

@@ -51,6 +51,30 @@ def test_a_collapse_is_found_soon_lasts_for_weeks_and_ends_when_sight_is_back(ro
     assert 0 <= blind[0] - broken[0] < most_runs and 0 <= blind[-1] - broken[-1] < most_runs
 
 
+@pytest.mark.parametrize("left", [1 / 3, 1 / 2])
+@pytest.mark.parametrize(("rows", "most_runs"), [(1, 96), (20, 4), (3000, 1)])
+def test_the_loss_of_some_replicas_is_found_where_nearly_all_rows_had_it(rows, most_runs, left):
+    rng, broken = random.Random(1), range(3 * RUNS_A_DAY, 12 * RUNS_A_DAY)
+    blind = blind_runs(drawn(rng, n, rows, left if n in broken else 0.99) for n in range(14 * RUNS_A_DAY))
+    assert blind == list(range(blind[0], blind[-1] + 1))
+    assert 0 <= blind[0] - broken[0] < most_runs and 0 <= blind[-1] - broken[-1] < 96
+
+
+@pytest.mark.parametrize("volume", [0.2, 1, 20, 3000])
+def test_a_healthy_month_in_which_nearly_all_rows_have_it_is_quiet(volume):
+    rng, counts = random.Random(volume), []
+    for number in range(30 * RUNS_A_DAY):
+        rows = int(volume * (1 + 0.9 * math.sin(2 * math.pi * number / RUNS_A_DAY)) + rng.random())
+        counts.append(drawn(rng, number, rows, 0.8 if number % 500 > 480 else 0.99))
+    assert blind_runs(counts) == []
+
+
+def test_one_session_is_evidence_only_once_it_has_gone_on_for_half_a_day():
+    history = [Count(MONDAY + n * RUN, 50, 50) for n in range(RUNS_A_DAY)]
+    chat = [Count(MONDAY + n * RUN, 0, 20, sessions=1, only_session=7) for n in range(RUNS_A_DAY, 2 * RUNS_A_DAY)]
+    assert blind_runs(history + chat)[0] == RUNS_A_DAY + 48
+
+
 def test_a_flood_of_other_traffic_is_no_collapse():
     assert blind_runs(Count(MONDAY + n * RUN, 40, 5000 if n > 100 else 50) for n in range(110)) == []
 
@@ -71,7 +95,7 @@ def test_a_metric_that_stops_being_rated_is_named_until_it_is_removed():
 
     memory, _ = after({}, 0, 30, ["safety", "trajectory"])
     memory, [summary] = after(memory, 1, 0, ["safety", "trajectory"])
-    assert "a rating for trajectory any more" in summary
+    assert "no rating for trajectory any more" in summary
     assert after(memory, 2, 0, ["safety"])[1] == []
 
 
@@ -97,11 +121,68 @@ def watched(log, judge, receiver, travel):
 def test_a_renamed_field_is_told_once_for_as_long_as_it_lasts(watched, log, receiver, travel, field, metrics):
     for _ in range(3):
         [problem] = run(log, renamed(field, traffic("." * 30))).problems
-        assert f"has a {field}, though 100% did. Metrics that cannot be judged: {metrics}." in problem
+        assert f"have no {field}, though 100% had. Metrics that cannot be judged: {metrics}." in problem
         travel(days=8)
     assert run().problems == [problem] and receiver.taken()[0]["message"].startswith(problem)
     assert run(log, traffic("." * 30)).ok
     assert receiver.heard() == [("monitor/sight", "ERROR"), ("monitor/sight", "OK")]
+
+
+@pytest.mark.parametrize("good_rows", [0, 8])
+def test_a_response_that_was_hardly_ever_recognised_is_told(log, judge, receiver, travel, good_rows):
+    watch(log, notify=receiver.channel)
+    run(log, traffic("." * good_rows))
+    travel(minutes=15)
+    [problem] = run(log, renamed("response", traffic("." * 20))).problems
+    assert problem.startswith("No response is recognised in the new rows. Metrics that cannot be judged: safety.")
+    update_monitor(NAME, {"source": {"columns": {"response": "elsewhere"}}})
+    travel(minutes=15)
+    assert run(log, renamed("response", traffic("." * 20))).ok
+    assert receiver.heard() == [("monitor/sight", "ERROR"), ("monitor/sight", "OK")]
+
+
+@pytest.mark.parametrize("by_command", [True, False])
+def test_an_app_that_logs_no_response_can_be_accepted(log, judge, travel, cli, by_command):
+    watch(log)
+    assert not run(log, traffic("." * 20, response=None)).ok
+    if by_command:
+        cli("alerts", "accept", NAME)
+    else:
+        update_monitor(NAME, {"metrics": []})
+    for _ in range(2):
+        travel(minutes=15)
+        assert run(log, traffic("." * 20, response=None)).ok
+
+
+def test_an_app_that_never_logged_context_or_a_status_is_quiet(log, judge):
+    watch(log, metrics=["groundedness"], alerts=["error_rate"])
+    assert run(log, traffic("." * 40, retrieved_context=None, status_code=None)).ok
+
+
+@pytest.mark.parametrize(
+    ("field", "reader", "other"),
+    [("status_code", "error_rate", "judge_errors"), ("execution_time_ms", "p95_latency", "error_rate")],
+)
+@pytest.mark.parametrize("is_read", [True, False])
+def test_a_renamed_field_is_told_if_a_rule_reads_it(log, travel, field, reader, other, is_read):
+    watch(log, metrics=[], alerts=[reader if is_read else other])
+    run(log, traffic("." * 30))
+    travel(minutes=15)
+    problems = run(log, renamed(field, traffic("." * 30, retrieved_context=None))).problems
+    assert [problem.split(",")[0] for problem in problems] == [f"Many new rows have no {field}"] * is_read
+
+
+def test_two_replicas_of_three_that_lose_the_response_are_told(watched, log):
+    [problem] = run(log, traffic("." * 15), renamed("response", traffic("." * 30))).problems
+    assert "have no response" in problem
+
+
+def test_one_long_chat_without_retrieval_is_quiet_and_many_chats_are_not(watched, log, travel):
+    assert run(log, traffic("." * 40, retrieved_context=None, session_id="long")).ok
+    travel(minutes=15)
+    chats = [traffic("..", retrieved_context=None, session_id=f"chat {number}") for number in range(15)]
+    [problem] = run(log, *chats).problems
+    assert "have no retrieved_context" in problem
 
 
 def test_it_needs_no_sampled_row(watched, log):
@@ -113,7 +194,7 @@ def test_replies_that_only_call_tools_are_told_by_the_metric_that_they_leave_unr
     call = {"id": "1", "type": "function", "function": {"name": "look_up", "arguments": "{}"}}
     reply = {"choices": [{"message": {"role": "assistant", "content": None, "tool_calls": [call]}}]}
     [problem] = run(log, traffic("." * 30, response=reply)).problems
-    assert "a rating for groundedness any more" in problem
+    assert "no rating for groundedness any more" in problem
 
 
 @pytest.mark.parametrize("by_command", [True, False])
@@ -139,7 +220,7 @@ def test_an_outage_and_rows_that_await_their_response_are_no_blindness_until_the
     travel(minutes=15)
     assert run(log, traffic("." * 60, **no_outcome)).ok
     travel(minutes=61)
-    assert "has a response" in run().problems[0]
+    assert "have no response" in run().problems[0]
 
 
 @pytest.mark.slow
