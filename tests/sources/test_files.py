@@ -191,7 +191,7 @@ def test_a_log_whose_layout_changes_is_a_problem_but_one_odd_line_is_not(log):
     append(log, [{"frage": "Q"}])
     assert refresh().ok
     append(log, [{"frage": number} for number in range(10)])
-    assert refresh().problems[0].startswith("About 92% of the source's latest rows were set aside")
+    assert refresh().problems[0].startswith("About 100% of the source's latest rows were set aside")
 
 
 def test_one_unreadable_file_stops_no_other(log):

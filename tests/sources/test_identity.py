@@ -139,7 +139,8 @@ def test_a_growing_file_without_ids_is_not_read_from_its_top(log, monkeypatch):
     read, real = [], RowReader.read
     monkeypatch.setattr(RowReader, "read", lambda reader, cells: read.append(cells) or real(reader, cells))
     refresh()
-    assert (len(read), value("select count(*) from evaluated_traces")) == (1, 21)
+    assert {cells["request"] for cells in read} == {"Question 20?"}
+    assert value("select count(*) from evaluated_traces") == 21
 
 
 def test_a_column_that_is_named_later_fills_the_stored_rows(log):

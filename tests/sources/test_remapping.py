@@ -112,7 +112,7 @@ def test_times_that_the_source_no_longer_holds_are_not_left_wrong(log, tmp_path)
     follow(append(log, requests()))
     log.write_text("")
     refused(OSLO, "none of its stored rows is found")
-    update_monitor(NAME, {"source": {"url": append(tmp_path / "other.jsonl", requests(ref="y"))} | OSLO})
+    update_monitor(NAME, {"source": {"url": append(tmp_path / "other.jsonl", requests(question="Other"))} | OSLO})
     assert (refresh().ingested, len(stored())) == (3, 6)
 
 
