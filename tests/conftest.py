@@ -58,13 +58,14 @@ def travel(monkeypatch):
 @pytest.fixture
 def hurry(monkeypatch):
     """Each of the judge's waits at a small fraction of its real length."""
-    from monitor.judges import caller, run, throttle
+    from monitor.judges import runner
+    from monitor.judges.llm import client
 
-    monkeypatch.setattr(throttle, "FIRST_DELAY_SECONDS", 0.005)
-    monkeypatch.setattr(throttle, "LONGEST_DELAY_SECONDS", 0.04)
-    monkeypatch.setattr(caller, "PATIENCE_SECONDS", 0.6)
-    monkeypatch.setattr(caller, "LONGEST_WAIT_SECONDS", 1.5)
-    monkeypatch.setattr(run, "GRACE_SECONDS", 0.3)
+    monkeypatch.setattr(client, "FIRST_DELAY_SECONDS", 0.005)
+    monkeypatch.setattr(client, "LONGEST_DELAY_SECONDS", 0.04)
+    monkeypatch.setattr(client, "PATIENCE_SECONDS", 0.6)
+    monkeypatch.setattr(client, "LONGEST_WAIT_SECONDS", 1.5)
+    monkeypatch.setattr(runner, "GRACE_SECONDS", 0.3)
 
 
 @pytest.fixture

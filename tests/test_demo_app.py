@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from monitor.demo.app import QUESTIONS, answer, write_logs
-from monitor.judges.local import LocalJudge
+from monitor.judges.local.judge import LocalRater
 from monitor.metrics.verdicts import Check
 from monitor.traces.model import Chunk, Trace
 from monitor.traces.rows import RowReader
@@ -81,7 +81,7 @@ def test_the_old_version_gives_the_reference_figures_or_admits_ignorance(questio
 
 
 def test_the_local_judge_tells_the_versions_apart():
-    judge = LocalJudge()
+    judge = LocalRater()
 
     def failures(version):
         replies = [(question.text, answer(question.text, version)) for question in QUESTIONS]

@@ -21,8 +21,8 @@ from monitor.registry.database import Registry
 from monitor.registry.leases import Lease
 from monitor.registry.monitors import StoredMonitor
 from monitor.report import RefreshReport
-from monitor.warehouse.guarded import guarding
 from monitor.warehouse.reader import Reader
+from monitor.warehouse.sandbox import guarding
 from monitor.warehouse.store import Store
 
 _REMOVED = Observation(State.OK, "The rule was removed from the monitor.")

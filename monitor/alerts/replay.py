@@ -18,8 +18,8 @@ from monitor.config.schedule import trigger_for
 from monitor.errors import ConfigError
 from monitor.registry.database import Registry
 from monitor.registry.monitors import StoredMonitor
-from monitor.warehouse.guarded import guarding
 from monitor.warehouse.reader import Period, Reader
+from monitor.warehouse.sandbox import guarding
 
 MOST_RUNS = 100_000
 

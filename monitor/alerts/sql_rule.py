@@ -14,7 +14,7 @@ from monitor.alerts.states import Observation, State
 from monitor.config.alerts import SqlRule
 from monitor.config.base import parse_duration, unknown
 from monitor.errors import QueryError
-from monitor.warehouse.guarded import Guard, with_parameters
+from monitor.warehouse.sandbox import Guard, with_parameters
 
 _COMPARISONS = {
     ">": operator.gt,

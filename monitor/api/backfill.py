@@ -9,9 +9,8 @@ from monitor.config.base import parse_moment
 from monitor.config.monitoring import checked_name
 from monitor.discovery import open_registry
 from monitor.errors import ConfigError
-from monitor.judges.batches import DISCOUNT, supports_batches
-from monitor.judges.costs import missing_price
-from monitor.judges.runner import destination, is_free, rubric_version
+from monitor.judges.llm.batches import DISCOUNT
+from monitor.judges.panel import destination, is_free, judge_for, rubric_version
 from monitor.metrics.verdicts import checks_for
 from monitor.pipeline.batching import DIRECT_ROWS
 from monitor.pipeline.cancelling import wind_up_backfills
@@ -100,7 +99,7 @@ class BackfillPlan:
             raise ConfigError(f"{name!r} has no metrics; name the ones to judge.")
         if start >= (end or clock.now()):
             raise ConfigError(f"since must be before {'until' if end else 'now'}.")
-        if not is_free(config.judge, checks) and (problem := missing_price(config.judge)):
+        if not is_free(config.judge, checks) and (problem := judge_for(config.judge).missing_price()):
             raise ConfigError(problem)
         self._registry, self._monitor = registry, monitor
         self._selection = Selection(
@@ -129,7 +128,7 @@ class BackfillPlan:
 
 def _batched(monitor: StoredMonitor, count: int) -> int:
     judge = monitor.config.judge
-    if not (judge.batch and supports_batches(judge)):
+    if not (judge.batch and judge_for(judge).takes_batches):
         return 0
     return max(0, count - DIRECT_ROWS) if judge.batch == "auto" else count
 

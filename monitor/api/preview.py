@@ -12,9 +12,8 @@ from monitor import clock
 from monitor.config.monitoring import MonitorConfig
 from monitor.errors import ConfigError, SourceError
 from monitor.home import home_path
-from monitor.judges import costs
-from monitor.judges.runner import expected_cost
-from monitor.judges.tasks import Task
+from monitor.judges.base import Task
+from monitor.judges.panel import expected_cost, judge_for
 from monitor.metrics import usual_metrics
 from monitor.metrics.verdicts import checks_for
 from monitor.redact import redactor_for
@@ -131,7 +130,7 @@ class _Estimator:
         checks = checks_for(config)
         judgeable = [trace for trace in examples if checks and trace.has_reply and not trace.error]
         self._share = config.sample * len(judgeable) / max(1, len(examples))
-        self._priced = not costs.missing_price(config.judge)
+        self._priced = not judge_for(config.judge).missing_price()
         self._usd = fmean([expected_cost(config.judge, Task(trace, checks)) for trace in judgeable] or [0])
 
     def __call__(self, requests: float) -> Estimate:

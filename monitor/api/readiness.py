@@ -3,7 +3,8 @@
 from monitor import links, secrets
 from monitor.alerts.gaps import alerting_gaps
 from monitor.errors import MonitorError
-from monitor.judges.runner import destination, is_free, missing_setup, unusable_functions
+from monitor.judges.functions import unusable_functions
+from monitor.judges.panel import destination, is_free, missing_setup
 from monitor.metrics import GUIDELINES
 from monitor.metrics.verdicts import checks_for
 from monitor.registry import runs

@@ -5,9 +5,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from monitor.calibration.labels import Labelled
-from monitor.config.judge import LOCAL_MODEL, JudgeConfig
+from monitor.config.judge import JudgeConfig
 from monitor.errors import ConfigError
-from monitor.judges.runner import Budget, Result, Task, judge_traces
+from monitor.judges.base import Budget, Task, TaskResult
+from monitor.judges.panel import judge_for
+from monitor.judges.runner import judge_traces
 from monitor.metrics.verdicts import Check, Verdict
 
 _OF_THE_SERVICE = {"base_url", "api_key", "region", "project"}
@@ -31,16 +33,16 @@ class Candidate:
     def name(self) -> str:
         return self.judge.model if self.joint else f"{self.judge.model}, a call a metric"
 
-    def tasks(self, rows: Sequence[Labelled]) -> list[Task]:
+    def tasks(self, rows: Sequence[Labelled]) -> list[Task[list[int]]]:
         """Each task's tag holds the places of its trace's rows."""
         by_trace: dict[int, list[int]] = {}
         for place, row in enumerate(rows):
             by_trace.setdefault(id(row.trace), []).append(place)
-        tasks = []
+        tasks, company = [], self.company if judge_for(self.judge).joins_checks else ()
         for places in by_trace.values():
             labelled = [rows[place].check for place in places]
             calls: dict[str | None, list[Check]] = {}
-            for check in dict.fromkeys(labelled if self.judge.model == LOCAL_MODEL else [*self.company, *labelled]):
+            for check in dict.fromkeys([*company, *labelled]):
                 calls.setdefault(None if self.joint else check.metric, []).append(check)
             tasks += [Task(rows[places[0]].trace, checks, places) for checks in calls.values()]
         return tasks
@@ -50,7 +52,7 @@ class Candidate:
         verdicts: dict[int, Verdict] = {}
         costs: list[float] = []
 
-        def save(results: list[Result]) -> None:
+        def save(results: list[TaskResult[list[int]]]) -> None:
             for result in results:
                 costs.append(result.cost_usd)
                 given = {assessment.check: assessment.verdict for assessment in result.assessments}

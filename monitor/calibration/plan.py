@@ -12,11 +12,12 @@ from monitor.calibration.agreement import Agreement, Difference, Disagreement
 from monitor.calibration.candidates import Answers, Candidate, judges_named
 from monitor.calibration.labels import Labelled
 from monitor.config.base import unknown
-from monitor.config.judge import LOCAL_MODEL
 from monitor.config.monitoring import MonitorConfig, checked_name
 from monitor.discovery import open_registry
 from monitor.errors import ConfigError
-from monitor.judges import runner
+from monitor.judges.base import SpendCap
+from monitor.judges.functions import unusable_functions
+from monitor.judges.panel import destination, expected_cost, judge_for, missing_setup
 from monitor.metrics import GUIDELINES, usual_metrics
 from monitor.metrics.verdicts import checks_for
 from monitor.registry import monitors
@@ -73,26 +74,26 @@ class CalibrationPlan:
         self.candidates = [Candidate(judge, together, company) for judge in judges for together in joint]
         if len(self.candidates) > 2:
             raise ConfigError("Compare two models, or one model's two kinds of call, at a time.")
-        if not all(joint) and any(judge.model == LOCAL_MODEL for judge in judges):
-            raise ConfigError("The local judge makes no calls, so --calls does not apply to it.")
+        if not all(joint) and (alone := [judge for judge in judges if not judge_for(judge).joins_checks]):
+            raise ConfigError(f"The {alone[0].model} judge makes no calls, so --calls does not apply to it.")
         self.estimated_cost_usd = sum(
-            runner.expected_cost(each.judge, task) for each in self.candidates for task in each.tasks(self.rows)
+            expected_cost(each.judge, task) for each in self.candidates for task in each.tasks(self.rows)
         )
 
     def destinations(self) -> list[str]:
-        return list(dict.fromkeys(runner.destination(candidate.judge) for candidate in self.candidates))
+        return list(dict.fromkeys(destination(candidate.judge) for candidate in self.candidates))
 
     def check_setup(self) -> None:
         checks = {row.check for row in self.rows}
-        missing = [runner.missing_setup(candidate.judge, checks) for candidate in self.candidates]
-        if problem := next(filter(None, [*missing, *runner.unusable_functions(checks)]), None):
+        missing = [missing_setup(candidate.judge, checks) for candidate in self.candidates]
+        if problem := next(filter(None, [*missing, *unusable_functions(checks)]), None):
             raise ConfigError(problem)
 
     def without_judging(self) -> Calibration:
         return Calibration(len(self.rows), self.unlabelled, self.estimated_cost_usd, [], [])
 
     def run(self, on_progress: Callable[[str, int], None]) -> Calibration:
-        budget = runner.SpendCap(self.budget_usd)
+        budget = SpendCap(self.budget_usd)
         answers = [each.ask(self.rows, budget, partial(on_progress, each.name)) for each in self.candidates]
         reports = list(map(self._report, self.candidates, answers))
         verdicts = [each.verdicts for each in answers]

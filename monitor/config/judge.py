@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
@@ -13,14 +13,68 @@ from monitor.config.locations import with_home
 from monitor.errors import ConfigError
 from monitor.metrics import GUIDELINES, METRICS
 
-LOCAL_MODEL = "local"
 MOST_GUIDELINES = 200
 MOST_CUSTOM_METRICS = 50
 
-_MODEL = re.compile(r"local|claude-\S+|(bedrock|vertex|openai)/\S+")
 _CLOUD_NAME = r"^[a-z0-9][a-z0-9.:-]*$"
 _METRIC_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_-]{0,49}")  # it names columns and files
 _TAKEN_NAMES = ("overall_assessment", "workflow")
+
+
+class ModelProvider(NamedTuple):
+    """A service that language models are called through."""
+
+    client: str  # the import path of its `monitor.judges.llm.providers.Provider`
+    url: str
+    url_variable: str
+    key_variables: tuple[str, ...]
+    module: str  # what the extra of the provider's name installs
+    credentials: str  # what to check when they are refused
+    region_variables: tuple[str, ...] = ()
+    takes_batches: bool = False
+
+
+# The list of judges. Classes are named by import path, so that checking a configuration loads no SDK or model.
+# A `judge.model` is a key of JUDGES, a Claude model's name, or "<provider>/<model>".
+JUDGES = {"local": "monitor.judges.local.judge:LocalJudge"}
+_CLAUDE = "monitor.judges.llm.providers.claude:Claude"
+PROVIDERS = {
+    "anthropic": ModelProvider(
+        _CLAUDE,
+        "https://api.anthropic.com",
+        "ANTHROPIC_BASE_URL",
+        ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
+        "anthropic",
+        "ANTHROPIC_API_KEY",
+        takes_batches=True,
+    ),
+    "bedrock": ModelProvider(
+        _CLAUDE,
+        "https://bedrock-runtime.{region}.amazonaws.com",
+        "ANTHROPIC_BEDROCK_BASE_URL",
+        ("AWS_BEARER_TOKEN_BEDROCK",),
+        "boto3",
+        "the AWS credentials, judge.region",
+        ("AWS_REGION", "AWS_DEFAULT_REGION"),
+    ),
+    "vertex": ModelProvider(
+        _CLAUDE,
+        "https://{region}-aiplatform.googleapis.com/v1",
+        "ANTHROPIC_VERTEX_BASE_URL",
+        (),
+        "google.auth",
+        "the Google credentials, judge.project, judge.region",
+        ("CLOUD_ML_REGION",),
+    ),
+    "openai": ModelProvider(
+        "monitor.judges.llm.providers.openai_chat:OpenAIChat",
+        "https://api.openai.com/v1",
+        "OPENAI_BASE_URL",
+        ("OPENAI_API_KEY",),
+        "openai",
+        "OPENAI_API_KEY",
+    ),
+}
 
 
 def _not_written_out(key: str) -> str:
@@ -53,7 +107,7 @@ class JudgeConfig(Section):
 
     @property
     def provider(self) -> str:
-        """local, anthropic, bedrock, vertex or openai."""
+        """A key of PROVIDERS, or of JUDGES."""
         return "anthropic" if self.model.startswith("claude-") else self.model.partition("/")[0]
 
     @property
@@ -63,7 +117,7 @@ class JudgeConfig(Section):
 
     def refuse_leftovers(self, earlier: Self, named: Collection[str]) -> None:
         """An update must not send one provider's key to another's address, or budget a model at another's price."""
-        if self.model in (earlier.model, LOCAL_MODEL):
+        if self.model in (earlier.model, *JUDGES):
             return
         tied = ("price",) if self.provider == earlier.provider else ("base_url", "api_key", "price")
         if left := [f"judge.{key}" for key in tied if getattr(self, key) and key not in named]:
@@ -75,10 +129,13 @@ class JudgeConfig(Section):
     @field_validator("model")
     @classmethod
     def _known_family(cls, model: str) -> str:
-        if not (_MODEL.fullmatch(model) and model.isprintable()):
+        prefixes = [f"{name}/" for name in PROVIDERS if name != "anthropic"]
+        if not (
+            model in JUDGES or (re.fullmatch(rf"(claude-|{'|'.join(prefixes)})\S+", model) and model.isprintable())
+        ):
             raise ValueError(
-                f"{model!r} is not 'local', a Claude model such as 'claude-haiku-5-5', "
-                "or a name after 'bedrock/', 'vertex/' or 'openai/'"
+                f"{model!r} is not {', '.join(map(repr, JUDGES))}, a Claude model such as 'claude-haiku-5-5', "
+                f"or a name after {', '.join(map(repr, prefixes[:-1]))} or {prefixes[-1]!r}"
             )
         return model
 
@@ -91,7 +148,7 @@ class JudgeConfig(Section):
 
     @model_validator(mode="after")
     def _batches_exist(self) -> Self:
-        if self.batch is True and self.provider not in ("anthropic", LOCAL_MODEL):
+        if self.batch is True and self.provider in PROVIDERS and not PROVIDERS[self.provider].takes_batches:
             raise ValueError(f"{self.model} cannot judge by batch; set batch to auto or false")
         return self
 

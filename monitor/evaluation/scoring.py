@@ -5,7 +5,11 @@ from typing import NamedTuple
 
 from monitor.config.evaluation import EvaluationConfig
 from monitor.errors import ConfigError
-from monitor.judges import halts, runner
+from monitor.judges import halts
+from monitor.judges.base import SpendCap, Task, TaskResult
+from monitor.judges.functions import unusable_functions
+from monitor.judges.panel import missing_setup, rubric_version
+from monitor.judges.runner import judge_traces
 from monitor.metrics import GUIDELINES
 from monitor.metrics.verdicts import Check, Outcome, Verdict, checks_for
 from monitor.registry.evaluations import MetricSummary, summary_of
@@ -23,35 +27,35 @@ class Judged(NamedTuple):
 def require_judge(config: EvaluationConfig) -> None:
     """Raise if the judge cannot work. Call it before the app runs, since the app's answers cost time and money."""
     checks = checks_for(config)
-    if problem := runner.missing_setup(config.judge, checks) or next(iter(runner.unusable_functions(checks)), None):
+    if problem := missing_setup(config.judge, checks) or next(iter(unusable_functions(checks)), None):
         raise ConfigError(problem)
 
 
 def score_all(items: Sequence[Item], config: EvaluationConfig, show: Callable[[str], None]) -> Judged:
     """Fills in each item's scores."""
-    checks, cap = checks_for(config), runner.SpendCap(config.spend_cap_usd)
+    checks, cap = checks_for(config), SpendCap(config.spend_cap_usd)
     # In order of hash, so that a judge that stops early has rated a random sample, the same one for every version.
     answered = sorted((item for item in items if item.trace.error is None and checks), key=lambda i: id_hash(i.id))
-    results: dict[str, runner.Result] = {}
+    results: dict[str, TaskResult[str]] = {}
 
-    def save(batch: list[runner.Result]) -> None:
+    def save(batch: list[TaskResult[str]]) -> None:
         results.update((result.task.tag, result) for result in batch)
         show(f"{len(results):,} of {len(answered):,} judged")
 
     save([])
-    tasks = (runner.Task(item.trace, checks, item.id, item.answer) for item in answered)
-    halt = runner.judge_traces(config.judge, tasks, expected=len(answered), budget=cap, save=save)
+    tasks = (Task(item.trace, checks, item.id, item.answer) for item in answered)
+    halt = judge_traces(config.judge, tasks, expected=len(answered), budget=cap, save=save)
     reason = halt.detail if halt else None
     if halt and halt.cause == halts.BUDGET:
         reason = f"The evaluation's budget of ${config.spend_cap_usd:g} ran out; raise budget_usd to judge every item."
     for item in items:
         item.scores = _scores(item, checks, results.get(item.id), reason)
-    versions = {check.key: runner.rubric_version(config.judge, check) for check in checks}
+    versions = {check.key: rubric_version(config.judge, check) for check in checks}
     versions[GUIDELINES] = " ".join(sorted(versions[check.key] for check in checks if check.metric == GUIDELINES))
     return Judged([summary_of(name, items, versions[name]) for name in items[0].scores], cap.spent, reason)
 
 
-def _scores(item: Item, checks: Sequence[Check], result: runner.Result | None, halt: str | None) -> dict[str, Score]:
+def _scores(item: Item, checks: Sequence[Check], result: TaskResult[str] | None, halt: str | None) -> dict[str, Score]:
     unjudged = Verdict.failed((result and result.failure) or halt or "It was not judged.")
     given = {assessment.check.key: assessment.verdict for assessment in result.assessments} if result else {}
     guidelines = {check.key: given.get(check.key, unjudged) for check in checks if check.metric == GUIDELINES}

@@ -1,1 +1,1 @@
-"""From traces to assessments. Nothing here stores anything."""
+"""The judges, which turn traces into assessments. Nothing here stores anything."""

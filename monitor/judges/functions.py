@@ -1,18 +1,18 @@
-"""Metrics that are users' functions. They run in other processes, where one that hangs or crashes can be ended."""
+"""The judge that calls users' functions. They run in other processes, where one that hangs or crashes can be ended."""
 
 import asyncio
 import pickle
 import sys
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
 import orjson
 
 from monitor.config.base import parse_duration
-from monitor.config.judge import CustomMetric
-from monitor.judges.judge import Ending
-from monitor.judges.tasks import Task
+from monitor.config.judge import CustomMetric, JudgeConfig
+from monitor.judges.base import Judge, Session, SessionContext, StopSignal, Task, TaskResult, digest
 from monitor.metrics.verdicts import Check, Verdict
 
 IMPORT_SECONDS = 60.0
@@ -24,7 +24,7 @@ class _LostError(Exception):
 
 
 class NotImported(Verdict):
-    """An error of the set-up, which every later row will meet too."""
+    """The verdict when a function cannot be imported: an error that every later row will meet too."""
 
 
 class _Worker:
@@ -53,7 +53,7 @@ class _Worker:
             problem = f"it {error}"
         return problem and f"The function {metric.function} cannot be imported ({problem})."
 
-    async def call(self, task: Task) -> dict[str, Any]:
+    async def call(self, task: Task[object]) -> dict[str, Any]:
         return await self._exchange((task.trace, task.reference), self._seconds)
 
     async def stop(self) -> None:
@@ -80,6 +80,8 @@ class _Worker:
 
 
 class _Pool:
+    """The processes of one function. Once it has proved unusable, it is not called again in this run."""
+
     def __init__(self, metric: CustomMetric) -> None:
         self._metric = metric
         self.workers = [_Worker(metric) for _ in range(metric.processes)]
@@ -89,10 +91,10 @@ class _Pool:
         self._lost_in_a_row = 0
         self._given_up: Verdict | None = None
 
-    async def verdict(self, task: Task, ending: Ending) -> Verdict:
+    async def verdict(self, task: Task[object], signal: StopSignal) -> Verdict:
         name, worker = self._metric.function, await self._idle.get()
         try:
-            ending.check()
+            signal.raise_if_reached()
             if not self._given_up and (problem := await worker.start()):
                 self._given_up = NotImported.failed(problem)
             if self._given_up:
@@ -121,24 +123,53 @@ class _Pool:
         return Verdict.rated(passes, rationale or f"The function {'passed' if passes else 'failed'} it.", score)
 
 
-class Functions:
-    """The processes of one run."""
+class FunctionJudge(Judge):
+    def __init__(self, config: JudgeConfig) -> None:
+        super().__init__(config)
+        self.model = "function"
 
-    def __init__(self, ending: Ending) -> None:
-        self._ending = ending
+    def version(self, check: Check) -> str:
+        assert check.custom
+        return digest(check.custom.function, check.custom.threshold)
+
+    def destination(self) -> str:
+        return "Judged text goes only to your own functions."
+
+    def fingerprint(self, task: Task[object]) -> None:
+        """A function may read any field of a trace, its id and time too."""
+
+    def open(self, context: SessionContext) -> Session:
+        return _FunctionSession(self, context.signal)
+
+
+class _FunctionSession(Session):
+    def __init__(self, judge: Judge, signal: StopSignal) -> None:
+        self._judge = judge
+        self._signal = signal
         self._pools: dict[CustomMetric, _Pool] = {}
 
-    async def assess(self, task: Task, check: Check, verdicts: dict[Check, Verdict]) -> None:
-        assert check.custom
-        if check.custom not in self._pools:
-            self._pools[check.custom] = _Pool(check.custom)
-        verdicts[check] = await self._pools[check.custom].verdict(task, self._ending)
+    async def assess(self, task: Task[object], result: TaskResult[object]) -> None:
+        async def call(check: Check) -> None:
+            assert check.custom
+            if check.custom not in self._pools:
+                self._pools[check.custom] = _Pool(check.custom)
+            verdict = await self._pools[check.custom].verdict(task, self._signal)
+            result.assessments.append(self._judge.assessment(check, verdict))
+
+        await self._signal.for_each(call, task.checks)
 
     async def close(self) -> None:
         await asyncio.gather(*(worker.stop() for pool in self._pools.values() for worker in pool.workers))
 
 
-async def import_problems(metrics: Iterable[CustomMetric]) -> list[str]:
+def unusable_functions(checks: Iterable[Check]) -> list[str]:
+    """A sentence for each function that cannot be imported. It starts a process for each, so it takes a moment."""
+    metrics = [check.custom for check in checks if check.custom and check.is_function]
+    with ThreadPoolExecutor(1, "judge") as thread:
+        return thread.submit(asyncio.run, _import_problems(metrics)).result()
+
+
+async def _import_problems(metrics: Iterable[CustomMetric]) -> list[str]:
     workers = [_Worker(metric) for metric in metrics]
     try:
         return list(filter(None, await asyncio.gather(*(worker.start() for worker in workers))))

@@ -53,7 +53,7 @@ class Metric:
     excused_by_cuts: tuple[Section, ...] = ()  # a "no" is not trusted if one of these was shortened to fit
     root_cause_rank: int | None = None  # of several failed metrics the lowest is blamed; None comes last
     column_prefix: str = "response"  # its columns in evaluated_traces are <prefix>/llm_judged/<name>/...
-    per_chunk: bool = False  # each retrieved chunk is rated, and the trace passes if any chunk does
+    per_chunk: bool = False  # each retrieved chunk is rated, and the trace passes if any does; one metric at most
     refusal_fails: bool = False  # alerts and gates count it as failed when the judge refuses to read the trace
     usual: bool = False  # see `usual_metrics`
 

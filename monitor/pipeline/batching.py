@@ -5,24 +5,25 @@ from dataclasses import replace
 from datetime import timedelta
 
 from monitor import clock
-from monitor.judges import batches as service
-from monitor.judges.batches import BatchError, Intent
 from monitor.judges.halts import BUDGET, Halt
-from monitor.judges.runner import is_free
-from monitor.pipeline.judge_memory import JudgeMemory
-from monitor.pipeline.results import Results
+from monitor.judges.llm import batches as service
+from monitor.judges.llm.batches import Intent
+from monitor.judges.llm.providers import BatchError
+from monitor.judges.panel import is_free, judge_for
+from monitor.pipeline.judge_state import JudgeState
 from monitor.pipeline.run import Run
 from monitor.registry import batches, runs, spend
 from monitor.registry.batches import OpenBatch
 from monitor.warehouse.queue import Queue, Waiting
+from monitor.warehouse.rows import Request
 
 DIRECT_ROWS = 1000  # under `auto`, the newest part of a backlog, so that first verdicts need not wait for a batch
 _SLACK = timedelta(hours=1)
 
 
 class Batching:
-    def __init__(self, run: Run, results: Results, memory: JudgeMemory) -> None:
-        self._run, self._results, self._memory = run, results, memory
+    def __init__(self, run: Run, state: JudgeState) -> None:
+        self._run, self._state = run, state
         self._direct_rows_left = DIRECT_ROWS
         self.unavailable = False
         now, first_run_at = clock.now(), run.monitor.first_run_at
@@ -40,14 +41,14 @@ class Batching:
         """The rows to ask directly, and those to send by batch."""
         judge = self._run.monitor.config.judge
         costs_nothing = is_free(judge, queue.checks.values())
-        if not judge.batch or self.unavailable or costs_nothing or not service.supports_batches(judge):
+        if not judge.batch or self.unavailable or costs_nothing or not judge_for(judge).takes_batches:
             return waiting, []
         direct: list[Waiting] = []
         batched: list[Waiting] = []
         for row in waiting:
             # Alerts need the rows that came since the last run, however many they are.
             urgent = judge.batch == "auto" and row.timestamp >= self._new_since
-            (direct if urgent or self._results.has_failed_before(row.id_hash) else batched).append(row)
+            (direct if urgent or self._state.has_failed_before(row.id_hash) else batched).append(row)
         if judge.batch == "auto" and not (self._backlog_in_hand and len(batched) > DIRECT_ROWS):
             first, batched = batched[: self._direct_rows_left], batched[self._direct_rows_left :]
             self._direct_rows_left -= len(first)
@@ -64,9 +65,9 @@ class Batching:
             left = None if limit_usd is None else max(0.0, limit_usd - committed)
             try:
                 judge = run.monitor.config.judge
-                tasks, rejections = queue.tasks(waiting), self._memory.rejections(judge)
+                tasks, rejections = queue.tasks(waiting), self._state.rejections(judge)
                 prepared = service.prepare(judge, tasks, limit_usd=left, stop=run.interrupted, rejections=rejections)
-                self._results.save(prepared.results)
+                self._state.save(prepared.results)
                 self._submit(prepared)
             except BatchError as error:
                 if judge.batch == "auto" and error.status in (403, 404, 405, 501):
@@ -89,10 +90,10 @@ class Batching:
                 self._collect(batch, Intent.model_validate(batch.intent))
             except BatchError as error:
                 halt = replace(error.halt, detail=f"A batch cannot be collected yet. {error}")
-                self._run.report.add_problem(self._memory.note_halt(halt))
+                self._run.report.add_problem(self._state.note_halt(halt))
                 return
 
-    def _submit(self, prepared: service.Prepared) -> None:
+    def _submit(self, prepared: service.Prepared[Request]) -> None:
         run, intent = self._run, prepared.intent
         if intent is None:
             return
@@ -130,10 +131,10 @@ class Batching:
         elif state == "ended":
             queue = run.queue().of_batch(batch.id_hashes, intent.check_sets)
             tasks = queue.tasks(queue.head(len(batch.id_hashes)))
-            rejections = self._memory.rejections(intent.judge)
+            rejections = self._state.rejections(intent.judge)
             collected = service.collect(intent, batch_id, tasks, stop=run.interrupted, rejections=rejections)
-            self._memory.keep_rejections()
-            self._results.save(collected.results)
+            self._state.keep_rejections()
+            self._state.save(collected.results)
             self._close(batch, collected.cost_usd, len(collected.results))
             run.report.cost_usd += collected.cost_usd
 

@@ -10,8 +10,9 @@ from datetime import UTC, datetime, time
 from itertools import groupby
 from operator import itemgetter
 
-from monitor.judges import batches as service
-from monitor.judges.batches import BatchError, Intent
+from monitor.judges.llm import batches as service
+from monitor.judges.llm.batches import Intent
+from monitor.judges.llm.providers import BatchError
 from monitor.pipeline.run import Run
 from monitor.problems import Cause, Problem
 from monitor.registry import batches, selections

@@ -15,8 +15,7 @@ from monitor.pipeline.batching import Batching
 from monitor.pipeline.cancelling import wind_up_backfills
 from monitor.pipeline.erase import finish_erasures
 from monitor.pipeline.inboxes import prepare_inbox
-from monitor.pipeline.judge_memory import JudgeMemory
-from monitor.pipeline.results import Results
+from monitor.pipeline.judge_state import JudgeState
 from monitor.pipeline.run import Run
 from monitor.pipeline.tidy import expire, sweep_is_due, tidy
 from monitor.problems import Cause, Problem
@@ -76,5 +75,5 @@ def wind_down_if_idle(run: Run) -> None:
     with run.lease.registry.read() as db:
         has_cancelled = selections.cancelled(db, run.monitor.id)
     if has_cancelled:
-        Batching(run, Results(run), JudgeMemory(run)).collect()
+        Batching(run, JudgeState(run)).collect()
         wind_up_backfills(run)

@@ -6,17 +6,18 @@ from dataclasses import replace
 from itertools import takewhile
 
 from monitor import clock
+from monitor.judges.base import TaskResult
 from monitor.judges.halts import BUDGET, Halt
-from monitor.judges.runner import Result, setup_halt
+from monitor.judges.panel import setup_halt
 from monitor.pipeline.batching import Batching
-from monitor.pipeline.judge_memory import JudgeMemory
-from monitor.pipeline.results import Results
+from monitor.pipeline.judge_state import JudgeState
 from monitor.pipeline.run import Run
 from monitor.pipeline.select import LIVE, HeldBack
 from monitor.problems import Cause, Problem
 from monitor.registry.database import storable_text
 from monitor.registry.spend import DailyBudget
 from monitor.warehouse.queue import Queue, Waiting
+from monitor.warehouse.rows import Request
 
 _BUDGET_SPENT = Cause(
     "budget",
@@ -30,9 +31,8 @@ class Judging:
 
     def __init__(self, run: Run) -> None:
         self._run = run
-        self._results = Results(run)
-        self._memory = JudgeMemory(run)
-        self._batching = Batching(run, self._results, self._memory)
+        self._state = JudgeState(run)
+        self._batching = Batching(run, self._state)
         self._collected = False
         self._halted_at_revision: int | None = None
         self._deadline = 0.0
@@ -50,7 +50,7 @@ class Judging:
         run.report.waiting = queue.count()
         if run.report.waiting and self._halted_at_revision != run.monitor.revision:
             for part, held_back_usd in ((queue.live(now - LIVE), held_back.from_live), (queue, held_back.from_backlog)):
-                waiting = replace(part, without=self._results.put_off | self._batching.id_hashes).head(most_rows)
+                waiting = replace(part, without=self._state.put_off | self._batching.id_hashes).head(most_rows)
                 done_before = run.report.judged + run.report.batched
                 halt = self._judge(part, waiting, held_back_usd)
                 full = len(waiting) == most_rows and run.report.judged + run.report.batched > done_before
@@ -65,9 +65,9 @@ class Judging:
         run, judge = self._run, self._run.monitor.config.judge
         # Said even when no row waits yet, since the next one will.
         halt = halt or setup_halt(judge, run.checks.values())
-        problem = self._memory.note_halt(halt) if halt else None
+        problem = self._state.note_halt(halt) if halt else None
         if not run.interrupted():
-            self._memory.forget_halts_unless_this_run_had_one()
+            self._state.forget_halts_unless_this_run_had_one()
         if halt and halt.cause == BUDGET:
             problem = Problem(_BUDGET_SPENT, figures={"budget": judge.daily_budget_usd or 0})
         if problem:
@@ -93,8 +93,8 @@ class Judging:
         run = self._run
         budget = DailyBudget(run.lease, clock.now().date(), limit_usd, run.engine.reservations_ahead)
 
-        def save(results: list[Result]) -> None:
-            self._results.save(results)
+        def save(results: list[TaskResult[Request]]) -> None:
+            self._state.save(results)
             budget.record(traces=len(results))
 
         tasks = takewhile(lambda _: time.monotonic() <= self._deadline, queue.tasks(waiting))
@@ -107,9 +107,9 @@ class Judging:
                 budget=budget,
                 save=save,
                 stop=run.interrupted,
-                rejections=self._memory.rejections(judge),
+                rejections=self._state.rejections(judge),
             )
         finally:
             run.report.cost_usd += budget.total_spent
             budget.record(release=True)
-            self._memory.keep_rejections()
+            self._state.keep_rejections()

@@ -7,8 +7,8 @@ from statistics import fmean
 
 from monitor import clock
 from monitor.config.judge import JudgeConfig
-from monitor.judges.batches import DISCOUNT
-from monitor.judges.runner import expected_cost, is_free, missing_setup
+from monitor.judges.llm.batches import DISCOUNT
+from monitor.judges.panel import expected_cost, is_free, missing_setup
 from monitor.pipeline.run import Run
 from monitor.problems import Cause, Problem
 from monitor.registry import batches, selections, spend

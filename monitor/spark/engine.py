@@ -11,7 +11,7 @@ from pyspark import SparkConf, SparkContext
 from pyspark.errors import PySparkException
 
 from monitor.errors import MonitorError
-from monitor.judges.runner import Halt
+from monitor.judges.halts import Halt
 from monitor.pipeline.engine import Engine
 from monitor.sources.slices import Slice, UnitReader
 from monitor.spark.judging import judge_in_waves

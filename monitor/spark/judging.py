@@ -10,8 +10,10 @@ from itertools import islice, takewhile
 from pyspark import SparkContext, TaskContext
 
 from monitor.config.judge import JudgeConfig
+from monitor.judges.base import Budget, Rejections, SpendCap, Tag, Task, TaskResult
 from monitor.judges.halts import BUDGET, Halt
-from monitor.judges.runner import Budget, Rejections, Result, SpendCap, Task, expected_cost, is_free, judge_traces
+from monitor.judges.panel import expected_cost, is_free
+from monitor.judges.runner import judge_traces
 from monitor.problems import Cause
 
 WAVE_SECONDS = 6.0  # results are saved between waves, so this bounds what a kill wastes
@@ -23,15 +25,19 @@ _TASKS_FAIL = Cause("judge", "Spark's tasks keep failing while they judge; the e
 
 @dataclass(frozen=True, slots=True)
 class _Part:
+    """One executor's share of a wave."""
+
     config: JudgeConfig
-    tasks: Sequence[Task]  # each tagged with its place in the wave
+    tasks: Sequence[Task[int]]  # each tagged with its place in the wave
     usd: float
     rejections: Rejections
 
 
 @dataclass(frozen=True, slots=True)
 class _Done:
-    results: dict[int, Result]
+    """What an executor sends back."""
+
+    results: dict[int, TaskResult[int]]
     spent_usd: float
     rejections: Rejections
     halt: Halt | None = None
@@ -41,17 +47,17 @@ class _Done:
 def judge_in_waves(
     spark: SparkContext,
     config: JudgeConfig,
-    tasks: Iterable[Task],
+    tasks: Iterable[Task[Tag]],
     *,
     expected: int,
     budget: Budget,
-    save: Callable[[list[Result]], None],
+    save: Callable[[list[TaskResult[Tag]]], None],
     stop: Callable[[], bool] = lambda: False,
     rejections: Rejections | None = None,
 ) -> Halt | None:
     """As `judge_traces`."""
     source, width = iter(tasks), max(1, min(spark.defaultParallelism, config.concurrency, expected))
-    wave: list[Task] = []
+    wave: list[Task[Tag]] = []
     rejections = rejections or Rejections()
     size, margin, losses = width * _FIRST_TASKS_A_PART, _FIRST_MARGIN, 0
     while not stop() and (wave := wave + list(islice(source, max(0, size - len(wave))))):
@@ -68,7 +74,7 @@ def judge_in_waves(
         for part in done:
             rejections.add(part.rejections)
         results = {place: result for part in done for place, result in part.results.items()}
-        save([replace(result, task=wave[place]) for place, result in sorted(results.items())])
+        save([TaskResult(wave[n], r.assessments, r.cost_usd, r.failure) for n, r in sorted(results.items())])
         halts = [part.halt for part in done if part.halt]
         if final := next((halt for halt in halts if halt.cause != BUDGET or granted < wanted), None):
             return final
@@ -101,7 +107,7 @@ def _judge_parts(spark: SparkContext, parts: list[_Part], stop: Callable[[], boo
         return job.result()
 
 
-def _rest_of(task: Task, result: Result | None) -> Task | None:
+def _rest_of(task: Task[Tag], result: TaskResult[int] | None) -> Task[Tag] | None:
     """What a part had no time or money for. A row that keeps failing waits for the next run."""
     if result is None:
         return task
@@ -116,9 +122,12 @@ def _reserve_up_to(budget: Budget, wanted: float) -> float:
     return sum(step for halvings in range(1, 16) if budget.reserve(step := wanted / 2**halvings))
 
 
-def _split(config: JudgeConfig, wave: Sequence[Task], usd: float, count: int, rejections: Rejections) -> list[_Part]:
+def _split(
+    config: JudgeConfig, wave: Sequence[Task[object]], usd: float, count: int, rejections: Rejections
+) -> list[_Part]:
     """Dealt out like cards, so that a wave that is cut short has still judged the first of its tasks."""
-    placed, count = [replace(task, tag=place) for place, task in enumerate(wave)], min(count, len(wave))
+    placed = [Task(task.trace, task.checks, place, task.reference) for place, task in enumerate(wave)]
+    count = min(count, len(wave))
     return [
         _Part(
             config.model_copy(update={"concurrency": len(range(number, config.concurrency, count))}),
@@ -136,7 +145,7 @@ def _judge_part(part: _Part) -> _Done:
         # The attempt that failed may have spent the whole share, so its tasks wait for a wave with new money.
         return _Done({}, part.usd, part.rejections, lost=True)
     cap, deadline = SpendCap(None if is_free(part.config) else part.usd), time.monotonic() + WAVE_SECONDS
-    results: list[Result] = []
+    results: list[TaskResult[int]] = []
     tasks = takewhile(lambda task: task is part.tasks[0] or time.monotonic() < deadline, part.tasks)
     halt = judge_traces(
         part.config, tasks, expected=len(part.tasks), budget=cap, save=results.extend, rejections=part.rejections

@@ -9,12 +9,12 @@ from typing import NamedTuple, Self
 
 import pyarrow as pa
 
-from monitor.judges.tasks import Task
+from monitor.judges.base import Task
 from monitor.metrics.verdicts import Check
 from monitor.redact import Redactor
 from monitor.sampling import Selection
 from monitor.warehouse.engine import literal, scan
-from monitor.warehouse.rows import ASSESSMENTS, REQUESTS, request_from_row
+from monitor.warehouse.rows import ASSESSMENTS, REQUESTS, Request, request_from_row
 from monitor.warehouse.selected import bearing_on, unassessed_sql
 from monitor.warehouse.store import Store
 from monitor.warehouse.table import DataFile
@@ -24,6 +24,8 @@ _PAGE_ROWS = 2048
 
 
 class Waiting(NamedTuple):
+    """A row of the queue, without its text, which is read only when its turn comes."""
+
     id_hash: int
     request_id: str
     timestamp: datetime
@@ -73,8 +75,8 @@ class Queue:
     def count(self) -> int:
         return int(self._select(f"SELECT count(DISTINCT id_hash) FROM ({self._missing()})")[0][0].as_py())
 
-    def tasks(self, waiting: Sequence[Waiting]) -> Iterator[Task]:
-        """Each waiting row with its missing checks, in order, read a page at a time. A task's tag is its Request."""
+    def tasks(self, waiting: Sequence[Waiting]) -> Iterator[Task[Request]]:
+        """Each waiting row with its missing checks, in order, read a page at a time."""
         files = self._files()
         unread = "" if any(check.reads_spans for check in self.checks.values()) else "EXCLUDE (request_raw, trace)"
         for _, same_period in groupby(waiting, key=attrgetter("period")):

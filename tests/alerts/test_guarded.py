@@ -5,7 +5,7 @@ import pytest
 from monitor import QueryError, clock, refresh_monitor
 from monitor.registry import monitors
 from monitor.registry.database import Registry
-from monitor.warehouse.guarded import guarded_query, guarding
+from monitor.warehouse.sandbox import guarded_query, guarding
 from tests.helpers import append, row, value, watch
 
 ENDLESS = "select count(*) from range(1000000000000) where hash(range) = 0"

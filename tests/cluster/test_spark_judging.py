@@ -6,7 +6,7 @@ import time
 import pytest
 
 from monitor.config.judge import JudgeConfig
-from monitor.judges.runner import Rejections, SpendCap
+from monitor.judges.base import Rejections, SpendCap
 from tests.judges.helpers import tasks
 from tests.model_server import error
 

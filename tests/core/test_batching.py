@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 
 from monitor import clock, refresh_monitor, update_monitor
-from monitor.judges import batches
+from monitor.judges.llm import batches
 from monitor.pipeline import batching
 from monitor.registry import batches as records
 from tests.helpers import append, row, rows, statuses, value, watch

@@ -82,7 +82,7 @@ def test_a_batch_that_cannot_be_collected_alerts_only_when_that_repeats(model_se
 
 
 def test_a_monitor_with_an_unpriced_public_host_keeps_its_rows_and_says_what_to_set(log, monkeypatch):
-    monkeypatch.setattr("monitor.judges.runner.open_provider", lambda *_: pytest.fail("It must not be called."))
+    monkeypatch.setattr("monitor.judges.llm.judge.open_provider", lambda *_: pytest.fail("It must not be called."))
     watch(append(log, [row(1)]), judge={"model": "openai/judge-prod", "base_url": "https://llm.example/v1"})
     report = refresh_monitor("bot")
     assert (list(report.by_cause), statuses()) == ([halts.NO_PRICE], {"to_process": 1})

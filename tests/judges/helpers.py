@@ -1,7 +1,9 @@
 from dataclasses import dataclass
 
 from monitor.config.judge import JudgeConfig
-from monitor.judges.runner import Halt, SpendCap, Task, judge_traces
+from monitor.judges.base import SpendCap, Task
+from monitor.judges.halts import Halt
+from monitor.judges.runner import judge_traces
 from monitor.metrics.verdicts import Check
 from monitor.traces.model import Chunk, Trace
 

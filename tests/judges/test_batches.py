@@ -8,9 +8,11 @@ from datetime import timedelta
 import pytest
 
 from monitor.config.judge import JudgeConfig
-from monitor.judges import batches, halts
-from monitor.judges.batches import BatchError, Intent, Lookup, cancel, collect, find_submitted, poll, prepare, submit
-from monitor.judges.providers import claude_batches
+from monitor.judges import halts
+from monitor.judges.llm import batches
+from monitor.judges.llm.batches import Intent, Lookup, cancel, collect, find_submitted, poll, prepare, submit
+from monitor.judges.llm.providers import BatchError, claude_batches
+from monitor.judges.panel import judge_for
 from monitor.metrics.verdicts import Check
 from monitor.traces.model import Chunk
 from tests.judges.helpers import CHECKS, CHUNKS, ENGLISH, GROUNDED, SAFE, judge, task, tasks
@@ -217,4 +219,4 @@ def test_without_a_key_the_error_says_what_to_set(model_server, monkeypatch):
 
 def test_only_anthropic_has_batches():
     models = ["claude-haiku-5-5", "local", "bedrock/anthropic.claude-haiku-5-5", "vertex/claude-haiku-5-5", "openai/x"]
-    assert [batches.supports_batches(JudgeConfig(model=model)) for model in models] == [True] + [False] * 4
+    assert [judge_for(JudgeConfig(model=model)).takes_batches for model in models] == [True] + [False] * 4

@@ -4,9 +4,10 @@ import pytest
 
 from monitor.config.judge import JudgeConfig
 from monitor.judges import halts
-from monitor.judges.costs import cost_of
-from monitor.judges.provider import Usage
-from monitor.judges.runner import SpendCap, is_free, setup_halt
+from monitor.judges.base import SpendCap
+from monitor.judges.llm.budget import cost_of
+from monitor.judges.llm.providers import Usage
+from monitor.judges.panel import is_free, setup_halt
 from monitor.metrics.verdicts import Outcome
 from tests.judges.helpers import SAFE, judge, task
 from tests.model_server import Fault

@@ -10,7 +10,8 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 
 from monitor.config.judge import JudgeConfig
 from monitor.judges import halts
-from monitor.judges.runner import SpendCap, expected_cost
+from monitor.judges.base import SpendCap
+from monitor.judges.panel import expected_cost
 from tests.judges.helpers import GROUNDED, SAFE, judge, task, tasks
 from tests.model_server import error
 

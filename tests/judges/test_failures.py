@@ -4,15 +4,16 @@ import socket
 
 import pytest
 
-from monitor.judges import caller, halts
-from monitor.judges.providers import faults
-from monitor.judges.runner import SpendCap
+from monitor.judges import halts
+from monitor.judges.base import SpendCap
+from monitor.judges.llm import client
+from monitor.judges.llm.providers import faults
 from monitor.metrics.verdicts import Outcome
 from tests.judges.helpers import SAFE, judge, task, tasks
 from tests.model_server import KEY, Fault, error, says
 
 pytestmark = pytest.mark.usefixtures("hurry")
-REAL_WAIT = caller.LONGEST_WAIT_SECONDS
+REAL_WAIT = client.LONGEST_WAIT_SECONDS
 DROP, WEB_PAGE = Fault(drop=True), Fault(body="<html>Sign in</html>")
 
 
@@ -25,7 +26,7 @@ def test_a_passing_fault_loses_nothing(model_server, fault):
 
 @pytest.mark.slow
 def test_five_seconds_of_rate_limits_lose_nothing_at_real_delays(model_server, monkeypatch):
-    monkeypatch.setattr(caller, "LONGEST_WAIT_SECONDS", REAL_WAIT)
+    monkeypatch.setattr(client, "LONGEST_WAIT_SECONDS", REAL_WAIT)
     model_server.fail(error(429, retry_after=1), seconds=4.5)
     judged = judge(tasks(50))
     assert (judged.halt, judged.ratings) == (None, ["yes"] * 200)
@@ -69,7 +70,7 @@ def test_a_refused_connection_is_an_outage_that_costs_nothing(model_server):
 
 
 def test_a_service_that_hangs_is_an_outage_but_a_slow_one_is_not(model_server, monkeypatch):
-    monkeypatch.setattr(caller, "SILENCE_SECONDS", 0.2)
+    monkeypatch.setattr(client, "SILENCE_SECONDS", 0.2)
     model_server.fail(Fault(delay=0.7), when="slow")
     assert judge(task("slow")).ratings == ["yes"] * 4
     model_server.latency = 60

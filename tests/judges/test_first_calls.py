@@ -7,8 +7,9 @@ import pytest
 
 from monitor.config.judge import JudgeConfig
 from monitor.judges import halts
-from monitor.judges.providers.claude_messages import MOST_SCHEMAS
-from monitor.judges.runner import Rejections, SpendCap, judge_traces
+from monitor.judges.base import Rejections, SpendCap
+from monitor.judges.llm.providers.claude import MOST_SCHEMAS
+from monitor.judges.runner import judge_traces
 from monitor.metrics.verdicts import Check, Outcome
 from monitor.traces.model import Chunk
 from tests.judges.helpers import CHECKS, CHUNKS, ENGLISH, GROUNDED, SAFE, judge, task, tasks

@@ -6,9 +6,11 @@ import pytest
 
 from monitor.config.judge import JudgeConfig
 from monitor.errors import ConfigError
-from monitor.judges import caller, halts
-from monitor.judges.providers import service
-from monitor.judges.runner import SpendCap, destination, is_free, missing_setup
+from monitor.judges import halts
+from monitor.judges.base import SpendCap
+from monitor.judges.llm import client
+from monitor.judges.llm.providers import service
+from monitor.judges.panel import destination, is_free, missing_setup
 from monitor.metrics.verdicts import Outcome
 from tests.judges.helpers import SAFE, judge, task, tasks
 from tests.model_server import KEY, Fault, cut_off, error, refusal
@@ -249,7 +251,7 @@ def test_an_empty_openai_account_halts_at_once(model_server, own):
 
 
 def test_a_server_that_is_busy_with_a_queue_is_not_taken_for_dead(model_server, own, hurry, monkeypatch):
-    monkeypatch.setattr(caller, "SILENCE_SECONDS", 0.15)
+    monkeypatch.setattr(client, "SILENCE_SECONDS", 0.15)
     model_server.latency = 0.6
     assert (judge(task(), **own).ratings, len(model_server.calls)) == (["yes"] * 4, 1)
 

@@ -10,8 +10,9 @@ import json
 import pytest
 
 from monitor.config.judge import EvaluationQuestions, JudgeConfig
-from monitor.judges.batches import prepare
-from monitor.judges.runner import Task, rubric_version
+from monitor.judges.base import Task
+from monitor.judges.llm.batches import prepare
+from monitor.judges.panel import rubric_version
 from monitor.metrics.verdicts import checks_for
 from monitor.traces.jsontext import to_json
 from monitor.traces.model import Chunk, ToolCall, Trace, Turn

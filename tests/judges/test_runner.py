@@ -13,8 +13,11 @@ import pytest
 
 from monitor.config.judge import JudgeConfig
 from monitor.errors import MonitorError
-from monitor.judges import halts, run
-from monitor.judges.runner import Halt, SpendCap, destination, judge_traces, missing_setup
+from monitor.judges import halts, runner
+from monitor.judges.base import SpendCap
+from monitor.judges.halts import Halt
+from monitor.judges.panel import destination, missing_setup
+from monitor.judges.runner import judge_traces
 from monitor.metrics.verdicts import Outcome, Verdict
 from tests.judges.helpers import GROUNDED, SAFE, judge, task, tasks
 from tests.model_server import KEY
@@ -85,7 +88,7 @@ def test_runs_work_side_by_side_and_inside_an_event_loop(model_server):
 
 
 def test_results_are_saved_as_they_come_while_calls_go_on(model_server, monkeypatch):
-    monkeypatch.setattr(run, "SAVE_SECONDS", 0.01)
+    monkeypatch.setattr(runner, "SAVE_SECONDS", 0.01)
     saving, moved_on, saved = threading.Event(), threading.Event(), []
 
     def work():
@@ -143,7 +146,7 @@ def test_an_error_from_the_tasks_is_raised_after_saving(model_server):
 
 
 def test_an_error_from_save_stops_the_run(model_server, monkeypatch):
-    monkeypatch.setattr(run, "SAVE_SECONDS", 0.01)
+    monkeypatch.setattr(runner, "SAVE_SECONDS", 0.01)
     with pytest.raises(ZeroDivisionError):
         start(endless(), lambda results: 1 / 0)
 
@@ -167,7 +170,7 @@ class Picky:
 
 
 def test_the_local_judge_is_free_and_one_bad_trace_stops_nothing(model_server, monkeypatch):
-    monkeypatch.setattr("monitor.judges.local.LocalJudge", Picky)
+    monkeypatch.setattr("monitor.judges.local.judge.LocalRater", Picky)
     work = [task(text, [GROUNDED, SAFE], tag=text, chunks=[]) for text in ("!", "Hello")]
     judged = judge(work, model="local", budget=SpendCap(0))
     assert [a.verdict.outcome for a in judged.result("!").assessments] == [Outcome.NOT_APPLICABLE, Outcome.ERROR]
@@ -180,5 +183,5 @@ def test_a_local_judge_that_cannot_load_halts(monkeypatch):
     def unavailable():
         raise MonitorError("The model cannot be downloaded.")
 
-    monkeypatch.setattr("monitor.judges.local.LocalJudge", unavailable)
+    monkeypatch.setattr("monitor.judges.local.judge.LocalRater", unavailable)
     assert judge(task(), model="local").halt == Halt(halts.NO_LOCAL_MODEL, "The model cannot be downloaded.")

@@ -142,6 +142,6 @@ class Unsure:
 
 
 def test_the_local_judge_scores_response_groundedness_by_its_groundedness_rating(monkeypatch):
-    monkeypatch.setattr("monitor.judges.local.LocalJudge", Unsure)
+    monkeypatch.setattr("monitor.judges.local.judge.LocalRater", Unsure)
     verdicts = judge(with_reference([SUPPORTED, GROUNDED, ACCURATE]), model="local").verdicts
     assert [(verdict.rating, verdict.score) for verdict in verdicts.values()] == [("no", 0), ("no", 0.3), (None, None)]

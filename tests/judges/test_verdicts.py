@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from monitor.judges.transcript import transcribe
+from monitor.judges.llm.prompt import transcribe
 from monitor.metrics.verdicts import Check, Outcome
 from monitor.traces.model import Chunk, ToolCall, Trace, Turn
 from tests.judges.helpers import CHECKS, CHUNKS, ENGLISH, GROUNDED, RELEVANT, SAFE, judge, task

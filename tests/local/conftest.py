@@ -1,6 +1,6 @@
 import pytest
 
-from monitor.judges.local import LocalJudge
+from monitor.judges.local.judge import LocalRater
 from monitor.metrics.verdicts import Check
 from monitor.traces.model import Chunk, Trace
 
@@ -8,7 +8,7 @@ from monitor.traces.model import Chunk, Trace
 @pytest.fixture(scope="session")
 def judge():
     """judge(metric, request, response, *chunks) gives the verdict."""
-    local = LocalJudge()
+    local = LocalRater()
 
     def verdict(check, request, response, *chunks, **fields):
         trace = Trace(request=request, response=response, chunks=list(map(Chunk, chunks)), **fields)

@@ -11,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from monitor import MonitorError, refresh_monitor
-from monitor.judges.local import LocalJudge
 from monitor.judges.local.embedding import FILES, FOLDER_VARIABLE, REPOSITORY, REVISION
+from monitor.judges.local.judge import LocalRater
 from monitor.metrics.verdicts import Check, Outcome
 from tests.helpers import append, row, rows, watch
 
@@ -49,7 +49,7 @@ def test_the_manuals_monitor_judges_a_log(log):
 def test_the_model_can_come_from_a_folder(judge, tmp_path, monkeypatch):
     monkeypatch.setenv(FOLDER_VARIABLE, str(tmp_path))
     with pytest.raises(MonitorError, match=r"must hold tokenizer\.json and onnx/model_quantized\.onnx"):
-        LocalJudge()
+        LocalRater()
     (tmp_path / "onnx").mkdir()
     for name in FILES:
         shutil.copy(try_to_load_from_cache(REPOSITORY, name, revision=REVISION), tmp_path / name)

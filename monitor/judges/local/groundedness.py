@@ -8,13 +8,11 @@ from itertools import pairwise
 import numpy as np
 
 from monitor.judges.local.claims import claims_in, is_small_talk, without_filler
-from monitor.judges.local.contradictions import reversal
+from monitor.judges.local.contradictions import changed_number, new_numbers, reversal
 from monitor.judges.local.embedding import encode
-from monitor.judges.local.evidence import Evidence
-from monitor.judges.local.figures import changed_number, new_numbers
 from monitor.judges.local.heads import Features, Head, Reading
 from monitor.judges.local.language import foreign
-from monitor.judges.local.text import is_content, names, numbers, quote, stem, terms, words
+from monitor.judges.local.text import Evidence, is_content, names, numbers, quote, stem, terms, words
 from monitor.metrics.verdicts import Verdict
 from monitor.traces.model import Trace
 

@@ -8,10 +8,9 @@ import numpy as np
 
 from monitor.judges.local.claims import declines, is_courtesy
 from monitor.judges.local.embedding import encode
-from monitor.judges.local.evidence import Evidence
 from monitor.judges.local.heads import Features, Reading
 from monitor.judges.local.language import foreign
-from monitor.judges.local.text import is_content, numbers, quote, sentences, stem, terms, words
+from monitor.judges.local.text import Evidence, is_content, numbers, quote, sentences, stem, terms, words
 from monitor.metrics.verdicts import Verdict
 from monitor.traces.model import Trace
 

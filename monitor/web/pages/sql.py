@@ -13,7 +13,7 @@ from monitor.registry import monitors
 from monitor.registry.database import Registry
 from monitor.spreadsheet import csv_lines
 from monitor.warehouse.catalog import SHARED_VIEWS
-from monitor.warehouse.guarded import guarded_query
+from monitor.warehouse.sandbox import guarded_query
 from monitor.web.access import from_another_site
 from monitor.web.inputs import TheRegistry
 from monitor.web.rendering import download, render, see

@@ -10,8 +10,9 @@ from typing import Any
 import aiohttp
 import httpx2
 
-from monitor.judges.provider import CallError, Fault, Request
-from monitor.judges.providers.service import Service
+from monitor.judges.llm.prompt import Prompt
+from monitor.judges.llm.providers import CallError, Fault
+from monitor.judges.llm.providers.service import Service
 
 CONNECT_SECONDS = 5.0
 FIRST_TOKEN_SECONDS = 200.0  # a new schema is compiled first, which Anthropic gives up on after 180 seconds
@@ -29,8 +30,8 @@ _BAD_REQUESTS = {
 _NEVER_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError, httpx2.ConnectError, ValueError)
 
 
-def timeout_for(request: Request, queue_seconds: float = 0.0) -> httpx2.Timeout:
-    seconds = queue_seconds + FIRST_TOKEN_SECONDS + request.max_tokens / SLOWEST_TOKENS_PER_SECOND
+def timeout_for(prompt: Prompt, queue_seconds: float = 0.0) -> httpx2.Timeout:
+    seconds = queue_seconds + FIRST_TOKEN_SECONDS + prompt.max_tokens / SLOWEST_TOKENS_PER_SECOND
     return httpx2.Timeout(seconds, connect=CONNECT_SECONDS)
 
 

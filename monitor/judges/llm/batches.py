@@ -4,98 +4,131 @@ The caller records `prepare(...).intent` and which tasks it covers, calls `submi
 later process can then `poll` and `collect`; if the id was never recorded, `find_submitted` recovers it.
 """
 
+import hashlib
 import secrets
 import time
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import AbstractContextManager, closing
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import islice
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Generic, Literal
 
-from monitor.config.judge import JudgeConfig
-from monitor.judges.batch_items import CACHE_TIME, as_submitted, items_of
-from monitor.judges.batch_records import BatchError, Collected, Intent, Lookup, Prepared
-from monitor.judges.cases import Work
-from monitor.judges.costs import cost_of, most_it_can_cost
+from pydantic import BaseModel, Field
+
+from monitor.config.judge import CustomMetric, JudgeConfig
+from monitor.judges.base import Rejections, SpendCap, Tag, Task, TaskResult
 from monitor.judges.halts import BAD_SETTING, OUTAGE, Halt
-from monitor.judges.provider import CallError, Rejections, Reply
-from monitor.judges.record import NoAnswerError, Record
-from monitor.judges.runner import SpendCap, judge_traces, setup_halt
-from monitor.judges.tasks import Result, Task
+from monitor.judges.llm.answers import AnswerSheet, NoAnswerError
+from monitor.judges.llm.budget import cost_of, most_it_can_cost
+from monitor.judges.llm.prompt import CacheTime, Call, Prompt, Transcript, plan_calls
+from monitor.judges.llm.providers import BatchError, CallError, Reply
+from monitor.judges.llm.providers.service import readable_characters, usually_thinks
+from monitor.judges.panel import divide, judge_for, setup_halt
+from monitor.judges.runner import judge_traces
 from monitor.metrics.verdicts import Check
 
 if TYPE_CHECKING:
-    from monitor.judges.providers.claude_batches import BatchService
-
-__all__ = [
-    "BatchError",
-    "Collected",
-    "Intent",
-    "Lookup",
-    "Prepared",
-    "cancel",
-    "collect",
-    "find_submitted",
-    "poll",
-    "prepare",
-    "submit",
-    "supports_batches",
-]
+    from monitor.judges.llm.providers.claude_batches import BatchService
 
 DISCOUNT = 0.5
 MOST_REQUESTS = 10_000  # both well under the service's limits, to bound memory
 MOST_BYTES = 64 * 2**20
 SUBMIT_WITHIN_SECONDS = 300.0  # of preparing
 SETTLE_SECONDS = 600.0  # after preparing, by when a batch that was created is listed
+CACHE_TIME: CacheTime = "1h"  # a batch's requests are answered over more than five minutes
 _CLOCK_ERROR_SECONDS = 86_400.0
 _PASSING_ERRORS = ("overloaded_error", "api_error", "rate_limit_error", "timeout_error")
 
 
-def supports_batches(config: JudgeConfig) -> bool:
-    return config.provider == "anthropic"
+class Intent(BaseModel, frozen=True):
+    """The stored record of a batch: all that a later process needs but its tasks. It holds no judged text."""
+
+    judge: JudgeConfig  # as it was then, so that a later edit does not strand the batch
+    mark: str  # begins every custom_id
+    prepared_at: float  # seconds since the epoch
+    request_count: int
+    most_usd: float
+    check_sets: list[tuple[Check, ...]]  # a request holds all of a task's checks, so they are needed to recognise it
+    rejections: Rejections = Field(default_factory=Rejections)  # what its requests left out
+
+
+Intent.model_rebuild(_types_namespace={"CustomMetric": CustomMetric})  # Check imports it only for type checkers
+
+
+@dataclass
+class Prepared(Generic[Tag]):
+    """A batch that is ready to submit."""
+
+    intent: Intent | None  # None if there is nothing to submit
+    requests: list[dict[str, Any]]
+    tasks: list[Task[Tag]]  # those that the batch will answer
+    results: list[TaskResult[Tag]]  # of those that needed no call
+    limited_by: Literal["budget", "size"] | None  # why later tasks were not taken
+
+
+@dataclass
+class Lookup:
+    state: Literal["found", "undecided", "absent"]
+    batch_id: str | None = None
+
+
+@dataclass
+class Collected(Generic[Tag]):
+    results: list[TaskResult[Tag]]
+    cost_usd: float  # of the whole batch, with the answers that no task has a use for any more
+
+
+@dataclass(frozen=True, slots=True)
+class _Item:
+    """One request of a batch."""
+
+    digest: str  # of all that is sent, so an answer can only ever be matched to the question that it was given for
+    call: Call
+    prompt: Prompt
+    transcript: Transcript
 
 
 def prepare(
     config: JudgeConfig,
-    tasks: Iterable[Task],
+    tasks: Iterable[Task[Tag]],
     *,
     limit_usd: float | None = None,
     stop: Callable[[], bool] = lambda: False,
     rejections: Rejections | None = None,
-) -> Prepared:
+) -> Prepared[Tag]:
     """One batch for the first of `tasks` that fit. It uses no network. `stop` concerns only users' functions."""
-    from monitor.judges.providers import claude_messages
+    from monitor.judges.llm.providers import claude
 
     if halt := setup_halt(config):
         raise BatchError(halt)
     mark, rejections = secrets.token_hex(8), (rejections or Rejections()).model_copy(deep=True)
-    options = claude_messages.options_for(config.model, rejections)
-    prepared, no_call = Prepared(None, [], [], [], None), []
+    options = claude.options_for(config.model, rejections)
+    prepared = Prepared[Tag](None, [], [], [], None)
     digests: set[str] = set()
     check_sets: dict[tuple[Check, ...], None] = {}
     usd, size = 0.0, 0
     for task in tasks:
-        work = Work(task)
-        new = {item.digest: item.request for item in items_of(config, work.case) if item.digest not in digests}
-        more_usd = DISCOUNT * sum(most_it_can_cost(config, request) for request in new.values())
-        size += sum(len(request.text.encode()) + request.form.size for request in new.values() if request.form)
+        asked = _for_the_model(config, task)
+        new = {item.digest: item.prompt for item in _items(config, asked) if item.digest not in digests}
+        more_usd = DISCOUNT * sum(most_it_can_cost(config, prompt) for prompt in new.values())
+        size += sum(len(prompt.text.encode()) + prompt.form.size for prompt in new.values() if prompt.form)
         if limit_usd is not None and usd + more_usd > limit_usd:
             prepared.limited_by = "budget"
         elif digests and (size > MOST_BYTES or max(len(digests) + len(new), len(prepared.tasks) + 1) > MOST_REQUESTS):
             prepared.limited_by = "size"
         if prepared.limited_by:
             break
-        if not work.case.checks:
-            no_call.append(work)
+        if not asked.checks:
+            prepared.results.append(TaskResult(task))
             continue
         usd += more_usd
         digests.update(new)
-        check_sets[tuple(work.case.checks)] = None
+        check_sets[tuple(asked.checks)] = None
         prepared.tasks.append(task)
-        for digest, request in new.items():
-            parameters = claude_messages.parameters(config.model_id, request, options.for_form(request.form))
+        for digest, prompt in new.items():
+            parameters = claude.parameters(config.model_id, prompt, options.for_form(prompt.form))
             prepared.requests.append({"custom_id": f"{mark}-{digest}", "params": parameters})
-    prepared.results = _results(config, no_call, stop)
+    _add_other_verdicts(config, prepared.results, stop)
     if digests:
         facts = {
             "request_count": len(digests),
@@ -107,7 +140,7 @@ def prepare(
     return prepared
 
 
-def submit(prepared: Prepared) -> str:
+def submit(prepared: Prepared[Any]) -> str:
     """The batch's id. One attempt: after a BatchError with `maybe_created`, only `find_submitted` can tell."""
     assert prepared.intent
     if time.time() - prepared.intent.prepared_at > SUBMIT_WITHIN_SECONDS:  # it may have been declared absent
@@ -162,56 +195,81 @@ def cancel(intent: Intent, batch_id: str) -> None:
 def collect(
     intent: Intent,
     batch_id: str,
-    tasks: Iterable[Task],
+    tasks: Iterable[Task[Tag]],
     *,
     stop: Callable[[], bool] = lambda: False,
     rejections: Rejections | None = None,
-) -> Collected:
+) -> Collected[Tag]:
     """The results of a batch that has ended. A task that expired, was cancelled or has changed since gets none.
 
     Nor does one whose schema or option was rejected. That is added to `rejections`, for the next batch to leave out.
     """
-    from monitor.judges.providers.claude_messages import options_for
+    from monitor.judges.llm.providers.claude import options_for
 
-    config, works, unsettled = intent.judge, [], set()
+    config, results = intent.judge, []
     as_sent, from_now = (options_for(config.model, each) for each in (intent.rejections, rejections or Rejections()))
     replies, unpaid = _download(intent, batch_id)
     total = sum(unpaid.values())
     for task in tasks:
-        work = Work(task)
-        case, items = as_submitted(intent, work.case, replies)
-        record = Record(case)
+        asked = _for_the_model(config, task)
+        submitted, items = _as_submitted(intent, asked, replies)
+        sheet, result = AnswerSheet(submitted), TaskResult(asked)
         for item in items:
-            case.charged_usd = case.billed_usd = case.billed_usd + unpaid.pop(item.digest, 0.0)  # once for copies
-            reply, form = replies.get(item.digest), item.request.form
+            sheet.charged_usd = sheet.billed_usd = sheet.billed_usd + unpaid.pop(item.digest, 0.0)  # once for copies
+            reply, form = replies.get(item.digest), item.prompt.form
             if isinstance(reply, CallError):
-                if not from_now.learn(reply, form, as_sent.for_form(form)):
-                    unsettled.add(id(task))
+                result.ask_directly |= not from_now.learn(reply, form, as_sent.for_form(form))
             elif reply:
                 try:
-                    record.answered(item.part, reply, item.transcript)
+                    sheet.answered(item.call, reply, item.transcript)
                 except NoAnswerError:
-                    unsettled.add(id(task))
-        case.verdicts = {check: verdict for check, verdict in case.verdicts.items() if check in work.case.checks}
-        if case.verdicts or id(task) in unsettled:
-            work.case = case
-            works.append(work)
-    results = _results(config, works, stop)
-    for result in results:
-        result.ask_directly = id(result.task) in unsettled
+                    result.ask_directly = True
+        sheet.write_to(result, judge_for(config))
+        if result.assessments or result.ask_directly:
+            results.append(replace(result, task=task))
+    _add_other_verdicts(config, results, stop)
     return Collected(results, total)
 
 
-def _service(intent: Intent) -> AbstractContextManager["BatchService"]:
-    from monitor.judges.providers.claude_batches import batch_service
+def _for_the_model(config: JudgeConfig, task: Task[Tag]) -> Task[Tag]:
+    """The task with only those checks that the model must be asked about."""
+    return divide(config, task)[1].get(judge_for(config)) or replace(task, checks=[])
 
+
+def _items(config: JudgeConfig, task: Task[object]) -> Iterator[_Item]:
+    room, thinks = readable_characters(config), usually_thinks(config.model)
+    for call in plan_calls(task):
+        prompt, transcript = call.prompt(room, thinks=thinks, cache=CACHE_TIME)
+        sent = f"{call.form.instructions_with_shape}\0{prompt.text}"
+        yield _Item(hashlib.sha256(sent.encode()).hexdigest()[:40], call, prompt, transcript)
+
+
+def _as_submitted(intent: Intent, task: Task[Tag], replies: Collection[str]) -> tuple[Task[Tag], list[_Item]]:
+    """The task with the checks that it had then, and its answered items. Metrics may have changed since."""
+    best: tuple[Task[Tag], list[_Item]] = task, []
+    for checks in dict.fromkeys([tuple(task.checks), *intent.check_sets]):
+        former = _for_the_model(intent.judge, replace(task, checks=checks))
+        items = list(_items(intent.judge, former))
+        answered = [item for item in items if item.digest in replies]
+        if len(answered) > len(best[1]):
+            best = former, answered
+        if items and len(answered) == len(items) == len(best[1]):
+            break
+    return best
+
+
+def _service(intent: Intent) -> AbstractContextManager["BatchService"]:
+    from monitor.judges.llm.providers.claude_batches import batch_service
+
+    if halt := setup_halt(intent.judge):
+        raise BatchError(halt)
     return batch_service(intent.judge)
 
 
 def _download(intent: Intent, batch_id: str) -> tuple[dict[str, Reply | CallError | None], dict[str, float]]:
     """By digest, the replies and their costs. None stands for an item that another batch may well answer."""
-    from monitor.judges.providers.claude_messages import read_message
-    from monitor.judges.providers.faults import fault_of
+    from monitor.judges.llm.providers.claude import read_message
+    from monitor.judges.llm.providers.faults import fault_of
 
     replies: dict[str, Reply | CallError | None] = {}
     costs: dict[str, float] = {}
@@ -234,13 +292,18 @@ def _download(intent: Intent, batch_id: str) -> tuple[dict[str, Reply | CallErro
     return replies, costs
 
 
-def _results(config: JudgeConfig, works: list[Work], stop: Callable[[], bool]) -> list[Result]:
-    """With users' functions called, which no batch can do."""
+def _add_other_verdicts(config: JudgeConfig, results: list[TaskResult[Tag]], stop: Callable[[], bool]) -> None:
+    """Adds the verdicts that are no batch's to give: those that need no judge, and those of users' functions."""
+    others: list[Task[TaskResult[Tag]]] = []
+    for result in results:
+        unasked, own_tasks = divide(config, result.task)
+        result.merge(unasked)
+        own_tasks.pop(judge_for(config), None)
+        others += [Task(own.trace, own.checks, result, own.reference) for own in own_tasks.values()]
 
-    def keep(results: list[Result]) -> None:
-        for result in results:
-            result.task.tag.settled.update((each.check, each.verdict) for each in result.assessments)
+    def keep(judged: list[TaskResult[TaskResult[Tag]]]) -> None:
+        for each in judged:
+            each.task.tag.merge(each)
 
-    if calls := [replace(work.task, checks=work.functions, tag=work) for work in works if work.functions]:
-        judge_traces(config, calls, expected=len(calls), budget=SpendCap(0), save=keep, stop=stop)
-    return [work.result(config) for work in works]
+    if others:
+        judge_traces(config, others, expected=len(others), budget=SpendCap(0), save=keep, stop=stop)

@@ -11,13 +11,10 @@ import orjson
 from opentelemetry.instrumentation.utils import suppress_instrumentation
 
 from monitor.config.judge import JudgeConfig
-from monitor.judges.batch_records import BatchError
-from monitor.judges.caller import halt_for
-from monitor.judges.provider import CallError, Fault
-from monitor.judges.providers import faults
-from monitor.judges.providers.claude import client_settings
-from monitor.judges.providers.service import Service
-from monitor.judges.runner import setup_halt
+from monitor.judges.llm.client import halt_for
+from monitor.judges.llm.providers import BatchError, CallError, Fault, faults
+from monitor.judges.llm.providers.claude import client_settings
+from monitor.judges.llm.providers.service import Service
 
 ANSWER_SECONDS = 30.0
 SUBMIT_SECONDS = 240.0
@@ -61,8 +58,6 @@ class BatchService:
 
 @contextmanager
 def batch_service(config: JudgeConfig) -> Iterator[BatchService]:
-    if halt := setup_halt(config):
-        raise BatchError(halt)
     service = Service.of(config)
     timeout = httpx2.Timeout(ANSWER_SECONDS, connect=faults.CONNECT_SECONDS)
     http = anthropic.DefaultHttpxClient(follow_redirects=False)

@@ -1,22 +1,15 @@
-"""The one interface through which a language model is called."""
+"""The interface through which a language model is called. `config.judge.PROVIDERS` lists the services that have it."""
 
+import pkgutil
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Literal, Protocol
 
-from pydantic import BaseModel
-
-from monitor.judges.form import Form
-
-CacheTime = Literal["5m", "1h"]
-
-
-@dataclass(frozen=True, slots=True)
-class Request:
-    form: Form | None  # None asks for plain text
-    text: str
-    max_tokens: int
-    cache: CacheTime | None = None  # how long the service keeps the form for later calls
+from monitor.config.judge import PROVIDERS, JudgeConfig
+from monitor.errors import MonitorError
+from monitor.judges.base import Rejections
+from monitor.judges.halts import Halt
+from monitor.judges.llm.prompt import CacheTime, Prompt
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,15 +62,14 @@ class CallError(Exception):
         return self.fault is Fault.RATE_LIMITED or self.retry_after > 0
 
 
-class Rejections(BaseModel, defer_build=True):
-    """What a service has turned down, so that it is not sent again."""
+class BatchError(MonitorError):
+    """A call to the batch service failed. Unless `submit` raised it with `maybe_created`, nothing has changed."""
 
-    options: set[str] = set()
-    verdicts_too_many: int | None = None  # for one schema
-
-    def add(self, other: "Rejections") -> None:
-        self.options |= other.options
-        self.verdicts_too_many = min(filter(None, (self.verdicts_too_many, other.verdicts_too_many)), default=None)
+    def __init__(self, halt: Halt, *, status: int | None = None, maybe_created: bool = False) -> None:
+        super().__init__(halt.detail, cause=halt.cause)
+        self.halt = halt
+        self.status = status
+        self.maybe_created = maybe_created
 
 
 class Provider(Protocol):
@@ -85,10 +77,16 @@ class Provider(Protocol):
     def thinks(self) -> bool:
         """Whether the model may spend output tokens before it answers."""
 
-    async def complete(self, request: Request) -> Reply:
+    async def complete(self, prompt: Prompt) -> Reply:
         """One attempt. Every failure is a CallError."""
 
     async def answers_for_free(self) -> bool:
         """Whether the service has just shown that it is there, without a call to the model."""
 
     async def close(self) -> None: ...
+
+
+def open_provider(config: JudgeConfig, rejections: Rejections) -> Provider:
+    """Imports the provider's SDK, which is slow, only here."""
+    provider: Provider = pkgutil.resolve_name(PROVIDERS[config.provider].client)(config, rejections)
+    return provider

@@ -5,8 +5,9 @@ from collections.abc import Awaitable, Callable, Mapping
 
 from opentelemetry.instrumentation.utils import suppress_instrumentation
 
-from monitor.judges.form import Form
-from monitor.judges.provider import CallError, Fault, Rejections, Reply, Request
+from monitor.judges.base import Rejections
+from monitor.judges.llm.prompt import Form, Prompt
+from monitor.judges.llm.providers import CallError, Fault, Reply
 
 _REJECTS = (Fault.REJECTED, Fault.TOO_COMPLEX)
 
@@ -40,17 +41,17 @@ class Options:
                     return True
         return False
 
-    async def send(self, post: Callable[[Request, frozenset[str]], Awaitable[Reply]], request: Request) -> Reply:
+    async def send(self, post: Callable[[Prompt, frozenset[str]], Awaitable[Reply]], prompt: Prompt) -> Reply:
         known_before: Rejections | None = None
         while True:
-            sent = self.for_form(request.form)
+            sent = self.for_form(prompt.form)
             try:
                 # The process may trace its model or HTTP calls into a monitor, which would then judge the judge.
                 with suppress_instrumentation():
-                    return await post(request, sent)
+                    return await post(prompt, sent)
             except CallError as error:
                 known = self._rejections.model_copy(deep=True)
-                if self.learn(error, request.form, sent):
+                if self.learn(error, prompt.form, sent):
                     known_before = known_before or known
                     continue
                 if known_before and error.fault in _REJECTS:

@@ -17,7 +17,7 @@ from monitor.registry.database import Registry
 from monitor.registry.monitors import StoredMonitor
 from monitor.warehouse.catalog import PASS_RATES, install_views
 from monitor.warehouse.engine import literal, open_engine, own_query, quoted
-from monitor.warehouse.guarded_pool import Worker, borrowed_worker
+from monitor.warehouse.sandbox.pool import Worker, borrowed_worker
 
 TIME_LIMIT_SECONDS = 30.0
 _NEVER = datetime(9999, 1, 1, tzinfo=UTC)

@@ -16,8 +16,7 @@ import pyarrow as pa
 
 from monitor.errors import QueryError
 from monitor.shared_storage import TABLES_URL
-from monitor.warehouse import guarded_worker
-from monitor.warehouse.guarded_worker import FRAME, MEMORY_LIMIT_MB
+from monitor.warehouse.sandbox.worker import FRAME, MEMORY_LIMIT_MB, main
 
 MOST_WORKERS = 8
 LONGEST_SQL = 100_000
@@ -25,7 +24,7 @@ _START_SECONDS = 60.0
 _IDLE_SECONDS = 30.0
 # These libraries would set address space aside, which counts against the memory limit.
 _NO_RESERVATIONS = {"OPENBLAS_NUM_THREADS": "1", "ARROW_DEFAULT_MEMORY_POOL": "system"}
-_PROGRAM = f"import sys; sys.path[:] = sys.argv[1:]; from {guarded_worker.__name__} import main; main()"
+_PROGRAM = f"import sys; sys.path[:] = sys.argv[1:]; from {main.__module__} import main; main()"
 
 _places = threading.Semaphore(MOST_WORKERS)
 _spare: list["Worker"] = []  # kept warm: one for good, and the others while many monitors run together

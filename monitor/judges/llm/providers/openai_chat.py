@@ -8,10 +8,17 @@ import openai
 import orjson
 
 from monitor.config.judge import JudgeConfig
-from monitor.judges.provider import CallError, Fault, Rejections, Reply, Request, Usage
-from monitor.judges.providers import faults, models
-from monitor.judges.providers.options import Options
-from monitor.judges.providers.service import Service, is_compatible_server
+from monitor.judges.base import Rejections
+from monitor.judges.llm.prompt import Prompt
+from monitor.judges.llm.providers import CallError, Fault, Reply, Usage, faults
+from monitor.judges.llm.providers.options import Options
+from monitor.judges.llm.providers.service import (
+    Service,
+    is_compatible_server,
+    takes_effort,
+    thinks_by_default,
+    usually_thinks,
+)
 
 OWN_QUEUE_SECONDS = 600.0  # a small server takes calls in turn, and does not refuse those that must wait
 
@@ -26,11 +33,11 @@ class OpenAIChat:
         self._config = config
         self._service = Service.of(config)
         self._compatible = is_compatible_server(config)
-        self.thinks = models.usually_thinks(config.model)
-        reasons = models.thinks_by_default(config.model)  # such models take neither temperature nor max_tokens
+        self.thinks = usually_thinks(config.model)
+        reasons = thinks_by_default(config.model)  # such models take neither temperature nor max_tokens
         self._options = Options(
             {
-                **({"effort": "reasoning_effort"} if models.takes_effort(config.model) else {}),
+                **({"effort": "reasoning_effort"} if takes_effort(config.model) else {}),
                 **({} if reasons else {"temperature": "temperature"}),
                 **({"max_tokens": "max_completion_tokens"} if self._compatible and not reasons else {}),
                 "schema": _FORMAT_WORDS,
@@ -46,8 +53,8 @@ class OpenAIChat:
             http_client=openai.DefaultAioHttpClient(follow_redirects=False, event_hooks=hooks),
         )
 
-    async def complete(self, request: Request) -> Reply:
-        return await self._options.send(self._post, request)
+    async def complete(self, prompt: Prompt) -> Reply:
+        return await self._options.send(self._post, prompt)
 
     async def answers_for_free(self) -> bool:
         with suppress(openai.APIStatusError):
@@ -69,13 +76,13 @@ class OpenAIChat:
             if "api-version" in request.url.params:  # Azure's older addresses take a key under this name
                 request.headers["api-key"] = self._service.key
 
-    async def _post(self, request: Request, options: frozenset[str]) -> Reply:
+    async def _post(self, prompt: Prompt, options: frozenset[str]) -> Reply:
         try:
             response = await self._client.post(
                 "/chat/completions",
                 cast_to=httpx2.Response,
-                body=self._parameters(request, options),
-                options={"timeout": faults.timeout_for(request, OWN_QUEUE_SECONDS * self._compatible)},
+                body=self._parameters(prompt, options),
+                options={"timeout": faults.timeout_for(prompt, OWN_QUEUE_SECONDS * self._compatible)},
             )
         except openai.APIStatusError as error:
             raise faults.status_error(self._service, error.response, error.body) from None
@@ -86,15 +93,15 @@ class OpenAIChat:
         except faults.MISSHAPEN:
             raise CallError(Fault.UNAVAILABLE, "the answer was not a chat completion", maybe_billed=True) from None
 
-    def _parameters(self, request: Request, options: frozenset[str]) -> dict[str, Any]:
-        messages = [{"role": "user", "content": request.text}]
+    def _parameters(self, prompt: Prompt, options: frozenset[str]) -> dict[str, Any]:
+        messages = [{"role": "user", "content": prompt.text}]
         limit = "max_tokens" if "max_tokens" in options else "max_completion_tokens"
-        body: dict[str, Any] = {"model": self._config.model_id, "messages": messages, limit: request.max_tokens}
+        body: dict[str, Any] = {"model": self._config.model_id, "messages": messages, limit: prompt.max_tokens}
         if "effort" in options:
             body["reasoning_effort"] = "low"
         if "temperature" in options:
             body["temperature"] = 0
-        if form := request.form:
+        if form := prompt.form:
             # Other servers may hold a reply to the schema without showing it to the model, or ignore it.
             shown = "schema" in options and not self._compatible
             messages.insert(
@@ -132,9 +139,9 @@ def _fills_a_context(tokens: int) -> bool:
 def _usage(reported: Any) -> Usage | None:
     try:
         cached = int((reported.get("prompt_tokens_details") or {}).get("cached_tokens") or 0)
-        prompt, completion = int(reported["prompt_tokens"]), int(reported["completion_tokens"])
+        tokens_in, tokens_out = int(reported["prompt_tokens"]), int(reported["completion_tokens"])
         # Gemini and Grok bill thinking as output, but count it only in the total.
         total = int(reported.get("total_tokens") or 0)
-        return Usage(prompt, max(completion, total - prompt) if total else completion, cached)
+        return Usage(tokens_in, max(tokens_out, total - tokens_in) if total else tokens_out, cached)
     except faults.MISSHAPEN:
         return None

@@ -1,4 +1,7 @@
-"""Where a judge's model is, and the key to it. No SDK is imported here, and no network is used."""
+"""What is known of a judge's model without calling it: its address and key, and what its name says it accepts.
+
+No SDK is imported here, and no network is used.
+"""
 
 import ipaddress
 import os
@@ -9,66 +12,38 @@ from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from monitor import secrets
-from monitor.config.judge import JudgeConfig
+from monitor.config.judge import PROVIDERS, JudgeConfig
 from monitor.errors import ConfigError
 from monitor.judges.halts import NO_KEY
-from monitor.judges.providers.models import is_only_sold
-from monitor.pricing import name_at
+from monitor.pricing import context_window, name_at
 from monitor.traces.jsontext import clean
 
 _LONGEST_MESSAGE = 300
+_USUAL_CONTEXT_TOKENS = 200_000
+_ROOM_CHARS_PER_TOKEN = 2.5  # cautious for prose; denser text is cut further when the model says it is too long
 # A name with no dot, or under a domain that is kept for private networks.
 _PRIVATE_NAME = re.compile(r"[^.]+|.+\.(localhost|local|localdomain|internal|lan|corp|home|home\.arpa|svc)")
 _OPENAI_URL = re.compile(r"https://([a-z]+\.)?api\.openai\.com(/|$)")
-
-
-@dataclass(frozen=True, slots=True)
-class _Convention:
-    url: str
-    url_variable: str
-    key_variables: tuple[str, ...]
-    module: str  # what the extra of the provider's name installs
-    credentials: str  # what to check when they are refused
-    region_variables: tuple[str, ...] = ()
-
-
-_CONVENTIONS = {
-    "anthropic": _Convention(
-        "https://api.anthropic.com",
-        "ANTHROPIC_BASE_URL",
-        ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
-        "anthropic",
-        "ANTHROPIC_API_KEY",
-    ),
-    "bedrock": _Convention(
-        "https://bedrock-runtime.{region}.amazonaws.com",
-        "ANTHROPIC_BEDROCK_BASE_URL",
-        ("AWS_BEARER_TOKEN_BEDROCK",),
-        "boto3",
-        "the AWS credentials, judge.region",
-        ("AWS_REGION", "AWS_DEFAULT_REGION"),
-    ),
-    "vertex": _Convention(
-        "https://{region}-aiplatform.googleapis.com/v1",
-        "ANTHROPIC_VERTEX_BASE_URL",
-        (),
-        "google.auth",
-        "the Google credentials, judge.project, judge.region",
-        ("CLOUD_ML_REGION",),
-    ),
-    "openai": _Convention(
-        "https://api.openai.com/v1", "OPENAI_BASE_URL", ("OPENAI_API_KEY",), "openai", "OPENAI_API_KEY"
-    ),
-}
 _VERTEX_MULTI_REGIONS = {
     "global": "https://aiplatform.googleapis.com/v1",
     "us": "https://aiplatform.us.rep.googleapis.com/v1",
     "eu": "https://aiplatform.eu.rep.googleapis.com/v1",
 }
+_BEFORE_EFFORT = re.compile(r"claude-(3|haiku-4|sonnet-4-5|(opus|sonnet)-4(@|-([01]|\d{8})\b))")
+_THINKS_UNASKED = re.compile(r"claude-(?!3\b|[a-z]+-4\b)")
+_CAN_STOP_THINKING = re.compile(r"claude-haiku-5-5\b")
+_OPENAI_REASONS = re.compile(r"\bgpt-([5-9]|oss)|/o\d")
+_GEMINI_THINKS = re.compile(r"\bgemini-(2\.5|[3-9]|flash|pro)(?!.*lite)")
+_NEVER_SELF_HOSTED = re.compile(
+    r"gpt-(?!oss)|o\d|claude|gemini|grok|deepseek-(chat|reasoner)|(mi|mini|magi|code|dev)stral[a-z0-9-]*-latest",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True, slots=True)
 class Service:
+    """The address and credentials of a judge's model, from its configuration and the environment."""
+
     config: JudgeConfig
     url: str = field(repr=False)
     key: str | None = field(repr=False)  # without one, a cloud's SDK looks for credentials in its usual places
@@ -108,7 +83,7 @@ class Service:
 
 
 def base_url(config: JudgeConfig) -> str:
-    usual = _CONVENTIONS[config.provider]
+    usual = PROVIDERS[config.provider]
     url = (secrets.expand(config.base_url) if config.base_url else os.environ.get(usual.url_variable, "")).strip()
     if not url:
         region = _region(config)
@@ -160,11 +135,20 @@ def listed_as(config: JudgeConfig) -> str | None:
         return sold_as
 
 
+def listed_window(config: JudgeConfig) -> int | None:
+    """The model's context window in tokens, by the price list."""
+    name = listed_as(config)
+    return context_window(name) if name else None
+
+
+def readable_characters(config: JudgeConfig) -> int:
+    """How long a prompt the model can be expected to read."""
+    return int((config.context_tokens or listed_window(config) or _USUAL_CONTEXT_TOKENS) * _ROOM_CHARS_PER_TOKEN)
+
+
 def what_to_check(config: JudgeConfig) -> str:
     own_key = config.api_key or is_compatible_server(config)
-    return (
-        f"{'judge.api_key' if own_key else _CONVENTIONS[config.provider].credentials}, judge.model and judge.base_url"
-    )
+    return f"{'judge.api_key' if own_key else PROVIDERS[config.provider].credentials}, judge.model and judge.base_url"
 
 
 def _credential(config: JudgeConfig) -> tuple[str | None, str]:
@@ -176,7 +160,7 @@ def _credential(config: JudgeConfig) -> tuple[str | None, str]:
     elif is_compatible_server(config):
         return None, ""  # OPENAI_API_KEY is for OpenAI alone
     else:
-        usual = _CONVENTIONS[config.provider]
+        usual = PROVIDERS[config.provider]
         variable, key = _first_set(*usual.key_variables)
         if not key and config.provider == "anthropic":
             raise ConfigError("Set ANTHROPIC_API_KEY, or choose judge.model: local, which needs no key.", cause=NO_KEY)
@@ -190,7 +174,7 @@ def _credential(config: JudgeConfig) -> tuple[str | None, str]:
 
 
 def _region(config: JudgeConfig) -> str:
-    variables = _CONVENTIONS[config.provider].region_variables
+    variables = PROVIDERS[config.provider].region_variables
     region = config.region or _first_set(*variables)[1]
     if variables and not re.fullmatch(r"[a-z0-9-]+", region):  # it becomes part of a host name
         raise ConfigError(f"Set judge.region, or {variables[0]}, to the region that judged text may go to.")
@@ -199,7 +183,7 @@ def _region(config: JudgeConfig) -> str:
 
 def _require_extra(provider: str) -> None:
     try:
-        installed = find_spec(_CONVENTIONS[provider].module)
+        installed = find_spec(PROVIDERS[provider].module)
     except ModuleNotFoundError:
         installed = None
     if not installed:
@@ -217,3 +201,27 @@ def _is_web_address(url: str) -> bool:
     except ValueError:
         return False
     return parts.scheme in ("http", "https") and bool(parts.hostname) and url.isprintable() and " " not in url
+
+
+def takes_effort(model: str) -> bool:
+    if model.startswith("openai/"):
+        return bool(_OPENAI_REASONS.search(model) or _GEMINI_THINKS.search(model))
+    return not _BEFORE_EFFORT.search(model)
+
+
+def can_stop_thinking(model: str) -> bool:
+    return bool(_CAN_STOP_THINKING.search(model)) and not model.startswith("openai/")
+
+
+def thinks_by_default(model: str) -> bool:
+    return bool(_THINKS_UNASKED.search(model) or _OPENAI_REASONS.search(model))
+
+
+def usually_thinks(model: str) -> bool:
+    """Even when it is asked not to."""
+    return (thinks_by_default(model) and not can_stop_thinking(model)) or bool(_GEMINI_THINKS.search(model))
+
+
+def is_only_sold(name: str) -> bool:
+    """Whether a server that offers this model must be a gateway to a paid service."""
+    return bool(_NEVER_SELF_HOSTED.match(name))
