@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Generic
@@ -45,7 +45,10 @@ def judge_traces(
     # In its own thread the run is out of reach of Ctrl-C, and of any event loop that the caller is inside.
     with collecting_seldom(), ThreadPoolExecutor(1, "judge") as thread:
         try:
-            thread.submit(asyncio.run, run.over(tasks)).result()
+            running = thread.submit(asyncio.run, run.over(tasks))
+            while not running.done():  # once Polars is imported, Ctrl-C does not wake a wait that has no timeout
+                wait([running], timeout=_POLL_SECONDS)
+            running.result()
         finally:
             signal.end()
     if signal.error:

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import importlib
 import itertools
 import signal
 import subprocess
@@ -120,6 +121,7 @@ def test_a_run_stopped_from_the_start_does_nothing(model_server):
 
 
 def test_ctrl_c_saves_what_was_paid_for(model_server):
+    importlib.import_module("polars")  # it installs a SIGINT handler of its own
     model_server.latency = 0.05
     saved = []
 
@@ -130,8 +132,8 @@ def test_ctrl_c_saves_what_was_paid_for(model_server):
 
     model_server.rate = interrupt_at_the_sixth
     with pytest.raises(KeyboardInterrupt):
-        start(endless(), saved.extend)
-    assert len(saved) == len(model_server.calls) >= 6
+        start(itertools.islice(endless(), 200), saved.extend)
+    assert 100 > len(saved) == len(model_server.calls) >= 6
 
 
 def test_an_error_from_the_tasks_is_raised_after_saving(model_server):
