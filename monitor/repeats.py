@@ -160,4 +160,5 @@ def _progress(trace: Trace) -> tuple[bool, bool, bool]:
 
 
 def judges_see_a_change(before: Trace, after: Trace) -> bool:
+    """Whether to judge the request again on every metric, which a span that changes no other field is not worth."""
     return any(getattr(before, name) != getattr(after, name) for name in judged_fields())

@@ -4,6 +4,7 @@ import pkgutil
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import lru_cache
+from typing import NamedTuple
 
 from monitor.config.judge import JUDGES, JudgeConfig
 from monitor.judges.base import Judge, Tag, Task, TaskResult
@@ -13,29 +14,36 @@ from monitor.judges.llm.judge import ModelJudge
 from monitor.metrics.verdicts import Check
 
 
-def judge_for(config: JudgeConfig, check: Check | None = None) -> Judge:
-    """The judge that `judge.model` names, unless the check is a user's function."""
-    named, functions = _judges(config)
-    return functions if check and check.is_function else named
+class _Panel(NamedTuple):
+    named: Judge  # by `judge.model`
+    functions: Judge
+
+    def judge_of(self, check: Check | None) -> Judge:
+        return self.functions if check and check.is_function else self.named
 
 
 @lru_cache(maxsize=1024)
-def _judges(config: JudgeConfig) -> tuple[Judge, Judge]:
+def _panel(config: JudgeConfig) -> _Panel:
     kind = pkgutil.resolve_name(JUDGES[config.model]) if config.model in JUDGES else ModelJudge
-    return kind(config), FunctionJudge(config)
+    return _Panel(kind(config), FunctionJudge(config))
+
+
+def judge_for(config: JudgeConfig, check: Check | None = None) -> Judge:
+    """The judge that `judge.model` names, unless the check is a user's function."""
+    return _panel(config).judge_of(check)
 
 
 def judges_for(config: JudgeConfig, checks: Iterable[Check] | None) -> list[Judge]:
     """The judges of these checks. None stands for checks that are not known, and gives the named judge."""
-    return [judge_for(config)] if checks is None else list(dict.fromkeys(judge_for(config, each) for each in checks))
+    return list(dict.fromkeys(map(_panel(config).judge_of, [None] if checks is None else checks)))
 
 
 def divide(config: JudgeConfig, task: Task[Tag]) -> tuple[TaskResult[Tag], dict[Judge, Task[Tag]]]:
     """The result of the checks that need no judge, and a task for each judge that must be asked about the rest."""
-    result = TaskResult(task)
+    panel, result = _panel(config), TaskResult(task)
     checks: dict[Judge, list[Check]] = {}
     for check in dict.fromkeys(task.checks):
-        judge = judge_for(config, check)
+        judge = panel.judge_of(check)
         if verdict := check.verdict_without_judge(task.trace, task.reference):
             result.assessments.append(judge.assessment(check, verdict))
         else:

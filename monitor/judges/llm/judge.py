@@ -143,14 +143,14 @@ class _ModelSession(Session):
 
     async def _ask_if_the_first_is_answered(self, calls: list[Call], sheet: AnswerSheet, refusal: Verdict) -> None:
         """A judge that refuses the text of the first call would refuse the others, which all show that text too."""
-        subject = calls[0].checks[0].definition.name
-        if self._refused_again[subject] < _FUTILE_IN_A_ROW or sheet.rank % _ASK_ONE_IN == 0:
+        metric = calls[0].checks[0].definition.name
+        if self._refused_again[metric] < _FUTILE_IN_A_ROW or sheet.rank % _ASK_ONE_IN == 0:
             first, *calls = calls
             if await self._ask(first, sheet, first_try=False):
-                self._refused_again[subject] = 0
+                self._refused_again[metric] = 0
                 await self._ask_each(calls, sheet, first_try=False)
                 return
-            self._refused_again[subject] += 1
+            self._refused_again[metric] += 1
         for call in calls:
             sheet.failed(call, refusal)
 
