@@ -11,13 +11,13 @@ from pathlib import Path
 
 from fastapi.testclient import TestClient
 
-from monitor import clock, links
+from monitor.common import clock, links
 from monitor.config.monitoring import MonitorConfig
 from monitor.demo.app import NEW_VERSION, OLD_VERSION, QUESTIONS, answer
 from monitor.metrics.verdicts import Assessment, Verdict, checks_for
 from monitor.registry import monitors, selections
 from monitor.registry.database import Registry
-from monitor.sampling import Selection, id_hash, sampling_key
+from monitor.sampling.selection import Selection, id_hash, sampling_key
 from monitor.traces.model import Chunk, Trace
 from monitor.warehouse.rows import Request, requests_to_arrow
 from monitor.warehouse.store import Store

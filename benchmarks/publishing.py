@@ -15,7 +15,7 @@ from pathlib import Path
 
 import monitor
 from benchmarks.queries import NAME, fill
-from monitor import clock
+from monitor.common import clock
 
 NEW_ROWS = 500
 

@@ -12,11 +12,11 @@ from datetime import timedelta
 from statistics import median
 
 import monitor
-from monitor import clock
+from monitor.common import clock
 from monitor.metrics.verdicts import Assessment, Verdict, checks_for
 from monitor.registry import monitors
 from monitor.registry.database import Registry
-from monitor.sampling import id_hash, sampling_key
+from monitor.sampling.selection import id_hash, sampling_key
 from monitor.traces.model import Chunk, Trace
 from monitor.warehouse.intake import add_requests
 from monitor.warehouse.rows import Request

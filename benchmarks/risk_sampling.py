@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from monitor.risk import bands_for, risk_of
+from monitor.sampling.risk import bands_for, risk_of
 from monitor.traces.model import Chunk, Trace
 from monitor.warehouse.engine import open_engine, shipped_sql
 

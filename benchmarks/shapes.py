@@ -13,7 +13,7 @@ import monitor
 from benchmarks.parts import mock_model
 from benchmarks.queries import in_a_process, seconds
 from benchmarks.readers import prose
-from monitor import clock
+from monitor.common import clock
 from monitor.registry.database import Registry
 from monitor.web.app import create_app
 

@@ -21,13 +21,13 @@ import pyarrow as pa
 from fastapi.testclient import TestClient
 
 import monitor
-from monitor import clock, links
+from monitor.common import clock, links
 from monitor.metrics.verdicts import Assessment, Check, Verdict
 from monitor.registry import monitors, selections, spend
 from monitor.registry.database import Registry
 from monitor.registry.schema.core import runs
 from monitor.report import RefreshReport
-from monitor.sampling import Selection, id_hash, sampling_key
+from monitor.sampling.selection import Selection, id_hash, sampling_key
 from monitor.traces.model import Trace
 from monitor.warehouse.rows import REQUESTS, Request, requests_to_arrow
 from monitor.warehouse.store import Store

@@ -6,12 +6,12 @@ from collections.abc import Callable, Collection
 from datetime import timedelta
 from functools import partial
 
-from monitor import clock
 from monitor.alerts.evaluate import evaluate_alerts
 from monitor.alerts.heartbeat import beat
 from monitor.alerts.outbox import deliver
 from monitor.alerts.own_failures import is_stale, report_failures, report_if_runs_keep_dying, report_if_stale
-from monitor.errors import LeaseLostError
+from monitor.common import clock
+from monitor.errors import Cause, LeaseLostError, Part, Problem
 from monitor.pipeline.attempts import Attempts
 from monitor.pipeline.cancelling import wind_up_backfills
 from monitor.pipeline.engine import THIS_MACHINE, Engine
@@ -25,7 +25,6 @@ from monitor.pipeline.run import Run
 from monitor.pipeline.select import HeldBack, select_new_rows
 from monitor.pipeline.staggering import staggered
 from monitor.pipeline.tidy import expire, tidy
-from monitor.problems import Cause, Part, Problem
 from monitor.registry import alerts, leases, monitors, runs
 from monitor.registry.database import Registry
 from monitor.registry.monitors import StoredMonitor

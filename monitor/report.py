@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
-from monitor.problems import Cause, Problem
+from monitor.errors import Cause, Problem
 
 _MOST_MESSAGES = 20
 

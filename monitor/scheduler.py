@@ -12,17 +12,17 @@ from apscheduler.executors.pool import ThreadPoolExecutor
 from apscheduler.jobstores.base import JobLookupError
 from apscheduler.schedulers.background import BackgroundScheduler
 
-from monitor import clock
 from monitor.alerts.outbox import deliver
 from monitor.alerts.own_failures import is_stale, report_if_stale
+from monitor.common import clock
 from monitor.config.schedule import trigger_for
-from monitor.discovery import adopt_inboxes
 from monitor.errors import MonitorError, MonitorNotFoundError
 from monitor.pipeline.idle import tidy_idle_monitors
 from monitor.pipeline.inboxes import prepare_local_inboxes
 from monitor.refresh import refresh
 from monitor.registry import alerts, monitors, outbox, runs
 from monitor.registry.database import Registry
+from monitor.registry.discovery import adopt_inboxes
 from monitor.registry.monitors import StoredMonitor
 
 WATCH_SECONDS = 1.0

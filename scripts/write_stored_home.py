@@ -16,10 +16,10 @@ from pathlib import Path
 from deltalake import DeltaTable
 
 import monitor
-from monitor import clock
 from monitor.api.backup import back_up
 from monitor.api.datasets import add_to_dataset
-from monitor.inbox import Inbox
+from monitor.common import clock
+from monitor.common.inbox import Inbox
 from monitor.registry.schema import REVISION
 from tests.helpers import append, row
 from tests.model_server import KEY, ModelServer

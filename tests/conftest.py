@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 from hypothesis import HealthCheck, settings
 
-from monitor import clock
+from monitor.common import clock
 
 pytest_plugins = ["tests.model_server", "tests.servers"]
 

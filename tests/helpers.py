@@ -5,7 +5,8 @@ import subprocess
 import sys
 from datetime import timedelta
 
-from monitor import clock, create_monitor, query
+from monitor import create_monitor, query
+from monitor.common import clock
 
 NAME = "bot"
 

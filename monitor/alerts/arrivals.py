@@ -11,7 +11,7 @@ from math import inf
 from statistics import median_high, median_low
 from typing import NamedTuple, Self
 
-from monitor import clock
+from monitor.common import clock
 from monitor.registry import alerts
 from monitor.registry.database import Registry
 from monitor.registry.monitors import StoredMonitor

@@ -13,8 +13,7 @@ from monitor.alerts.record import record
 from monitor.alerts.states import Observation, State
 from monitor.alerts.verdict_history import History, recent_period
 from monitor.config.alerts import OWN, AlertRule, QualityRule, SqlRule
-from monitor.errors import ConfigError, MonitorError, StorageError
-from monitor.problems import Cause, Problem
+from monitor.errors import Cause, ConfigError, MonitorError, Problem, StorageError
 from monitor.registry import alerts
 from monitor.registry.alerts import AlertState
 from monitor.registry.database import Registry

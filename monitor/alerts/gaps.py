@@ -2,8 +2,8 @@
 
 from importlib.util import find_spec
 
-from monitor import secrets
 from monitor.alerts.channels.apprise import NOT_INSTALLED
+from monitor.common import secrets
 from monitor.config.alerts import Alerting
 
 

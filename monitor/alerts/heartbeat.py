@@ -1,9 +1,8 @@
 """Telling an outside service that a run went well, so that it can raise the alarm when none does."""
 
 from monitor.alerts.channels.transport import DeliveryError, call
-from monitor.errors import ConfigError
+from monitor.errors import Cause, ConfigError, Problem
 from monitor.judges.halts import HELD_UP
-from monitor.problems import Cause, Problem
 from monitor.report import RefreshReport
 
 _MISSED = Cause(None, "The heartbeat was not delivered.")

@@ -9,8 +9,8 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from monitor import links
 from monitor.alerts.states import Observation, State
+from monitor.common import links
 from monitor.config.alerts import OWN
 from monitor.config.base import unknown
 from monitor.registry import runs

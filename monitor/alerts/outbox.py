@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
-from monitor import clock
 from monitor.alerts.channels import send
 from monitor.alerts.channels.transport import DeliveryError
+from monitor.common import clock
 from monitor.config.channels import Channel
 from monitor.registry import outbox
 from monitor.registry.database import Registry

@@ -7,12 +7,12 @@ from typing import get_args
 
 import sqlalchemy as sa
 
-from monitor import clock
 from monitor.alerts.record import record
 from monitor.alerts.states import Observation, State
+from monitor.common import clock
 from monitor.config.alerts import OWN
 from monitor.config.schedule import trigger_for
-from monitor.problems import Cause, Part, Problem
+from monitor.errors import Cause, Part, Problem
 from monitor.registry import alerts, runs
 from monitor.registry.alerts import AlertState
 from monitor.registry.leases import Lease

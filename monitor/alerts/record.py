@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import sqlalchemy as sa
 
-from monitor import clock
 from monitor.alerts import notices
 from monitor.alerts.states import Observation, State, advance
+from monitor.common import clock
 from monitor.config.channels import Channel
 from monitor.registry import alerts, outbox
 from monitor.registry.alerts import AlertEvent, AlertState

@@ -7,12 +7,12 @@ from datetime import UTC, datetime, timedelta
 from itertools import groupby, pairwise
 from typing import Any
 
-from monitor import clock
 from monitor.alerts import quality_rule, sql_rule
 from monitor.alerts.arrivals import Arrivals
 from monitor.alerts.evaluate import try_rules
 from monitor.alerts.states import Observation, State
 from monitor.alerts.verdict_history import History, evidence_period
+from monitor.common import clock
 from monitor.config.alerts import AlertRule, QualityRule
 from monitor.config.schedule import trigger_for
 from monitor.errors import ConfigError

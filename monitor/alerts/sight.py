@@ -11,10 +11,10 @@ from datetime import timedelta
 from math import log1p
 from typing import Any, NamedTuple
 
-from monitor import clock
+from monitor.common import clock
 from monitor.config.alerts import OWN
+from monitor.errors import Cause, Problem
 from monitor.metrics import metric_of
-from monitor.problems import Cause, Problem
 from monitor.warehouse.engine import literal, scan
 from monitor.warehouse.evaluated import REPLY_WAIT, UNFINISHED
 from monitor.warehouse.store import Store

@@ -6,8 +6,8 @@ from datetime import UTC, datetime, timedelta
 
 import numpy as np
 
-from monitor import clock
 from monitor.alerts.sequential import Verdicts
+from monitor.common import clock
 from monitor.config.alerts import QualityRule
 from monitor.config.base import unknown
 from monitor.errors import ConfigError

@@ -6,23 +6,23 @@ from datetime import date, datetime, timedelta
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
-from monitor import clock
 from monitor.alerts import channels, notices, sight
 from monitor.alerts.arrivals import arrivals_since_last_check
 from monitor.alerts.evaluate import observe_all
 from monitor.alerts.own_failures import PARTS
 from monitor.alerts.replay import changes_of_state
 from monitor.alerts.states import Observation, State
+from monitor.common import clock
 from monitor.config.alerts import OWN, Alerting, AlertRule
 from monitor.config.base import parse_duration, parse_moment, unknown
 from monitor.config.channels import Channel
 from monitor.config.monitoring import checked_name
 from monitor.config.ready_made import ready_made_sql
-from monitor.discovery import open_registry
 from monitor.errors import ConfigError
 from monitor.pipeline.row_watch import accept_set_aside
 from monitor.registry import alerts, intake, monitors
 from monitor.registry.database import Registry
+from monitor.registry.discovery import open_registry
 from monitor.registry.monitors import StoredMonitor
 from monitor.warehouse.store import Store
 

@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import date, datetime, timedelta
 
-from monitor import clock
+from monitor.common import clock
 from monitor.config.base import parse_moment
 from monitor.config.monitoring import checked_name
-from monitor.discovery import open_registry
 from monitor.errors import ConfigError
 from monitor.judges.llm.batches import DISCOUNT
 from monitor.judges.panel import destination, is_free, judge_for, rubric_version
@@ -20,9 +19,10 @@ from monitor.pipeline.select import usual_row_cost
 from monitor.refresh import refresh
 from monitor.registry import monitors, selections
 from monitor.registry.database import Registry
+from monitor.registry.discovery import open_registry
 from monitor.registry.monitors import StoredMonitor
 from monitor.report import RefreshReport
-from monitor.sampling import Selection
+from monitor.sampling.selection import Selection
 from monitor.warehouse.queue import Queue
 from monitor.warehouse.store import Store
 

@@ -8,13 +8,13 @@ from collections.abc import Iterable, Mapping
 from contextlib import closing
 from pathlib import Path
 
+from monitor.common.home import home_path, private_folder, shared_setting, sync_to_disk
+from monitor.common.inbox import NAME_FILE, Inbox
+from monitor.common.shared_storage import TABLES_URL
 from monitor.config.monitoring import MonitorConfig
 from monitor.errors import ConfigError, StorageError
-from monitor.home import home_path, private_folder, shared_setting, sync_to_disk
-from monitor.inbox import NAME_FILE, Inbox
-from monitor.redact import Redactor, redactor_for
+from monitor.privacy.redact import Redactor, redactor_for
 from monitor.registry.database import URL_VARIABLE
-from monitor.shared_storage import TABLES_URL
 from monitor.sources.inbox_masking import masked_content, masked_name
 
 

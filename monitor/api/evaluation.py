@@ -6,6 +6,7 @@ from datetime import date
 from pathlib import Path
 from typing import Any
 
+from monitor.common.terminal import progress
 from monitor.config.base import parse_moment
 from monitor.config.evaluation import EvaluationConfig
 from monitor.config.monitoring import checked_name
@@ -16,7 +17,6 @@ from monitor.evaluation.result import Evaluation
 from monitor.registry import evaluations
 from monitor.registry.database import Registry
 from monitor.registry.evaluations import StoredEvaluation
-from monitor.terminal import progress
 
 
 def evaluate(

@@ -3,13 +3,13 @@
 from monitor.config.base import unknown
 from monitor.config.judge import Questions
 from monitor.config.monitoring import checked_name
-from monitor.discovery import open_registry
 from monitor.errors import ConfigError
 from monitor.metrics import GUIDELINES, METRICS
 from monitor.metrics.verdicts import Check, Rating, checks_for
-from monitor.redact import redactor_for
+from monitor.privacy.redact import redactor_for
 from monitor.registry import feedback, monitors, selections
 from monitor.registry.database import Registry, storable_text
+from monitor.registry.discovery import open_registry
 from monitor.traces.model import Trace
 from monitor.warehouse.evaluated import OVERALL
 from monitor.warehouse.intake import stored_traces

@@ -6,13 +6,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from monitor.config.monitoring import checked_name
-from monitor.discovery import open_registry
 from monitor.errors import ConfigError, StorageError
 from monitor.pipeline.erase import finish_erasures
 from monitor.pipeline.run import Run
-from monitor.redact import pseudonym
+from monitor.privacy.redact import pseudonym
 from monitor.registry import forgotten, leases, monitors
 from monitor.registry.database import Registry, storable_text
+from monitor.registry.discovery import open_registry
 from monitor.registry.monitors import StoredMonitor
 from monitor.report import RefreshReport
 from monitor.warehouse.erasure import stored_ids

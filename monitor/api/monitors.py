@@ -12,12 +12,12 @@ import sqlalchemy as sa
 from monitor.alerts.closing import close_incidents
 from monitor.config.files import MonitorSpec
 from monitor.config.monitoring import MonitorConfig, checked_name
-from monitor.discovery import open_registry
 from monitor.errors import ConfigError
 from monitor.registry import monitors, outbox, selections
 from monitor.registry.database import Registry
+from monitor.registry.discovery import open_registry
 from monitor.registry.monitors import StoredMonitor
-from monitor.sampling import Selection
+from monitor.sampling.selection import Selection
 
 log = logging.getLogger(__name__)
 

@@ -8,15 +8,15 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from monitor import clock
+from monitor.common import clock
+from monitor.common.home import home_path
 from monitor.config.monitoring import MonitorConfig
 from monitor.errors import ConfigError, SourceError
-from monitor.home import home_path
 from monitor.judges.base import Task
 from monitor.judges.panel import expected_cost, judge_for
 from monitor.metrics import usual_metrics
 from monitor.metrics.verdicts import checks_for
-from monitor.redact import redactor_for
+from monitor.privacy.redact import redactor_for
 from monitor.sources.slices import Context
 from monitor.sources.survey import Survey, survey
 from monitor.traces.model import Trace

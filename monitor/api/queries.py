@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING
 
 import duckdb
 
-from monitor.discovery import open_registry
 from monitor.errors import QueryError
+from monitor.registry.discovery import open_registry
 from monitor.warehouse.catalog import Parameters, executed, open_views
 from monitor.warehouse.engine import quoted
 

@@ -1,7 +1,7 @@
 """What a monitor will do, and what it lacks to do it."""
 
-from monitor import links, secrets
 from monitor.alerts.gaps import alerting_gaps
+from monitor.common import links, secrets
 from monitor.errors import MonitorError
 from monitor.judges.functions import unusable_functions
 from monitor.judges.panel import destination, is_free, missing_setup

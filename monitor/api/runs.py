@@ -1,8 +1,8 @@
 """Running monitors now."""
 
 from monitor.config.monitoring import checked_name
-from monitor.discovery import open_registry
 from monitor.refresh import refresh
+from monitor.registry.discovery import open_registry
 from monitor.report import RefreshReport
 
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any
 
-from monitor import clock
 from monitor.api.readiness import gaps
+from monitor.common import clock
 from monitor.config.alerts import OWN
 from monitor.config.schedule import trigger_for
 from monitor.errors import StorageError

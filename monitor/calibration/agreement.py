@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from monitor.calibration.labels import Labelled
+from monitor.common.stats import Counts, Estimate, balanced_accuracy, estimate_from_counts, kappa
 from monitor.metrics.verdicts import Outcome, Rating, Verdict
-from monitor.stats import Counts, Estimate, balanced_accuracy, estimate_from_counts, kappa
 
 Verdicts = Sequence[Verdict | None]
 

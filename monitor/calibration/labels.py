@@ -14,10 +14,10 @@ from monitor.errors import BadRowError, ConfigError, SourceError
 from monitor.metrics import GUIDELINES
 from monitor.metrics.verdicts import Check, Rating
 from monitor.registry.database import Registry
-from monitor.sources.file_cursors import UNREADABLE
 from monitor.sources.folders import opened
 from monitor.sources.formats import format_of
 from monitor.sources.formats.records import Position, Reading, Record
+from monitor.sources.streams import UNREADABLE
 from monitor.traces.columns import column_named
 from monitor.traces.jsontext import as_text, clean, decoded, shown
 from monitor.traces.model import Trace

@@ -13,7 +13,6 @@ from monitor.calibration.candidates import Answers, Candidate, judges_named
 from monitor.calibration.labels import Labelled
 from monitor.config.base import unknown
 from monitor.config.monitoring import MonitorConfig, checked_name
-from monitor.discovery import open_registry
 from monitor.errors import ConfigError
 from monitor.judges.base import SpendCap
 from monitor.judges.functions import unusable_functions
@@ -21,6 +20,7 @@ from monitor.judges.panel import destination, expected_cost, judge_for, missing_
 from monitor.metrics import GUIDELINES, usual_metrics
 from monitor.metrics.verdicts import checks_for
 from monitor.registry import monitors
+from monitor.registry.discovery import open_registry
 
 
 @dataclass(frozen=True, slots=True)

@@ -19,8 +19,8 @@ _WHEN = "A UTC time such as 2026-05-01, or a duration back from now such as 7d."
 def list_alerts(name: OptionalName = None, as_json: JsonFlag = False) -> None:
     """Show each alert's state."""
     from monitor.alerts.overview import overview
-    from monitor.discovery import open_registry
     from monitor.registry import monitors
+    from monitor.registry.discovery import open_registry
 
     registry = open_registry()
     with registry.read() as db:

@@ -26,7 +26,7 @@ def backfill(
     """Judge history after a rate, a metric or a guideline has changed."""
     from monitor.api.backfill import BackfillPlan, cancel_backfill
     from monitor.config.monitoring import checked_name
-    from monitor.discovery import open_registry
+    from monitor.registry.discovery import open_registry
 
     if cancel:
         if since or until or sample is not None or metrics or dry_run:

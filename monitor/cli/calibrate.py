@@ -14,7 +14,7 @@ from monitor.cli.output import JsonFlag, print_json, print_table, progress, say
 if TYPE_CHECKING:
     from monitor.calibration.agreement import Agreement, Difference
     from monitor.calibration.plan import Calibration, JudgeReport
-    from monitor.stats import Estimate
+    from monitor.common.stats import Estimate
 
 
 class Calls(StrEnum):

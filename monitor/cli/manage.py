@@ -9,8 +9,8 @@ import typer
 
 import monitor as api
 from monitor.cli.output import JsonFlag, Name, print_json, print_table, say
+from monitor.common.secrets import masked, scrub
 from monitor.errors import ConfigError
-from monitor.secrets import masked, scrub
 
 Settings = Annotated[
     list[str] | None,
@@ -25,7 +25,7 @@ def apply(file: Annotated[Path, typer.Argument(help="A YAML file of monitors.")]
     from monitor.api.monitors import apply_monitors
     from monitor.api.readiness import introduction
     from monitor.config.files import read_monitors
-    from monitor.discovery import open_registry
+    from monitor.registry.discovery import open_registry
 
     specs = read_monitors(file)
     registry = open_registry()
@@ -93,7 +93,7 @@ def _value(key: str, text: str) -> Any:
 
 def list_all(as_json: JsonFlag = False) -> None:
     """List the monitors."""
-    from monitor.home import home_path
+    from monitor.common.home import home_path
 
     shown = [_shown(monitor) for monitor in api.list_monitors()]
     if as_json:

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from monitor.cli.output import JsonFlag, OptionalName, log_to_stderr, print_json, print_table, progress, say
+from monitor.common.process_state import stop_on_signal
 from monitor.errors import MonitorError, MonitorNotFoundError
-from monitor.shutdown import stop_on_signal
 
 if TYPE_CHECKING:
     from monitor.pipeline.engine import Engine
@@ -30,9 +30,9 @@ def run(
     as_json: JsonFlag = False,
 ) -> None:
     """Refresh once, for cron. Exits with 1 if there is a problem."""
-    from monitor.discovery import open_registry
     from monitor.pipeline.idle import tidy_idle_monitors
     from monitor.pipeline.inboxes import prepare_local_inboxes
+    from monitor.registry.discovery import open_registry
 
     registry = open_registry()
     tidy_idle_monitors(registry)
@@ -94,8 +94,8 @@ def _engine(name: EngineName) -> AbstractContextManager["Engine"]:
 def status(name: OptionalName = None, as_json: JsonFlag = False) -> None:
     """Show each monitor's last run, backlog, spend and problems."""
     from monitor.api.status import status_of
-    from monitor.discovery import open_registry
     from monitor.registry import runs
+    from monitor.registry.discovery import open_registry
 
     registry = open_registry()
     statuses = [status_of(registry, monitor) for monitor in _chosen(registry, name)]

@@ -12,8 +12,8 @@ from typing import Annotated, Any
 
 import typer
 
-from monitor.terminal import printable as printable
-from monitor.terminal import progress as progress
+from monitor.common.terminal import printable as printable
+from monitor.common.terminal import progress as progress
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The monitor's endpoint name.")]

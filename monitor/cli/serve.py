@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from monitor.cli.output import log_to_stderr
-from monitor.links import DEFAULT_PORT
+from monitor.common.links import DEFAULT_PORT
 
 
 def serve(
@@ -16,7 +16,7 @@ def serve(
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = DEFAULT_PORT,
 ) -> None:
     """Refresh every monitor on its schedule, serve the web pages and receive OTLP, until stopped."""
-    from monitor.discovery import open_registry
+    from monitor.registry.discovery import open_registry
     from monitor.web import server
 
     log_to_stderr(logging.INFO)

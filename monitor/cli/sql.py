@@ -15,7 +15,7 @@ def sql(
     as_json: JsonFlag = False,
 ) -> None:
     """Query evaluated_traces, pass_rates and the other tables."""
-    from monitor.discovery import open_registry
+    from monitor.registry.discovery import open_registry
     from monitor.warehouse.catalog import executed
 
     with executed(open_registry(), sys.stdin.read() if statement == "-" else statement) as result:

@@ -15,7 +15,7 @@ from pydantic import (
     model_validator,
 )
 
-from monitor import secrets
+from monitor.common import secrets
 from monitor.config.base import Section, Text, one_or_many
 
 _ADDRESS = re.compile(r"[A-Za-z0-9.!#$%&'*+/=?^_`{|}~-]+@[A-Za-z0-9.-]+")

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
-from monitor import secrets
+from monitor.common import secrets
 from monitor.config.base import Duration, Number, Section, Text, one_or_many
 from monitor.config.files import read_yaml
 from monitor.config.judge import EvaluationQuestions, JudgeConfig, KeyReference, Price

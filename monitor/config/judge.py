@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
-from monitor import secrets
+from monitor.common import secrets
 from monitor.config.base import Duration, Number, Section, Text, one_or_many, unknown
 from monitor.config.locations import with_home
 from monitor.errors import ConfigError

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, field_validator
 
-from monitor import clock
+from monitor.common import clock
 from monitor.config.alerts import Alerting
 from monitor.config.base import Number, Section
 from monitor.config.judge import JudgeConfig, Price, Questions

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag
 
 from monitor.config.base import Section, one_or_many, unknown
-from monitor.personal_data import KINDS
+from monitor.privacy.personal_data import KINDS
 
 ALL = "all"
 MOST_ENTRIES = 100
@@ -19,7 +19,7 @@ def _checked_kind(kind: str) -> str:
 
 
 def _checked_pattern(pattern: str) -> str:
-    from monitor.matching import compiled
+    from monitor.privacy.personal_data import compiled
 
     if compiled(pattern).fullmatch(b""):
         raise ValueError("the pattern also matches an empty text; use + in place of * or ?")

@@ -5,7 +5,7 @@ from datetime import UTC, timedelta
 from itertools import pairwise
 from typing import Any
 
-from monitor import clock
+from monitor.common import clock
 from monitor.config.base import parse_duration
 
 _WEEKDAYS = ("sun", "mon", "tue", "wed", "thu", "fri", "sat")

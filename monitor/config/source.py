@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 
 from pydantic import field_validator, model_validator
 
-from monitor import secrets
+from monitor.common import secrets
 from monitor.config.base import Duration, Section, Text, unknown
 from monitor.config.locations import Location, anchored_location, is_database, with_home
 

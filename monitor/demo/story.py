@@ -10,12 +10,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from monitor import clock
 from monitor.api.monitors import apply_monitors
+from monitor.common import clock
+from monitor.common.home import private_folder
 from monitor.config.files import MonitorSpec
 from monitor.demo.app import write_logs
 from monitor.errors import MonitorError
-from monitor.home import private_folder
 from monitor.refresh import refresh
 from monitor.registry import alerts
 from monitor.registry.database import Registry

@@ -17,12 +17,12 @@ from typing import Any
 
 from opentelemetry.context import get_current
 
+from monitor.common.process_state import shared_change
 from monitor.config.base import parse_duration
 from monitor.config.evaluation import EvaluationConfig
 from monitor.errors import BadRowError, MonitorError
 from monitor.evaluation.apps import App, Payload
 from monitor.evaluation.rows import row_reader
-from monitor.process_wide import shared_change
 from monitor.registry.items import Item
 from monitor.traces.embedded import fill_from
 from monitor.traces.jsontext import as_text

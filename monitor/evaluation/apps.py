@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 import requests
 from requests.adapters import HTTPAdapter, Retry
 
-from monitor import secrets
+from monitor.common import secrets
 from monitor.config.base import parse_duration
 from monitor.config.evaluation import AppConfig, EvaluationConfig
 from monitor.errors import ConfigError, MonitorError

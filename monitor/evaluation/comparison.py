@@ -3,9 +3,9 @@
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
+from monitor.common.stats import Estimate
 from monitor.registry.evaluations import MetricSummary
 from monitor.registry.items import Item
-from monitor.stats import Estimate
 
 Kind = Literal["score", "errors", "latency", "tokens", "cost"]
 Finding = Literal["better", "worse", "about the same", "too few items to tell"]

@@ -24,8 +24,8 @@ from monitor.evaluation.rows import (
 from monitor.registry import datasets, evaluations
 from monitor.registry.database import Registry
 from monitor.registry.items import Item
-from monitor.spreadsheet import csv_lines, original_cell
 from monitor.traces.rows import RowReader
+from monitor.traces.spreadsheet import csv_lines, original_cell
 from monitor.traces.usage import Prices
 from monitor.traces.values import read_label
 
@@ -77,7 +77,7 @@ def _rows_in(data: Any) -> Iterable[Any]:
 
 
 def read_items(path: Path, prices: Prices) -> list[Item]:
-    from monitor.sources.file_cursors import UNREADABLE
+    from monitor.sources.streams import UNREADABLE
     from monitor.sources.tables import UnknownColumnsError
 
     reader = row_reader(prices)

@@ -2,6 +2,7 @@
 
 from datetime import datetime
 
+from monitor.common.stats import Estimate, independent_difference, mean_estimate
 from monitor.config.base import unknown
 from monitor.errors import ConfigError
 from monitor.evaluation.comparison import APP_ERRORS, ChangedItem, Comparison, Kind, MeasureDifference
@@ -10,7 +11,6 @@ from monitor.registry import monitors
 from monitor.registry.database import Registry, storable_text
 from monitor.registry.evaluations import MetricSummary
 from monitor.registry.items import Item, Score
-from monitor.stats import Estimate, independent_difference, mean_estimate
 from monitor.warehouse.engine import literal
 from monitor.warehouse.evaluated import OVERALL
 from monitor.warehouse.intake import stored_traces

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 
+from monitor.common.stats import paired_difference
 from monitor.errors import ConfigError
 from monitor.evaluation.comparison import APP_ERRORS, ChangedItem, Comparison, Kind, MeasureDifference, values_of
 from monitor.evaluation.result import count_of
@@ -11,7 +12,6 @@ from monitor.registry import evaluations
 from monitor.registry.database import Registry
 from monitor.registry.evaluations import StoredEvaluation
 from monitor.registry.items import Item, Score
-from monitor.stats import paired_difference
 from monitor.traces.model import Trace
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from monitor import clock
+from monitor.common import clock
 from monitor.config.evaluation import EvaluationConfig
 from monitor.errors import ConfigError
 from monitor.evaluation import outputs

@@ -2,7 +2,7 @@
 
 from typing import TypeAlias
 
-from monitor.problems import Cause, Problem
+from monitor.errors import Cause, Problem
 
 Halt: TypeAlias = Problem  # why a pass of the judge ended early
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Generic
 
-from monitor.collector import collecting_seldom
+from monitor.common.process_state import collecting_seldom
 from monitor.config.judge import JudgeConfig
 from monitor.judges.base import Budget, Judge, Rejections, Session, SessionContext, StopSignal, Tag, Task, TaskResult
 from monitor.judges.halts import Halt

@@ -3,11 +3,11 @@
 from dataclasses import replace
 
 from monitor.pipeline.run import Run
-from monitor.redact import Redactor, redactor_for
+from monitor.privacy.redact import Redactor, redactor_for
 from monitor.registry import forgotten
 from monitor.registry.intake import BadRow
 from monitor.repeats import other_names
-from monitor.sampling import id_hash
+from monitor.sampling.selection import id_hash
 from monitor.sources.slices import Found, Slice
 from monitor.traces.jsontext import to_json
 from monitor.traces.model import Trace

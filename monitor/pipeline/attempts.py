@@ -5,8 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeVar
 
-from monitor.errors import LeaseLostError, MonitorError
-from monitor.problems import Cause, Part, Problem
+from monitor.errors import Cause, LeaseLostError, MonitorError, Part, Problem
 from monitor.report import RefreshReport
 
 Result = TypeVar("Result")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import timedelta
 
-from monitor import clock
+from monitor.common import clock
 from monitor.judges.halts import BUDGET, Halt
 from monitor.judges.llm import batches as service
 from monitor.judges.llm.batches import Intent

@@ -10,14 +10,14 @@ from datetime import UTC, datetime, time
 from itertools import groupby
 from operator import itemgetter
 
+from monitor.errors import Cause, Problem
 from monitor.judges.llm import batches as service
 from monitor.judges.llm.batches import Intent
 from monitor.judges.llm.providers import BatchError
 from monitor.pipeline.run import Run
-from monitor.problems import Cause, Problem
 from monitor.registry import batches, selections
 from monitor.registry.batches import OpenBatch
-from monitor.sampling import Selection
+from monitor.sampling.selection import Selection
 from monitor.warehouse.engine import literal, scan
 from monitor.warehouse.queue import Queue
 from monitor.warehouse.rows import ASSESSMENTS, REQUESTS

@@ -2,16 +2,15 @@
 
 from dataclasses import replace
 
-from monitor.errors import PublishError
+from monitor.common.shared_storage import all_inboxes
+from monitor.errors import Problem, PublishError
 from monitor.pipeline.publish import remove_rows
 from monitor.pipeline.run import Run
-from monitor.problems import Problem
 from monitor.registry import forgotten, items, pruning, quotes
 from monitor.registry.evaluations import recount
 from monitor.registry.forgotten import Erasure
 from monitor.repeats import names_to_bar
-from monitor.sampling import id_hash
-from monitor.shared_storage import all_inboxes
+from monitor.sampling.selection import id_hash
 from monitor.sources.inbox_erasure import erase_traces, traces_of_sessions
 from monitor.warehouse import erasure as tables
 from monitor.warehouse.intake import namesake_ids, stored_traces

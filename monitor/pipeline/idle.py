@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from monitor.alerts.closing import close_incidents, open_incidents
 from monitor.alerts.outbox import deliver
-from monitor.errors import MonitorError
+from monitor.errors import Cause, MonitorError, Problem
 from monitor.pipeline.attempts import Attempts
 from monitor.pipeline.batching import Batching
 from monitor.pipeline.cancelling import wind_up_backfills
@@ -18,7 +18,6 @@ from monitor.pipeline.inboxes import prepare_inbox
 from monitor.pipeline.judge_state import JudgeState
 from monitor.pipeline.run import Run
 from monitor.pipeline.tidy import expire, sweep_is_due, tidy
-from monitor.problems import Cause, Problem
 from monitor.registry import forgotten, leases, monitors, outbox, selections
 from monitor.registry.database import Registry
 from monitor.registry.monitors import StoredMonitor

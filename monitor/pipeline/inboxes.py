@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 
+from monitor.common.inbox import Inbox, endpoints
+from monitor.common.shared_storage import open_inbox, shared_inbox
 from monitor.errors import MonitorError, StorageError
-from monitor.inbox import Inbox, endpoints
 from monitor.pipeline.run import Run
-from monitor.redact import Redactor, redactor_for
+from monitor.privacy.redact import Redactor, redactor_for
 from monitor.registry import leases, monitors
 from monitor.registry.database import Registry
-from monitor.shared_storage import open_inbox, shared_inbox
 from monitor.sources.inbox_masking import is_masked, mask_inbox
 
 

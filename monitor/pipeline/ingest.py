@@ -10,17 +10,17 @@ from functools import lru_cache, partial
 from itertools import chain, groupby
 from typing import Any
 
-from monitor import clock, secrets
-from monitor.collector import collecting_seldom
+from monitor.common import clock, secrets
+from monitor.common.process_state import collecting_seldom
+from monitor.common.shared_storage import open_inbox
 from monitor.config.source import SourceConfig
+from monitor.errors import Cause, Problem
 from monitor.pipeline.admission import Admission
 from monitor.pipeline.remapping import follow_remapping
 from monitor.pipeline.row_watch import RowWatch
 from monitor.pipeline.run import Run
-from monitor.problems import Cause, Problem
 from monitor.registry import intake, runs
 from monitor.registry.intake import BadRow
-from monitor.shared_storage import open_inbox
 from monitor.sources.file_cursors import log_name
 from monitor.sources.inbox import read_inbox
 from monitor.sources.kinds import read_source

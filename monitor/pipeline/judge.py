@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import takewhile
 
-from monitor import clock
+from monitor.common import clock
+from monitor.errors import Cause, Problem
 from monitor.judges.base import TaskResult
 from monitor.judges.halts import BUDGET, Halt
 from monitor.judges.panel import setup_halt
@@ -13,7 +14,6 @@ from monitor.pipeline.batching import Batching
 from monitor.pipeline.judge_state import JudgeState
 from monitor.pipeline.run import Run
 from monitor.pipeline.select import LIVE, HeldBack
-from monitor.problems import Cause, Problem
 from monitor.registry.database import storable_text
 from monitor.registry.spend import DailyBudget
 from monitor.warehouse.queue import Queue, Waiting

@@ -8,8 +8,9 @@ from dataclasses import replace
 from datetime import timedelta
 from typing import Any
 
-from monitor import clock
+from monitor.common import clock
 from monitor.config.judge import JudgeConfig
+from monitor.errors import Cause, Problem
 from monitor.judges import halts
 from monitor.judges.base import Rejections, TaskResult
 from monitor.judges.functions import NotImported
@@ -17,7 +18,6 @@ from monitor.judges.halts import Halt
 from monitor.judges.panel import judge_for
 from monitor.metrics.verdicts import Assessment, Outcome, Verdict
 from monitor.pipeline.run import Run
-from monitor.problems import Cause, Problem
 from monitor.registry import judge_state, runs
 from monitor.warehouse.rows import Request
 

@@ -5,9 +5,8 @@ from contextlib import contextmanager
 from datetime import datetime
 
 from monitor.config.publish import PublishConfig
-from monitor.errors import PublishError
+from monitor.errors import Problem, PublishError
 from monitor.pipeline.run import Run
-from monitor.problems import Problem
 from monitor.publishing.opening import identity, open_target
 from monitor.publishing.publisher import Publisher
 from monitor.publishing.target import Target

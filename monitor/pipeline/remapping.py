@@ -7,17 +7,16 @@ from collections.abc import Iterator
 from dataclasses import replace
 from datetime import UTC, datetime, time, timedelta
 
-from monitor import clock, secrets
+from monitor.common import clock, secrets
 from monitor.config.source import SourceConfig
-from monitor.errors import ConfigError, SourceError
+from monitor.errors import Cause, ConfigError, SourceError
 from monitor.pipeline.run import MOVE_UNDER_WAY, Run
-from monitor.problems import Cause
-from monitor.redact import redactor_for
+from monitor.privacy.redact import redactor_for
 from monitor.registry import forgotten, leases, publishing
 from monitor.registry.database import Registry
 from monitor.registry.monitors import StoredMonitor
 from monitor.repeats import MADE_ID, names_to_bar, other_names, same_request
-from monitor.sampling import id_hash
+from monitor.sampling.selection import id_hash
 from monitor.sources.kinds import read_source
 from monitor.sources.slices import CLOCK_SKEW, Context, Found
 from monitor.traces.model import Trace

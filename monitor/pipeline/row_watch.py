@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from math import log
 from typing import Any
 
-from monitor.problems import Cause, Problem
+from monitor.errors import Cause, Problem
 from monitor.registry.intake import BadRow
 
 _TRICKLE, _FEWEST_ROWS, _Z = 0.05, 10, 3.29

@@ -11,12 +11,12 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from monitor import clock
+from monitor.common import clock
 from monitor.config.schedule import longest_pause
 from monitor.errors import StorageError
 from monitor.metrics.verdicts import Check, checks_for
 from monitor.pipeline.engine import THIS_MACHINE, Engine
-from monitor.redact import redactor_for
+from monitor.privacy.redact import redactor_for
 from monitor.registry import intake, monitors, runs, selections
 from monitor.registry.database import Registry
 from monitor.registry.leases import Lease

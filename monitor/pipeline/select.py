@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from statistics import fmean
 
-from monitor import clock
+from monitor.common import clock
 from monitor.config.judge import JudgeConfig
+from monitor.errors import Cause, Problem
 from monitor.judges.llm.batches import DISCOUNT
 from monitor.judges.panel import expected_cost, is_free, missing_setup
 from monitor.pipeline.run import Run
-from monitor.problems import Cause, Problem
 from monitor.registry import batches, selections, spend
-from monitor.risk import Bands, bands_for, still_fit
-from monitor.sampling import Selection
+from monitor.sampling.risk import Bands, bands_for, still_fit
+from monitor.sampling.selection import Selection
 from monitor.warehouse.engine import literal, scan
 from monitor.warehouse.queue import Queue
 from monitor.warehouse.rows import REQUESTS

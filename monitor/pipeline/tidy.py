@@ -5,17 +5,16 @@ import time
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 
-from monitor import clock
-from monitor.errors import PublishError
-from monitor.inbox import arrival_ns
+from monitor.common import clock
+from monitor.common.inbox import arrival_ns
+from monitor.common.shared_storage import all_inboxes
+from monitor.errors import Problem, PublishError
 from monitor.pipeline.publish import publish, remove_before
 from monitor.pipeline.remapping import finish_move
 from monitor.pipeline.run import Run
-from monitor.problems import Problem
 from monitor.registry import feedback, pruning, publishing, runs
 from monitor.registry.monitors import StoredMonitor
-from monitor.sampling import id_hash
-from monitor.shared_storage import all_inboxes
+from monitor.sampling.selection import id_hash
 from monitor.warehouse.table import READER_GRACE_HOURS
 from monitor.warehouse.upkeep import compact, drop_days_before, first_arrival, missing
 

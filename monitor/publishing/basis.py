@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import date, datetime
 from typing import Self
 
-from monitor.sampling import Selection
+from monitor.sampling.selection import Selection
 from monitor.warehouse.catalog import Snapshot
 from monitor.warehouse.engine import literal, scan
 from monitor.warehouse.evaluated import REPLY_WAIT, EvaluatedTraces, ViewInputs

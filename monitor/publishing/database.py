@@ -11,8 +11,8 @@ import sqlalchemy as sa
 from filelock import FileLock
 from sqlalchemy.dialects import postgresql
 
-from monitor import databases, secrets
-from monitor.database_timeouts import statement_seconds
+from monitor.common import databases, secrets
+from monitor.common.databases import statement_seconds
 from monitor.publishing.sql_table import SqlTable
 from monitor.publishing.target import Target, Unusable
 from monitor.registry.leases import Lease

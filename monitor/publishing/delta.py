@@ -22,7 +22,7 @@ from deltalake.exceptions import CommitFailedError, DeltaError
 from deltalake.transaction import AddAction, CommitProperties, RemoveAction, Transaction
 from filelock import FileLock
 
-from monitor import s3
+from monitor.common import s3
 from monitor.publishing.target import Target, Unusable
 from monitor.registry.leases import Lease
 from monitor.warehouse.rows import TIME

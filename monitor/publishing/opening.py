@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from hashlib import sha256
 
-from monitor import databases, secrets
+from monitor.common import databases, secrets
 from monitor.config.locations import is_database
 from monitor.config.publish import PublishConfig, why_unfit
-from monitor.errors import ConfigError, MonitorError, PublishError
-from monitor.problems import Cause
+from monitor.errors import Cause, ConfigError, MonitorError, PublishError
 from monitor.publishing.database import open_database
 from monitor.publishing.delta import open_delta
 from monitor.publishing.target import Target, Unusable

@@ -10,7 +10,7 @@ import pyarrow as pa
 import sqlalchemy as sa
 from sqlalchemy.dialects import mysql
 
-from monitor import databases
+from monitor.common import databases
 from monitor.config.monitoring import LONGEST_NAME
 from monitor.publishing import names
 from monitor.publishing.target import Unusable

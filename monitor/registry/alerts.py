@@ -6,7 +6,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from monitor import clock
+from monitor.common import clock
 from monitor.registry.database import upsert
 from monitor.registry.schema.alerting import alert_checks, alert_events, alert_silences, alert_states
 from monitor.registry.schema.core import monitors

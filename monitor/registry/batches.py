@@ -7,7 +7,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from monitor import clock
+from monitor.common import clock
 from monitor.registry import spend
 from monitor.registry.schema.judging import batches
 from monitor.registry.spend import DaySpend

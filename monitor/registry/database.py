@@ -14,10 +14,10 @@ from typing import Any
 import sqlalchemy as sa
 from filelock import FileLock
 
-from monitor import secrets
-from monitor.database_timeouts import POSTGRES_CONNECT_OPTIONS, set_postgres_timeouts, statement_seconds, timeout_cause
+from monitor.common import secrets
+from monitor.common.databases import POSTGRES_CONNECT_OPTIONS, set_postgres_timeouts, statement_seconds, timeout_cause
+from monitor.common.home import home_path, private_folder, shared_setting
 from monitor.errors import StorageError
-from monitor.home import home_path, private_folder, shared_setting
 from monitor.registry.schema import REVISION
 from monitor.traces.jsontext import clean
 

@@ -6,7 +6,7 @@ from datetime import datetime
 
 import sqlalchemy as sa
 
-from monitor import clock
+from monitor.common import clock
 from monitor.config.base import unknown
 from monitor.errors import UnknownNameError
 from monitor.registry import items

@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-from monitor import clock
+from monitor.common import clock
 from monitor.registry.database import upsert
 from monitor.registry.schema.judging import feedback
 

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from monitor.registry.intake import BadRow
 from monitor.registry.schema.core import monitors
 from monitor.registry.schema.privacy import erasures, forgotten
-from monitor.sampling import id_hash
+from monitor.sampling.selection import id_hash
 from monitor.traces.model import Trace
 
 GONE = "[forgotten]"

@@ -10,8 +10,8 @@ from typing import Any
 import orjson
 import sqlalchemy as sa
 
-from monitor import clock
-from monitor.problems import Cause
+from monitor.common import clock
+from monitor.errors import Cause
 from monitor.registry.database import upsert
 from monitor.registry.schema.intake import cursors, set_aside
 from monitor.traces.model import Trace

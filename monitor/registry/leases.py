@@ -12,7 +12,7 @@ from pathlib import Path
 import sqlalchemy as sa
 from filelock import FileLock, Timeout
 
-from monitor import clock
+from monitor.common import clock
 from monitor.errors import LeaseLostError, StorageError
 from monitor.registry.database import Registry, database_clock
 from monitor.registry.schema.core import leases

@@ -10,7 +10,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from monitor import clock
+from monitor.common import clock
 from monitor.config.monitoring import MonitorConfig
 from monitor.errors import MonitorExistsError, MonitorNotFoundError
 from monitor.registry.schema.core import leases, monitors

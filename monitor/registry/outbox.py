@@ -7,7 +7,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from monitor import clock
+from monitor.common import clock
 from monitor.registry.database import database_clock
 from monitor.registry.schema.alerting import outbox
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from monitor import clock
+from monitor.common import clock
 from monitor.registry.database import database_clock, storable_text, upsert
 from monitor.registry.schema.core import runs, schedulers
 from monitor.registry.schema.judging import attempts

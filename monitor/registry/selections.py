@@ -7,9 +7,9 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from monitor import clock
+from monitor.common import clock
 from monitor.registry.schema.judging import selections
-from monitor.sampling import Selection
+from monitor.sampling.selection import Selection
 
 _COLUMNS = [selections.c[field.name] for field in fields(Selection)]
 

@@ -8,7 +8,7 @@ from itertools import takewhile
 
 import pyarrow.fs as pafs
 
-from monitor import s3
+from monitor.common import s3
 
 _REQUEST_BYTES = 4 * 2**20
 

@@ -16,19 +16,6 @@ from monitor.sources.folders import FileInfo, described, neighbours, opened
 from monitor.sources.formats import COMPRESSION_SUFFIX, ROTATION_SUFFIX
 from monitor.sources.streams import UNREADABLE
 
-__all__ = [
-    "MARK_BYTES",
-    "UNREADABLE",
-    "FileCursor",
-    "FromTop",
-    "Plan",
-    "Unit",
-    "continues",
-    "log_name",
-    "mark",
-    "starts_alike",
-]
-
 MARK_BYTES = 1024
 _ROUNDING_NS = 2 * 10**9  # bzip2 and some file systems keep only the whole seconds of a file's time
 _ROTATION = re.compile(ROTATION_SUFFIX)

@@ -10,10 +10,9 @@ from itertools import chain, takewhile
 from pathlib import Path, PurePath
 from typing import IO, Any
 
-from monitor import s3, secrets
+from monitor.common import s3, secrets
 from monitor.config.source import SourceConfig
-from monitor.errors import BadRowError, SourceError
-from monitor.problems import Cause, Problem
+from monitor.errors import BadRowError, Cause, Problem, SourceError
 from monitor.sources.file_cursors import (
     MARK_BYTES,
     FileCursor,

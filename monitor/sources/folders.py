@@ -13,9 +13,9 @@ from functools import cache
 from pathlib import Path
 from typing import IO
 
-from monitor import s3
+from monitor.common import s3
+from monitor.common.shared_storage import storage_root
 from monitor.errors import SourceError
-from monitor.shared_storage import storage_root
 from monitor.sources import buckets
 from monitor.sources.formats import BY_EXTENSION, COMPRESSION_SUFFIX, ROTATION_SUFFIX, extension_of, named_format
 from monitor.sources.streams import decompressed, in_utf8

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 from datetime import timedelta
 
-from monitor import clock
+from monitor.common import clock
+from monitor.common.inbox import Inbox, InboxFile, arrival_ns
 from monitor.errors import BadRowError
-from monitor.inbox import Inbox, InboxFile, arrival_ns
 from monitor.sources.formats.otlp_protobuf import BYTES_PER_SPAN
 from monitor.sources.gathering import Gathering
 from monitor.sources.slices import MEMORY_PER_SPAN_BYTE, Context, Slice

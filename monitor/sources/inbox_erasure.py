@@ -3,8 +3,8 @@
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 
+from monitor.common.inbox import Inbox, InboxFile, arrival_ns
 from monitor.errors import BadRowError
-from monitor.inbox import Inbox, InboxFile, arrival_ns
 from monitor.sources.inbox import deliveries
 from monitor.traces.assembly import SESSION_KEYS
 from monitor.traces.jsontext import to_json

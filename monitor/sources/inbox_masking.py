@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from pathlib import PurePath
 
+from monitor.common.inbox import Inbox, InboxFile
 from monitor.errors import BadRowError
-from monitor.inbox import Inbox, InboxFile
-from monitor.redact import Redactor
+from monitor.privacy.redact import Redactor
 from monitor.sources.inbox import deliveries
 from monitor.traces.jsontext import to_json
 

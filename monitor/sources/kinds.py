@@ -6,11 +6,10 @@ from typing import NamedTuple
 
 import pyarrow.fs as pafs
 
-from monitor import databases, s3, secrets
+from monitor.common import databases, s3, secrets
 from monitor.config.locations import is_database
 from monitor.config.source import SourceConfig
-from monitor.errors import ConfigError, SourceError
-from monitor.problems import Problem
+from monitor.errors import ConfigError, Problem, SourceError
 from monitor.sources.delta import check_delta, read_delta
 from monitor.sources.files import NoFilesError, check_files, read_files
 from monitor.sources.folders import DELTA_LOG

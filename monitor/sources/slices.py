@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from monitor.config.source import SourceConfig
-from monitor.errors import BadRowError, SourceError
-from monitor.problems import Cause, Problem
+from monitor.errors import BadRowError, Cause, Problem, SourceError
 from monitor.registry.database import storable_text
 from monitor.registry.intake import EXCERPT_CHARACTERS, BadRow
 from monitor.traces.jsontext import clean

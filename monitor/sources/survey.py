@@ -5,10 +5,10 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from monitor import clock, secrets
+from monitor.common import clock, secrets
 from monitor.config.source import SourceConfig
 from monitor.registry.intake import BadRow
-from monitor.sampling import id_hash
+from monitor.sampling.selection import id_hash
 from monitor.sources.kinds import read_source
 from monitor.sources.slices import Context, Slice
 from monitor.traces.model import Trace

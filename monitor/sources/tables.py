@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from monitor.errors import SourceError
-from monitor.problems import Cause
+from monitor.errors import Cause, SourceError
 from monitor.sources.made_ids import MadeIds
 from monitor.traces.jsontext import clean
 from monitor.traces.model import Trace

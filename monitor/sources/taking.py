@@ -4,8 +4,7 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
-from monitor.errors import BadRowError
-from monitor.problems import Cause
+from monitor.errors import BadRowError, Cause
 from monitor.sources.formats.otlp_protobuf import Spans
 from monitor.sources.formats.records import Record
 from monitor.sources.made_ids import MadeIds

@@ -10,11 +10,11 @@ from itertools import islice, takewhile
 from pyspark import SparkContext, TaskContext
 
 from monitor.config.judge import JudgeConfig
+from monitor.errors import Cause
 from monitor.judges.base import Budget, Rejections, SpendCap, Tag, Task, TaskResult
 from monitor.judges.halts import BUDGET, Halt
 from monitor.judges.panel import expected_cost, is_free
 from monitor.judges.runner import judge_traces
-from monitor.problems import Cause
 
 WAVE_SECONDS = 6.0  # results are saved between waves, so this bounds what a kill wastes
 _FIRST_TASKS_A_PART, _MOST_TASKS_A_PART = 64, 4096

@@ -3,8 +3,7 @@
 from dataclasses import fields
 from typing import Any
 
-from monitor.errors import BadRowError
-from monitor.problems import Cause
+from monitor.errors import BadRowError, Cause
 from monitor.traces.assembly import assemble
 from monitor.traces.jsontext import as_dict, as_text, opens_json
 from monitor.traces.model import Trace

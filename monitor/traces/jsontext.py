@@ -11,8 +11,7 @@ from typing import Any
 
 import orjson
 
-from monitor.errors import BadRowError
-from monitor.problems import Cause
+from monitor.errors import BadRowError, Cause
 
 MAX_NESTING = 1024  # orjson's own limit
 _MAX_WRITTEN_NESTING = 200

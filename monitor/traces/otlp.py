@@ -5,8 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from monitor.errors import BadRowError
-from monitor.problems import Cause
+from monitor.errors import BadRowError, Cause
 from monitor.traces.jsontext import as_dict, as_str, clean, dicts_in, shown
 from monitor.traces.span import Span, event_of, failure_of, span_id_of
 from monitor.traces.tree import has_root

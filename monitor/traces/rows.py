@@ -8,8 +8,7 @@ from types import MappingProxyType
 from typing import Any, TypeVar
 from zoneinfo import ZoneInfo
 
-from monitor.errors import BadRowError
-from monitor.problems import Cause
+from monitor.errors import BadRowError, Cause
 from monitor.traces.columns import COLUMN_NAMES, Path, column_named, find_columns, folded, follow, milliseconds_per_unit
 from monitor.traces.decimal_commas import RowWithDecimalCommas
 from monitor.traces.documents import read_documents

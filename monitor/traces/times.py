@@ -5,8 +5,7 @@ from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
 from decimal import Decimal
 from typing import Any, Literal
 
-from monitor.errors import BadRowError
-from monitor.problems import Cause
+from monitor.errors import BadRowError, Cause
 from monitor.traces.jsontext import as_text
 from monitor.traces.values import half_width
 

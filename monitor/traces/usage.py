@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from monitor.pricing import token_cost
+from monitor.common.pricing import token_cost
 from monitor.traces.jsontext import as_dict, first_of
 from monitor.traces.model import Trace
 from monitor.traces.values import read_count

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from monitor.common.inbox import Inbox
 from monitor.errors import StorageError
-from monitor.inbox import Inbox
 from monitor.traces.jsontext import to_json
 from monitor.traces.span import Span
 from monitor.tracing.diagnostics import drop, dropped_spans, failed, log, warn

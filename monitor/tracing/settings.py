@@ -13,8 +13,8 @@ from types import CodeType, EllipsisType
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
+from monitor.common.home import home_path
 from monitor.errors import ConfigError
-from monitor.home import home_path
 from monitor.traces.jsontext import clean
 from monitor.tracing.diagnostics import warn
 from monitor.tracing.export import Exporter, InboxExporter

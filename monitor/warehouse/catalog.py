@@ -11,7 +11,7 @@ import duckdb
 import pyarrow as pa
 import sqlalchemy as sa
 
-from monitor import clock
+from monitor.common import clock
 from monitor.config.base import unknown
 from monitor.errors import QueryError
 from monitor.registry import monitors, runs, selections

@@ -11,9 +11,9 @@ from pathlib import Path
 import duckdb
 import pyarrow as pa
 
-from monitor import clock, s3
+from monitor.common import clock, s3
+from monitor.common.shared_storage import TABLES_URL
 from monitor.errors import QueryError, StorageError
-from monitor.shared_storage import TABLES_URL
 from monitor.warehouse.table import DataFile, name_ending
 
 _AGES_IN_DAYS, _FILES_WORTH_SKIPPING = (32, 2), 16

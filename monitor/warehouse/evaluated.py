@@ -24,7 +24,7 @@ from datetime import datetime, timedelta
 from typing import Self
 
 from monitor.metrics import GUIDELINES, METRICS, metric_of
-from monitor.sampling import Selection
+from monitor.sampling.selection import Selection
 from monitor.warehouse.engine import literal, quoted, union
 from monitor.warehouse.results import (
     OUTCOMES,

@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from monitor.home import private_folder, sync_to_disk
+from monitor.common.home import private_folder, sync_to_disk
 from monitor.warehouse.table import DataFile, Table
 
 FILES_WORTH_INDEXING = 4

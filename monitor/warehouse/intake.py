@@ -11,10 +11,10 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from monitor import clock
+from monitor.common import clock
 from monitor.repeats import DERIVED_SUFFIX, checksum, derived_ids, judges_see_a_change, merged, same_request
-from monitor.risk import risk_of
-from monitor.sampling import id_hash
+from monitor.sampling.risk import risk_of
+from monitor.sampling.selection import id_hash
 from monitor.traces.model import Trace
 from monitor.traces.span import EPOCH
 from monitor.warehouse.engine import literal, scan

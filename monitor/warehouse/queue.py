@@ -11,8 +11,8 @@ import pyarrow as pa
 
 from monitor.judges.base import Task
 from monitor.metrics.verdicts import Check
-from monitor.redact import Redactor
-from monitor.sampling import Selection
+from monitor.privacy.redact import Redactor
+from monitor.sampling.selection import Selection
 from monitor.warehouse.engine import literal, scan
 from monitor.warehouse.rows import ASSESSMENTS, REQUESTS, Request, request_from_row
 from monitor.warehouse.selected import bearing_on, unassessed_sql

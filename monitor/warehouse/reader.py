@@ -18,7 +18,7 @@ import pyarrow as pa
 
 from monitor.registry.database import Registry
 from monitor.registry.monitors import StoredMonitor
-from monitor.sampling import id_hash
+from monitor.sampling.selection import id_hash
 from monitor.warehouse.catalog import Snapshot, rates_sql
 from monitor.warehouse.engine import literal, open_engine, own_query, scan, shipped_sql
 from monitor.warehouse.evaluated import EvaluatedTraces

@@ -10,7 +10,7 @@ import orjson
 import pyarrow as pa
 
 from monitor.metrics.verdicts import Assessment
-from monitor.sampling import sampling_key
+from monitor.sampling.selection import sampling_key
 from monitor.traces.model import Chunk, ToolCall, Trace, Turn
 from monitor.warehouse.table import repetitive
 

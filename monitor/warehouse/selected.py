@@ -11,7 +11,7 @@ from math import inf
 from monitor.config.judge import Questions
 from monitor.metrics import METRICS
 from monitor.metrics.verdicts import Check, checks_for
-from monitor.sampling import Selection
+from monitor.sampling.selection import Selection
 from monitor.warehouse.engine import literal
 from monitor.warehouse.table import DataFile
 

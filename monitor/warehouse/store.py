@@ -9,9 +9,9 @@ from typing import Any
 import duckdb
 import pyarrow as pa
 
-from monitor import clock
+from monitor.common import clock
+from monitor.common.shared_storage import storage_root
 from monitor.metrics.verdicts import Assessment
-from monitor.shared_storage import storage_root
 from monitor.warehouse.engine import open_engine, own_query, scan
 from monitor.warehouse.id_index import IdIndex
 from monitor.warehouse.rows import ASSESSMENTS, REQUESTS, Request, assessments_to_arrow

@@ -20,10 +20,10 @@ from deltalake.transaction import AddAction, CommitProperties, RemoveAction, Tra
 from filelock import FileLock
 from pyarrow.fs import FileSelector
 
-from monitor import s3
+from monitor.common import s3
+from monitor.common.home import sync_to_disk
+from monitor.common.s3 import S3Path
 from monitor.errors import StorageError
-from monitor.home import sync_to_disk
-from monitor.s3 import S3Path
 
 ROWS_PER_GROUP = 2048
 READER_GRACE_HOURS = 24  # how long a file outlives its removal, for readers that listed it earlier

@@ -5,7 +5,7 @@ from datetime import date, timedelta
 
 import pyarrow as pa
 
-from monitor import clock
+from monitor.common import clock
 from monitor.warehouse.engine import scan
 from monitor.warehouse.rows import REQUESTS
 from monitor.warehouse.store import Store

@@ -12,7 +12,7 @@ from google.rpc.status_pb2 import Status
 from starlette.datastructures import MutableHeaders
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from monitor import clock, links
+from monitor.common import clock, links
 from monitor.errors import ConfigError
 from monitor.web.otlp import PROTOBUF
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from monitor import clock
+from monitor.common import clock
 from monitor.metrics import GUIDELINES
 from monitor.registry.evaluations import StoredEvaluation
 from monitor.traces.jsontext import as_text

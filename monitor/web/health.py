@@ -13,9 +13,9 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from monitor import clock
 from monitor.alerts.own_failures import is_stale
 from monitor.alerts.states import State
+from monitor.common import clock
 from monitor.config.alerts import OWN
 from monitor.errors import StorageError
 from monitor.registry import alerts, monitors, outbox, runs, spend

@@ -9,9 +9,9 @@ from typing import Annotated, Any
 from fastapi import Depends, HTTPException, Request
 from starlette.datastructures import QueryParams
 
-from monitor import links
 from monitor.alerts.overview import RuleStatus, overview
 from monitor.alerts.states import State
+from monitor.common import links
 from monitor.config.base import unknown
 from monitor.config.monitoring import checked_name
 from monitor.errors import ConfigError

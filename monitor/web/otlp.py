@@ -13,11 +13,11 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsSer
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 from starlette.requests import ClientDisconnect
 
-from monitor.discovery import admit
+from monitor.common.shared_storage import open_inbox
 from monitor.errors import BadRowError, ConfigError, StorageError
-from monitor.redact import redactor_for
+from monitor.privacy.redact import redactor_for
 from monitor.registry.database import Registry
-from monitor.shared_storage import open_inbox
+from monitor.registry.discovery import admit
 from monitor.traces.jsontext import clean, parse_json, to_json
 from monitor.traces.otlp import decode_logs, decode_spans, endpoint_of
 from monitor.traces.span import Span

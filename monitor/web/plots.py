@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any, Literal
 
-from monitor import links
+from monitor.common import links
 from monitor.evaluation.comparison import Comparison
 from monitor.web import formats
 from monitor.web.series import Series

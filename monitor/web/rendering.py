@@ -8,7 +8,7 @@ import jinja2
 from fastapi import Request
 from fastapi.responses import HTMLResponse, RedirectResponse, StreamingResponse
 
-from monitor import links
+from monitor.common import links
 from monitor.traces.jsontext import clean, to_json
 from monitor.warehouse.evaluated import OVERALL
 from monitor.web import formats

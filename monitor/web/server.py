@@ -7,10 +7,10 @@ import threading
 
 import uvicorn
 
+from monitor.common.process_state import cut_off, stop_on_signal
 from monitor.errors import MonitorError
 from monitor.registry.database import Registry
 from monitor.scheduler import Scheduler
-from monitor.shutdown import cut_off, stop_on_signal
 from monitor.web.access import token_for
 from monitor.web.app import create_app
 

@@ -6,7 +6,7 @@ from datetime import date, datetime, timedelta
 from functools import cached_property
 from math import ceil
 
-from monitor import clock
+from monitor.common import clock
 from monitor.config.base import parse_duration
 from monitor.errors import BadRowError, ConfigError
 from monitor.traces.span import EPOCH

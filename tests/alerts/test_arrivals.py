@@ -6,9 +6,10 @@ from datetime import timedelta
 
 import pytest
 
-from monitor import clock, replay_alert, update_monitor
+from monitor import replay_alert, update_monitor
 from monitor.alerts.arrivals import Minute, Progress, _follow
 from monitor.alerts.sql_rule import _earlier_window_ends
+from monitor.common import clock
 from tests.alerts.helpers import SAFETY, run, traffic
 from tests.helpers import NAME, watch
 

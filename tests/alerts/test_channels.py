@@ -12,10 +12,11 @@ import requests
 from aiosmtpd.controller import Controller
 from aiosmtpd.smtp import AuthResult
 
-from monitor import ConfigError, clock, secrets
+from monitor import ConfigError
 from monitor.alerts import channels, notices
 from monitor.alerts.channels import send
 from monitor.alerts.states import Observation, State
+from monitor.common import clock, secrets
 from monitor.config.channels import Channel, HttpUrl, Key
 
 LOGGED = "<!channel> <@U1> @everyone <http://127.0.0.1/x|here> [a](b) <b>&amp;\r\nBcc: spy@example.com é"

@@ -2,7 +2,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from monitor import QueryError, clock, refresh_monitor
+from monitor import QueryError, refresh_monitor
+from monitor.common import clock
 from monitor.registry import monitors
 from monitor.registry.database import Registry
 from monitor.warehouse.sandbox import guarded_query, guarding

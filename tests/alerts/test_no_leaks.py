@@ -9,7 +9,8 @@ import pytest
 import sqlalchemy as sa
 from fastapi.testclient import TestClient
 
-from monitor import clock, create_monitor, update_monitor
+from monitor import create_monitor, update_monitor
+from monitor.common import clock
 from monitor.registry.database import Registry
 from monitor.web.app import create_app
 from tests.alerts.helpers import run, traffic

@@ -8,11 +8,12 @@ import pytest
 from fastapi.testclient import TestClient
 from prometheus_client.parser import text_string_to_metric_families
 
-from monitor import clock, refresh, update_monitor
+from monitor import refresh, update_monitor
 from monitor.alerts.own_failures import report_if_stale
+from monitor.common import clock
+from monitor.errors import Cause, Problem
 from monitor.pipeline.ingest import Ingest
 from monitor.pipeline.judge import Judging
-from monitor.problems import Cause, Problem
 from monitor.registry import monitors, runs
 from monitor.registry.database import Registry
 from monitor.registry.schema.alerting import alert_states

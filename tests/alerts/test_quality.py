@@ -3,7 +3,8 @@ from urllib.parse import parse_qs, urlsplit
 
 import pytest
 
-from monitor import ConfigError, backfill_monitor, clock, replay_alert, update_monitor
+from monitor import ConfigError, backfill_monitor, replay_alert, update_monitor
+from monitor.common import clock
 from tests.alerts.helpers import SAFETY, run, traffic
 from tests.helpers import NAME, row, rows, value, watch
 from tests.model_server import error

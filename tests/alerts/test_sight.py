@@ -7,9 +7,10 @@ from datetime import timedelta
 
 import pytest
 
-from monitor import clock, update_monitor
+from monitor import update_monitor
 from monitor.alerts import sight
 from monitor.alerts.sight import Count, Counts, Share
+from monitor.common import clock
 from tests.alerts.helpers import SAFETY, run, traffic
 from tests.helpers import NAME, row, value, watch
 from tests.model_server import error, refusal

@@ -2,7 +2,8 @@ from datetime import timedelta
 
 import pytest
 
-from monitor import ConfigError, clock, get_monitor, list_monitors, replay_alert, update_monitor
+from monitor import ConfigError, get_monitor, list_monitors, replay_alert, update_monitor
+from monitor.common import clock
 from monitor.config.ready_made import ready_made_sql
 from tests.alerts.helpers import run, traffic
 from tests.helpers import NAME, watch

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from monitor.stats import balanced_accuracy, estimate_from_counts, kappa
+from monitor.common.stats import balanced_accuracy, estimate_from_counts, kappa
 
 
 def one_row_a_group(table):

@@ -7,11 +7,11 @@ from fastapi import FastAPI
 from fastapi.testclient import TestClient
 
 from monitor import MonitorError, connect, query, refresh_monitor
-from monitor.inbox import Inbox
+from monitor.common.inbox import Inbox
+from monitor.common.shared_storage import open_inbox
 from monitor.pipeline.inboxes import prepare_local_inboxes
 from monitor.registry import monitors
 from monitor.registry.database import Registry
-from monitor.shared_storage import open_inbox
 from monitor.traces.jsontext import to_json
 from monitor.traces.otlp import decode_spans
 from monitor.warehouse.store import Store

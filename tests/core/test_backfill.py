@@ -3,7 +3,8 @@ from datetime import timedelta
 
 import pytest
 
-from monitor import ConfigError, backfill_monitor, clock, get_monitor, refresh_monitor, update_monitor
+from monitor import ConfigError, backfill_monitor, get_monitor, refresh_monitor, update_monitor
+from monitor.common import clock
 from tests.helpers import append, row, rows, statuses, value, watch
 from tests.model_server import KEY, says
 

@@ -2,7 +2,8 @@ from datetime import timedelta
 
 import pytest
 
-from monitor import clock, refresh_monitor, update_monitor
+from monitor import refresh_monitor, update_monitor
+from monitor.common import clock
 from monitor.judges.llm import batches
 from monitor.pipeline import batching
 from monitor.registry import batches as records

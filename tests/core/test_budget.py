@@ -2,7 +2,8 @@ from datetime import timedelta
 
 import pytest
 
-from monitor import clock, refresh_monitor, update_monitor
+from monitor import refresh_monitor, update_monitor
+from monitor.common import clock
 from tests.helpers import append, row, rows, statuses, value, watch
 
 PRICE = {"input": 0, "output": 1000}  # about two cents a trace from the loopback server

@@ -7,7 +7,8 @@ from datetime import timedelta
 
 import pytest
 
-from monitor import backfill_monitor, cancel_backfill, clock, delete_monitor, refresh_monitor, update_monitor
+from monitor import backfill_monitor, cancel_backfill, delete_monitor, refresh_monitor, update_monitor
+from monitor.common import clock
 from monitor.pipeline.judge import Judging
 from monitor.registry import selections
 from monitor.registry.database import Registry

@@ -17,8 +17,10 @@ from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 
-from monitor import clock, delete_monitor, discovery, list_monitors, refresh_monitor
-from monitor.inbox import Inbox
+from monitor import delete_monitor, list_monitors, refresh_monitor
+from monitor.common import clock
+from monitor.common.inbox import Inbox
+from monitor.registry import discovery
 from monitor.registry.database import Registry
 from monitor.sources import slices
 from monitor.web import otlp

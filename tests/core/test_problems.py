@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 import monitor
-from monitor.problems import Cause, Problem
+from monitor.errors import Cause, Problem
 
 
 def test_every_summary_is_a_literal():

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from monitor import backfill_monitor, query, refresh_monitor
-from monitor.risk import UNIFORM_SHARE, bands_for
+from monitor.sampling.risk import UNIFORM_SHARE, bands_for
 from tests.helpers import NAME, append, row, rows, value, watch
 
 

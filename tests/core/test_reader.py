@@ -4,7 +4,8 @@ from datetime import timedelta
 
 import pytest
 
-from monitor import clock, refresh_monitor, update_monitor
+from monitor import refresh_monitor, update_monitor
+from monitor.common import clock
 from monitor.registry import monitors
 from monitor.registry.database import Registry
 from monitor.warehouse.reader import ALL_TIME, Period, Reader

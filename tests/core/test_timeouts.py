@@ -12,8 +12,9 @@ from contextlib import closing, contextmanager
 import pytest
 import sqlalchemy as sa
 
-from monitor import ConfigError, StorageError, clock, databases, get_monitor, refresh_monitor, update_monitor
-from monitor.database_timeouts import STATEMENT_VARIABLE, statement_seconds
+from monitor import ConfigError, StorageError, get_monitor, refresh_monitor, update_monitor
+from monitor.common import clock, databases
+from monitor.common.databases import STATEMENT_VARIABLE, statement_seconds
 from monitor.errors import SourceError
 from monitor.registry import database, leases
 from monitor.registry.database import Registry

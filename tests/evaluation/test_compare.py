@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from monitor import ConfigError, compare, delete_evaluation, evaluate, refresh_monitor
+from monitor.common.stats import Estimate, independent_difference, paired_difference, t_quantile
 from monitor.evaluation.comparison import MeasureDifference
-from monitor.stats import Estimate, independent_difference, paired_difference, t_quantile
 from tests.evaluation.helpers import echo, items, wrong_on
 from tests.helpers import append, row, rows, watch
 from tests.model_server import error, refusal

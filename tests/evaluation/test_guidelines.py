@@ -2,12 +2,13 @@
 
 from itertools import product
 
-from monitor import clock, refresh_monitor
+from monitor import refresh_monitor
+from monitor.common import clock
 from monitor.evaluation.scoring import all_followed
 from monitor.metrics.verdicts import Assessment, Outcome, Verdict, checks_for
 from monitor.registry import monitors
 from monitor.registry.database import Registry
-from monitor.sampling import id_hash
+from monitor.sampling.selection import id_hash
 from monitor.warehouse.intake import stored_traces
 from monitor.warehouse.rows import Request
 from monitor.warehouse.store import Store

@@ -10,9 +10,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from monitor import StorageError, clock, refresh_monitor, update_monitor
-from monitor.inbox import Inbox
-from monitor.sampling import id_hash, sampling_key
+from monitor import StorageError, refresh_monitor, update_monitor
+from monitor.common import clock
+from monitor.common.inbox import Inbox
+from monitor.sampling.selection import id_hash, sampling_key
 from monitor.traces.jsontext import to_json
 from monitor.traces.otlp import decode_spans
 from tests.core.test_otlp import chat

@@ -8,7 +8,8 @@ import threading
 from dataclasses import dataclass
 from datetime import timedelta
 
-from monitor import StorageError, clock, refresh, refresh_monitor
+from monitor import StorageError, refresh, refresh_monitor
+from monitor.common import clock
 from monitor.pipeline import tidy
 from monitor.pipeline.ingest import Ingest
 from monitor.pipeline.judge import Judging

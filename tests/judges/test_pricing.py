@@ -3,8 +3,8 @@ from genai_prices import Usage, calc_price
 from hypothesis import given
 from hypothesis import strategies as st
 
+from monitor.common.pricing import token_cost
 from monitor.config.judge import Price
-from monitor.pricing import token_cost
 
 MODELS = ["claude-haiku-5-5", "claude-sonnet-4-6", "claude-opus-5-6", "gpt-4o", "gpt-4o-mini", "gemini-2.5-pro"]
 tokens = st.integers(0, 150_000)

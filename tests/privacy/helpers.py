@@ -5,8 +5,8 @@ import json
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from monitor import clock
-from monitor.inbox import Inbox
+from monitor.common import clock
+from monitor.common.inbox import Inbox
 from monitor.traces.jsontext import to_json
 from monitor.traces.span import Span
 from tests.helpers import NAME

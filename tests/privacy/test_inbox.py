@@ -8,13 +8,13 @@ from operator import attrgetter
 import pytest
 
 from monitor import delete_monitor, forget, pause_monitor, refresh_monitor, resume_monitor, scheduler, update_monitor
+from monitor.common.inbox import Inbox
+from monitor.common.s3 import S3Path
 from monitor.config.privacy import CustomPattern
-from monitor.inbox import Inbox
 from monitor.pipeline.inboxes import prepare_local_inboxes
-from monitor.redact import Redactor, pseudonym
+from monitor.privacy.redact import Redactor, pseudonym
 from monitor.registry import leases
 from monitor.registry.database import Registry
-from monitor.s3 import S3Path
 from monitor.traces.jsontext import to_json
 from monitor.traces.otlp import decode_spans
 from monitor.traces.span import event_of

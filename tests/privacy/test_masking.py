@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from monitor import ConfigError
 from monitor.config.monitoring import MonitorConfig
-from monitor.redact import redactor_for
+from monitor.privacy.redact import redactor_for
 
 
 def redactor(*entries):

@@ -6,7 +6,8 @@ import pytest
 import sqlalchemy as sa
 from pyarrow.fs import FileSelector
 
-from monitor import add_feedback, forget, refresh_monitor, s3
+from monitor import add_feedback, forget, refresh_monitor
+from monitor.common import s3
 from monitor.pipeline.inboxes import prepare_local_inboxes
 from monitor.registry.database import Registry
 from monitor.registry.schema import metadata

@@ -10,7 +10,8 @@ import polars as pl
 import psycopg
 from deltalake import DeltaTable
 
-from monitor import query, refresh_monitor, s3
+from monitor import query, refresh_monitor
+from monitor.common import s3
 from monitor.publishing.names import column_name
 from tests import helpers
 

@@ -6,7 +6,8 @@ from datetime import timedelta
 import pyarrow.parquet as pq
 import pytest
 
-from monitor import clock, refresh_monitor
+from monitor import refresh_monitor
+from monitor.common import clock
 from monitor.errors import PublishError
 from monitor.pipeline.publish import remove_before, remove_rows
 from monitor.registry import leases, monitors

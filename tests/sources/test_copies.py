@@ -7,7 +7,8 @@ from datetime import timedelta
 
 import pytest
 
-from monitor import clock, forget, update_monitor
+from monitor import forget, update_monitor
+from monitor.common import clock
 from tests.helpers import NAME, append
 from tests.sources.helpers import follow, refresh, save, stored
 

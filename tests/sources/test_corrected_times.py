@@ -5,7 +5,8 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from monitor import StorageError, clock, forget, update_monitor
+from monitor import StorageError, forget, update_monitor
+from monitor.common import clock
 from monitor.pipeline import remapping
 from monitor.warehouse.retiming import Retiming
 from tests.helpers import NAME, append, rows, statuses, value

@@ -11,8 +11,9 @@ from zoneinfo import ZoneInfo
 import pytest
 import sqlalchemy as sa
 
-from monitor import ConfigError, clock, create_monitor, databases, update_monitor
+from monitor import ConfigError, create_monitor, update_monitor
 from monitor import refresh as refreshing
+from monitor.common import clock, databases
 from monitor.sources import sql
 from monitor.sources.sql import units
 from tests.helpers import NAME, value

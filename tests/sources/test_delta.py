@@ -12,7 +12,8 @@ import pyarrow as pa
 import pytest
 from deltalake import DeltaTable, write_deltalake
 
-from monitor import MonitorError, clock, preview, s3
+from monitor import MonitorError, preview
+from monitor.common import clock, s3
 from tests.helpers import row
 from tests.sources.helpers import encoded, follow, ids, refresh, stored, without
 

@@ -11,7 +11,8 @@ from datetime import timedelta
 
 import pytest
 
-from monitor import clock, create_monitor
+from monitor import create_monitor
+from monitor.common import clock
 from tests.helpers import NAME, rows
 from tests.sources.helpers import add_bytes, encoded, refresh, slow_but
 

@@ -5,8 +5,9 @@ from datetime import timedelta
 
 import pytest
 
-from monitor import clock, create_monitor
-from monitor.inbox import Inbox
+from monitor import create_monitor
+from monitor.common import clock
+from monitor.common.inbox import Inbox
 from monitor.sources import slices
 from tests.helpers import NAME
 from tests.sources.helpers import follow, refresh, stored

@@ -4,7 +4,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from monitor import ConfigError, MonitorError, clock, preview
+from monitor import ConfigError, MonitorError, preview
+from monitor.common import clock
 from monitor.sources.sql.time_columns import floor_for
 from tests.helpers import append, row
 from tests.sources.test_databases import COLUMNS, Database

@@ -7,9 +7,10 @@ import pyarrow as pa
 import pytest
 from deltalake import write_deltalake
 
-from monitor import ConfigError, clock, create_monitor, delete_monitor, get_monitor, refresh_monitor, update_monitor
-from monitor.discovery import open_registry
+from monitor import ConfigError, create_monitor, delete_monitor, get_monitor, refresh_monitor, update_monitor
+from monitor.common import clock
 from monitor.registry import leases, monitors
+from monitor.registry.discovery import open_registry
 from tests.helpers import NAME, append, row, rows
 from tests.sources.helpers import follow, refresh, slow_but, stored
 from tests.sources.test_databases import Database

@@ -5,7 +5,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from monitor import clock, forget
+from monitor import forget
+from monitor.common import clock
 from monitor.pipeline.row_watch import RowWatch
 from monitor.registry.intake import BadRow
 from tests.helpers import NAME, append, row, rows

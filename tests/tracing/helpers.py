@@ -5,8 +5,8 @@ import sys
 import textwrap
 from collections import defaultdict
 
-from monitor import inbox
-from monitor.home import home_path
+from monitor.common import inbox
+from monitor.common.home import home_path
 from monitor.traces.spans import in_tree_order, spans_of, trace_from_spans
 from monitor.tracing import Tracer, flush
 

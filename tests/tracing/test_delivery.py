@@ -11,7 +11,7 @@ from opentelemetry.instrumentation.utils import is_http_instrumentation_enabled
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
 from monitor import ConfigError, StorageError, create_monitor, delete_monitor, refresh_monitor
-from monitor.inbox import Inbox
+from monitor.common.inbox import Inbox
 from monitor.traces.otlp import endpoint_of
 from monitor.tracing import configure, dropped_spans, export, flush
 from tests.helpers import rows, value

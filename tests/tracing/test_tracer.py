@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from monitor import get_monitor, refresh_monitor, update_monitor
-from monitor.inbox import Inbox
+from monitor.common.inbox import Inbox
 from monitor.tracing import LlmMetadata, Tracer, TraceType, carry, configure, dropped_spans, flush, request
 from tests.helpers import rows
 from tests.tracing.chatbot import PASSAGES, TREE, Chatbot

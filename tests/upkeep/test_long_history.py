@@ -5,10 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from monitor import clock, refresh_monitor, update_monitor
+from monitor import refresh_monitor, update_monitor
+from monitor.common import clock
 from monitor.registry import monitors
 from monitor.registry.database import Registry
-from monitor.sampling import id_hash
+from monitor.sampling.selection import id_hash
 from monitor.warehouse import id_index
 from monitor.warehouse.catalog import Snapshot
 from monitor.warehouse.engine import open_engine

@@ -2,8 +2,9 @@ import os
 import time
 from datetime import timedelta
 
-from monitor import clock, connect, delete_monitor, refresh_monitor
-from monitor.inbox import Inbox
+from monitor import connect, delete_monitor, refresh_monitor
+from monitor.common import clock
+from monitor.common.inbox import Inbox
 from monitor.registry import pruning
 from monitor.traces.model import Trace
 from monitor.warehouse import table

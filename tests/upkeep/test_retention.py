@@ -2,16 +2,9 @@ from datetime import timedelta
 
 import pytest
 
-from monitor import (
-    ConfigError,
-    add_feedback,
-    clock,
-    delete_monitor,
-    pause_monitor,
-    refresh_monitor,
-    update_monitor,
-)
-from monitor.inbox import Inbox
+from monitor import ConfigError, add_feedback, delete_monitor, pause_monitor, refresh_monitor, update_monitor
+from monitor.common import clock
+from monitor.common.inbox import Inbox
 from tests.helpers import NAME, append, row, rows, value, watch
 from tests.privacy.helpers import files_holding
 from tests.upkeep.helpers import in_registry, keep_running

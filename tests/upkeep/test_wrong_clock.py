@@ -6,11 +6,12 @@ from datetime import UTC, datetime, timedelta
 import pytest
 from pyarrow.fs import FileSelector
 
-from monitor import add_feedback, clock, delete_monitor, forget, pause_monitor, refresh_monitor, s3, update_monitor
+from monitor import add_feedback, delete_monitor, forget, pause_monitor, refresh_monitor, update_monitor
+from monitor.common import clock, s3
+from monitor.common.inbox import Inbox
+from monitor.common.shared_storage import TABLES_URL
 from monitor.errors import MonitorError
-from monitor.inbox import Inbox
 from monitor.registry.database import URL_VARIABLE
-from monitor.shared_storage import TABLES_URL
 from tests.helpers import NAME, append, row, rows, statuses, value, watch
 from tests.privacy.helpers import deliver, files_holding, span
 from tests.publishing.targets import Delta, Sqlite

@@ -2,7 +2,8 @@
 
 from datetime import timedelta
 
-from monitor import add_feedback, evaluate, links, refresh_monitor
+from monitor import add_feedback, evaluate, refresh_monitor
+from monitor.common import links
 from monitor.evaluation.datasets import add_requests, set_reference
 from monitor.registry.database import Registry
 from monitor.traces.jsontext import to_json

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from monitor import links
+from monitor.common import links
 from monitor.demo.story import ENDPOINT, run_demo
 from tests.helpers import rows, value
 from tests.processes import eventually, serving

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from monitor import links
+from monitor.common import links
 from monitor.web import formats
 from monitor.web.window import MOST_BARS, Window
 from tests.web.helpers import HOSTILE, visit

@@ -4,10 +4,10 @@ import logging
 import re
 from typing import Any
 
-from monitor import secrets
 from monitor.alerts.channels.transport import DeliveryError
 from monitor.alerts.notices import Notice, body_of
 from monitor.alerts.states import State
+from monitor.common import secrets
 from monitor.config.channels import Channel
 
 NOT_INSTALLED = "An apprise channel needs the `apprise` extra of agent-monitor; install it."

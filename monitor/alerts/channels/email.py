@@ -8,9 +8,9 @@ from email.message import EmailMessage
 from email.utils import format_datetime, getaddresses
 from urllib.parse import unquote, urlsplit
 
-from monitor import secrets
 from monitor.alerts.channels.transport import TIMEOUT_SECONDS, DeliveryError
 from monitor.alerts.notices import Notice, body_of
+from monitor.common import secrets
 from monitor.config.channels import Channel
 
 _THIS_MACHINE = ("localhost", "127.0.0.1", "::1")

@@ -4,10 +4,10 @@ import json
 from hashlib import sha256
 from typing import Any
 
-from monitor import secrets
 from monitor.alerts.channels.transport import call
 from monitor.alerts.notices import Notice
 from monitor.alerts.states import State
+from monitor.common import secrets
 from monitor.config.channels import Channel
 
 _LONGEST_SUMMARY = 1024

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import requests
 
-from monitor import secrets
+from monitor.common import secrets
 from monitor.errors import MonitorError
 
 TIMEOUT_SECONDS = 10

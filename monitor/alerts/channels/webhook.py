@@ -4,9 +4,9 @@ import base64
 import hmac
 import json
 
-from monitor import clock, secrets
 from monitor.alerts.channels.transport import DeliveryError, call
 from monitor.alerts.notices import Notice
+from monitor.common import clock, secrets
 from monitor.config.channels import Channel
 
 _ENCODED = "whsec_"

@@ -2,13 +2,13 @@
 
 import asyncio
 
+from monitor.common.pricing import token_cost
 from monitor.config.judge import JudgeConfig
 from monitor.judges.base import Budget, StopSignal
 from monitor.judges.halts import BUDGET, Halt
 from monitor.judges.llm.prompt import Prompt
 from monitor.judges.llm.providers import Usage
 from monitor.judges.llm.providers.service import listed_as, listed_window, usually_thinks
-from monitor.pricing import token_cost
 
 _HIDDEN_PROMPT_TOKENS = 1000  # what the service adds to explain a schema
 _USUAL_CHARS_PER_TOKEN = 3.3

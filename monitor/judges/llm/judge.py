@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 
+from monitor.common.pricing import token_cost
 from monitor.config.judge import PROVIDERS, JudgeConfig
 from monitor.errors import ConfigError
 from monitor.judges.base import Judge, Session, SessionContext, Task, TaskResult
@@ -25,7 +26,6 @@ from monitor.judges.llm.prompt import (
 )
 from monitor.judges.llm.providers import CallError, Fault, Reply, open_provider, service
 from monitor.metrics.verdicts import Check, Outcome, Verdict
-from monitor.pricing import token_cost
 
 _CALLS_WORTH_CACHING = 3
 MOST_FAILED_IN_A_ROW = 25  # traces

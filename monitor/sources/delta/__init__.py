@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from monitor import secrets
+from monitor.common import secrets
 from monitor.config.source import SourceConfig
 from monitor.errors import BadRowError, SourceError
 from monitor.sources.delta.repeats import numbered, overlapping

@@ -15,7 +15,7 @@ import pyarrow as pa
 from deltalake import DeltaTable
 from deltalake.exceptions import DeltaError
 
-from monitor import s3
+from monitor.common import s3
 from monitor.errors import SourceError
 from monitor.sources.folders import DELTA_LOG, opened
 

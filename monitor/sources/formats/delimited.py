@@ -8,9 +8,8 @@ from contextlib import ExitStack, closing, suppress
 from itertools import islice
 from typing import IO
 
-from monitor.errors import BadRowError, SourceError
-from monitor.problems import Cause
-from monitor.process_wide import shared_change
+from monitor.common.process_state import shared_change
+from monitor.errors import BadRowError, Cause, SourceError
 from monitor.sources.formats.records import (
     LARGEST_ROW_BYTES,
     ROW_TOO_LARGE,

@@ -6,8 +6,7 @@ from typing import IO, Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from monitor.errors import BadRowError, SourceError
-from monitor.problems import Cause
+from monitor.errors import BadRowError, Cause, SourceError
 from monitor.sources.formats.records import (
     LARGEST_ROW_BYTES,
     ROW_TOO_LARGE,

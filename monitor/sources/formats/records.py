@@ -4,8 +4,7 @@ from collections.abc import Generator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from monitor.errors import BadRowError, SourceError
-from monitor.problems import Cause
+from monitor.errors import BadRowError, Cause, SourceError
 from monitor.traces.rows import RowReader
 
 LARGEST_ROW_BYTES = 32 * 2**20

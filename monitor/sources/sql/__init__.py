@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from monitor import clock
+from monitor.common import clock
 from monitor.config.base import parse_duration
 from monitor.config.source import SourceConfig
 from monitor.sources import slices

@@ -9,7 +9,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from monitor import databases
+from monitor.common import databases
 from monitor.config.source import SourceConfig
 from monitor.errors import SourceError
 from monitor.sources.slices import row_reader

@@ -14,8 +14,8 @@ from typing import Any
 
 import pyarrow as pa
 
+from monitor.common.shared_storage import TABLES_URL
 from monitor.errors import QueryError
-from monitor.shared_storage import TABLES_URL
 from monitor.warehouse.sandbox.worker import FRAME, MEMORY_LIMIT_MB, main
 
 MOST_WORKERS = 8

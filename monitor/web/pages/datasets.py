@@ -2,7 +2,7 @@
 
 from fastapi import APIRouter, HTTPException, Request, Response
 
-from monitor import links
+from monitor.common import links
 from monitor.evaluation.data import FORMATS, dataset_bytes
 from monitor.evaluation.datasets import add_requests, remove_items, set_reference
 from monitor.registry import datasets

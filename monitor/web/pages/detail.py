@@ -6,8 +6,8 @@ from itertools import chain, repeat
 
 from fastapi import APIRouter, Request, Response
 
-from monitor import links
 from monitor.api.feedback import give_feedback
+from monitor.common import links
 from monitor.errors import MonitorError
 from monitor.metrics import METRICS, metric_of
 from monitor.registry.schema.judging import feedback

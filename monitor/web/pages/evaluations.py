@@ -4,7 +4,7 @@ from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
-from monitor import links
+from monitor.common import links
 from monitor.evaluation.comparison import Comparison
 from monitor.evaluation.live import compare_versions
 from monitor.evaluation.paired import compare_runs

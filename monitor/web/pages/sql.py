@@ -6,12 +6,12 @@ from typing import Any
 import pyarrow as pa
 from fastapi import APIRouter, Request, Response
 
-from monitor import clock, links
 from monitor.alerts.sql_rule import readable
+from monitor.common import clock, links
 from monitor.errors import QueryError
 from monitor.registry import monitors
 from monitor.registry.database import Registry
-from monitor.spreadsheet import csv_lines
+from monitor.traces.spreadsheet import csv_lines
 from monitor.warehouse.catalog import SHARED_VIEWS
 from monitor.warehouse.sandbox import guarded_query
 from monitor.web.access import from_another_site

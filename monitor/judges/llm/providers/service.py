@@ -11,11 +11,11 @@ from importlib.util import find_spec
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from monitor import secrets
+from monitor.common import secrets
+from monitor.common.pricing import context_window, name_at
 from monitor.config.judge import PROVIDERS, JudgeConfig
 from monitor.errors import ConfigError
 from monitor.judges.halts import NO_KEY
-from monitor.pricing import context_window, name_at
 from monitor.traces.jsontext import clean
 
 _LONGEST_MESSAGE = 300

@@ -10,8 +10,7 @@ from hashlib import sha256
 from itertools import chain
 
 from monitor.config.privacy import ALL, CustomPattern
-from monitor.matching import Finder, Hit
-from monitor.personal_data import KINDS, Shape
+from monitor.privacy.personal_data import KINDS, Finder, Hit, Shape
 from monitor.traces.assembly import SESSION_KEYS
 from monitor.traces.model import Chunk, ToolCall, Trace, Turn
 

@@ -14,8 +14,8 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Literal, Protocol
 
+from monitor.common.home import private_folder, sync_to_disk
 from monitor.errors import StorageError
-from monitor.home import private_folder, sync_to_disk
 
 # An OTLP export request; a JSON list of spans; traces that a run found unfinished.
 Kind = Literal["pb", "json", "waiting"]

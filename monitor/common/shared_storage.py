@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from monitor.common.home import shared_setting
+from monitor.common.inbox import Inbox, InboxFile, folder_name
+from monitor.common.s3 import SCHEME, S3Path, is_s3
 from monitor.errors import StorageError
-from monitor.home import shared_setting
-from monitor.inbox import Inbox, InboxFile, folder_name
-from monitor.s3 import SCHEME, S3Path, is_s3
 
 TABLES_URL = "MONITOR_TABLES_URL"
 

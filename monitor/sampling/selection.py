@@ -5,7 +5,7 @@ from datetime import datetime
 from hashlib import md5
 from typing import Literal
 
-from monitor.risk import Bands
+from monitor.sampling.risk import Bands
 
 
 def id_hash(request_id: str) -> int:

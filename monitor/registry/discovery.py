@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import sqlalchemy as sa
 
-from monitor import inbox
+from monitor.common import inbox
 from monitor.config.monitoring import MonitorConfig, checked_name
 from monitor.errors import ConfigError
 from monitor.registry import monitors
