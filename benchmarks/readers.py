@@ -14,10 +14,10 @@ import duckdb
 from google.protobuf.json_format import MessageToDict
 from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
-from monitor.traces.jsontext import parse_json
-from monitor.traces.otlp import decode_spans
-from monitor.traces.rows import RowReader
-from monitor.traces.spans import trace_from_spans
+from monitor.traces.cells.jsontext import parse_json
+from monitor.traces.rows.reader import RowReader
+from monitor.traces.spans.otlp import decode_spans
+from monitor.traces.spans.stored import trace_from_spans
 
 ROWS, TRACES, REPEATS = 10_000, 1_000, 5
 START = 1_798_900_000

@@ -9,8 +9,8 @@ from monitor.demo.app import QUESTIONS, answer, write_logs
 from monitor.judges.local.judge import LocalRater
 from monitor.metrics.verdicts import Check
 from monitor.traces.model import Chunk, Trace
-from monitor.traces.rows import RowReader
-from monitor.traces.spans import describe, in_tree_order, spans_of
+from monitor.traces.rows.reader import RowReader
+from monitor.traces.spans.stored import describe, in_tree_order, spans_of
 
 NOW = datetime(2026, 3, 14, 9, 30, tzinfo=UTC)
 

@@ -18,11 +18,11 @@ from monitor.sources.folders import opened
 from monitor.sources.formats import format_of
 from monitor.sources.formats.records import Position, Reading, Record
 from monitor.sources.streams import UNREADABLE
-from monitor.traces.columns import column_named
-from monitor.traces.jsontext import as_text, clean, decoded, shown
+from monitor.traces.cells.jsontext import as_text, clean, decoded, shown
+from monitor.traces.cells.values import read_id, read_label
 from monitor.traces.model import Trace
-from monitor.traces.rows import RowReader
-from monitor.traces.values import read_id, read_label
+from monitor.traces.rows.columns import column_named
+from monitor.traces.rows.reader import RowReader
 
 _RATINGS: dict[str, Rating] = {
     **dict.fromkeys(["yes", "y", "pass", "true", "1", "1.0"], "yes"),

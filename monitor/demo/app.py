@@ -14,7 +14,7 @@ import orjson
 
 from monitor.demo.knowledge import PAGES, QUESTIONS
 from monitor.judges.local.text import sentences, terms
-from monitor.traces.span import Span
+from monitor.traces.spans.span import Span
 
 __all__ = ["QUESTIONS", "Answer", "Document", "answer", "write_logs"]
 

@@ -24,12 +24,12 @@ from monitor.errors import BadRowError, MonitorError
 from monitor.evaluation.apps import App, Payload
 from monitor.evaluation.rows import row_reader
 from monitor.registry.items import Item
-from monitor.traces.embedded import fill_from
-from monitor.traces.jsontext import as_text
+from monitor.traces.cells.jsontext import as_text
 from monitor.traces.model import Trace
-from monitor.traces.rows import RowReader
-from monitor.traces.span import Span
-from monitor.traces.spans import trace_from_spans
+from monitor.traces.rows.exchange import fill_from
+from monitor.traces.rows.reader import RowReader
+from monitor.traces.spans.span import Span
+from monitor.traces.spans.stored import trace_from_spans
 from monitor.tracing import Tracer, active
 from monitor.tracing.active import captured
 from monitor.tracing.attributes import failure

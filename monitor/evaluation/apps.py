@@ -17,9 +17,9 @@ from monitor.common import secrets
 from monitor.config.base import parse_duration
 from monitor.config.evaluation import AppConfig, EvaluationConfig
 from monitor.errors import ConfigError, MonitorError
-from monitor.traces.jsontext import decoded
+from monitor.traces.cells.jsontext import decoded
+from monitor.traces.cells.values import read_error
 from monitor.traces.payloads import read_response
-from monitor.traces.values import read_error
 
 EVALUATION_HEADER = "X-Monitor-Evaluation"
 LARGEST_REPLY_BYTES = 32 * 2**20

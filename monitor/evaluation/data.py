@@ -24,10 +24,10 @@ from monitor.evaluation.rows import (
 from monitor.registry import datasets, evaluations
 from monitor.registry.database import Registry
 from monitor.registry.items import Item
-from monitor.traces.rows import RowReader
-from monitor.traces.spreadsheet import csv_lines, original_cell
+from monitor.traces.cells.spreadsheet import csv_lines, original_cell
+from monitor.traces.cells.values import read_label
+from monitor.traces.rows.reader import RowReader
 from monitor.traces.usage import Prices
-from monitor.traces.values import read_label
 
 if TYPE_CHECKING:
     import polars as pl

@@ -12,9 +12,9 @@ from monitor.evaluation.rows import MOST_ITEMS, TOO_MANY_ITEMS, read_words, refe
 from monitor.registry import datasets, monitors
 from monitor.registry.database import Registry, storable_text
 from monitor.registry.items import Item
-from monitor.traces.columns import column_named
-from monitor.traces.jsontext import as_text
-from monitor.traces.values import read_id
+from monitor.traces.cells.jsontext import as_text
+from monitor.traces.cells.values import read_id
+from monitor.traces.rows.columns import column_named
 from monitor.warehouse.catalog import executed
 from monitor.warehouse.intake import stored_traces
 from monitor.warehouse.store import Store

@@ -10,7 +10,7 @@ from monitor.evaluation.data import json_bytes, write_file
 from monitor.evaluation.rows import row_of
 from monitor.registry.evaluations import MetricSummary
 from monitor.registry.items import Item
-from monitor.traces.spans import describe, spans_of
+from monitor.traces.spans.stored import describe, spans_of
 
 ANSWERS = "workflow_output.json"
 _EVENTS = {"llm": "LLM_END", "tool": "TOOL_END", "retriever": "TOOL_END", "reranker": "TOOL_END"}

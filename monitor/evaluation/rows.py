@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 
 from monitor.errors import BadRowError, ConfigError
 from monitor.registry.items import Item
-from monitor.traces.columns import COLUMN_NAMES, column_named
-from monitor.traces.conversation import history_of
-from monitor.traces.jsontext import as_list, as_text, clean, decoded, dicts_in, shown
-from monitor.traces.messages import Message, read_messages
+from monitor.traces.cells.jsontext import as_list, as_text, clean, decoded, dicts_in, shown
+from monitor.traces.cells.values import read_id
 from monitor.traces.model import ToolCall, Trace
-from monitor.traces.rows import RowReader
+from monitor.traces.payloads.conversation import history_of
+from monitor.traces.payloads.messages import Message, read_messages
+from monitor.traces.rows.columns import COLUMN_NAMES, column_named
+from monitor.traces.rows.reader import RowReader
 from monitor.traces.usage import Prices
-from monitor.traces.values import read_id
 
 MOST_ITEMS = 100_000
 TOO_MANY_ITEMS = f"At most {MOST_ITEMS:,} items can be taken at once; take a sample, or split them."

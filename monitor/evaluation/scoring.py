@@ -15,7 +15,7 @@ from monitor.metrics.verdicts import Check, Outcome, Verdict, checks_for
 from monitor.registry.evaluations import MetricSummary, summary_of
 from monitor.registry.items import Item, Score
 from monitor.sampling.selection import id_hash
-from monitor.traces.jsontext import clean
+from monitor.traces.cells.jsontext import clean
 
 
 class Judged(NamedTuple):

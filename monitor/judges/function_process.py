@@ -13,7 +13,7 @@ from typing import Any, BinaryIO
 
 import orjson
 
-from monitor.traces.jsontext import clean
+from monitor.traces.cells.jsontext import clean
 
 _LONGEST_TEXT = 2000
 _ORPHAN_SECONDS = 30.0  # past its timeout, after which a call ends itself: the run that would end it was killed

@@ -98,7 +98,7 @@ def steps_of(trace: Trace) -> list[str]:
     """The model, tool and retrieval spans in order, as text. Empty if they would hide its tool calls or chunks."""
     if not trace.trace:
         return []
-    from monitor.traces.spans import describe, spans_of
+    from monitor.traces.spans.stored import describe, spans_of
 
     steps, kinds = [], set()
     for span in sorted(spans_of(trace.trace), key=lambda span: span.start_ns):

@@ -6,12 +6,12 @@ from monitor.pipeline.run import Run
 from monitor.privacy.redact import Redactor, redactor_for
 from monitor.registry import forgotten
 from monitor.registry.intake import BadRow
-from monitor.repeats import other_names
 from monitor.sampling.selection import id_hash
 from monitor.sources.slices import Found, Slice
-from monitor.traces.jsontext import to_json
+from monitor.traces.cells.jsontext import to_json
+from monitor.traces.merge import other_names
 from monitor.traces.model import Trace
-from monitor.traces.spans import Span, spans_of
+from monitor.traces.spans.stored import Span, spans_of
 
 
 class Admission:

@@ -9,9 +9,9 @@ from monitor.pipeline.run import Run
 from monitor.registry import forgotten, items, pruning, quotes
 from monitor.registry.evaluations import recount
 from monitor.registry.forgotten import Erasure
-from monitor.repeats import names_to_bar
 from monitor.sampling.selection import id_hash
 from monitor.sources.inbox_erasure import erase_traces, traces_of_sessions
+from monitor.traces.merge import names_to_bar
 from monitor.warehouse import erasure as tables
 from monitor.warehouse.intake import namesake_ids, stored_traces
 

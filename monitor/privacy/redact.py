@@ -11,8 +11,8 @@ from itertools import chain
 
 from monitor.config.privacy import ALL, CustomPattern
 from monitor.privacy.personal_data import KINDS, Finder, Hit, Shape
-from monitor.traces.assembly import SESSION_KEYS
 from monitor.traces.model import Chunk, ToolCall, Trace, Turn
+from monitor.traces.spans.assembly import SESSION_KEYS
 
 _DEEPEST_JSON_IN_JSON = 8
 _LIKELY_TO_RECUR = 100  # bytes

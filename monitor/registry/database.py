@@ -19,7 +19,7 @@ from monitor.common.databases import POSTGRES_CONNECT_OPTIONS, set_postgres_time
 from monitor.common.home import home_path, private_folder, shared_setting
 from monitor.errors import StorageError
 from monitor.registry.schema import REVISION
-from monitor.traces.jsontext import clean
+from monitor.traces.cells.jsontext import clean
 
 URL_VARIABLE = "MONITOR_REGISTRY_URL"
 VERSION_TABLE = "agent_monitor_version"

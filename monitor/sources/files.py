@@ -40,8 +40,8 @@ from monitor.sources.made_ids import Earlier, MadeIds
 from monitor.sources.slices import Context, Slice, row_reader
 from monitor.sources.streams import UNREADABLE
 from monitor.sources.taking import Taker
-from monitor.traces.jsontext import WRONG_ENCODING, clean, to_json
-from monitor.traces.rows import RowReader
+from monitor.traces.cells.jsontext import WRONG_ENCODING, clean, to_json
+from monitor.traces.rows.reader import RowReader
 from monitor.traces.usage import Prices
 
 SETTLED_SECONDS = 15 * 60

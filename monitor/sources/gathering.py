@@ -10,11 +10,11 @@ from datetime import timedelta
 from monitor.errors import BadRowError
 from monitor.sources.formats.records import LARGEST_ROW_BYTES, TOO_LARGE
 from monitor.sources.slices import Context, Found, Slice
-from monitor.traces.conventions import read_step
-from monitor.traces.jsontext import to_json
-from monitor.traces.span import EPOCH, Span
-from monitor.traces.spans import spans_of, trace_from_spans
-from monitor.traces.tree import has_root, separate_traces
+from monitor.traces.cells.jsontext import to_json
+from monitor.traces.spans.conventions import read_step
+from monitor.traces.spans.span import EPOCH, Span
+from monitor.traces.spans.stored import spans_of, trace_from_spans
+from monitor.traces.spans.tree import has_root, separate_traces
 
 MOST_SPANS_HELD = 20_000  # a trace that never ends is stored as it stands, and added to later
 _BATCH_TRACES = 2000

@@ -9,9 +9,9 @@ from monitor.errors import BadRowError
 from monitor.sources.formats.otlp_protobuf import BYTES_PER_SPAN
 from monitor.sources.gathering import Gathering
 from monitor.sources.slices import MEMORY_PER_SPAN_BYTE, Context, Slice
-from monitor.traces.jsontext import parse_json, to_json
-from monitor.traces.otlp import decode_spans
-from monitor.traces.spans import Span, spans_in
+from monitor.traces.cells.jsontext import parse_json, to_json
+from monitor.traces.spans.otlp import decode_spans
+from monitor.traces.spans.stored import Span, spans_in
 
 QUIET = timedelta(minutes=5)
 ORIGIN = "inbox"

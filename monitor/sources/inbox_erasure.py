@@ -6,10 +6,10 @@ from contextlib import suppress
 from monitor.common.inbox import Inbox, InboxFile, arrival_ns
 from monitor.errors import BadRowError
 from monitor.sources.inbox import deliveries
-from monitor.traces.assembly import SESSION_KEYS
-from monitor.traces.jsontext import to_json
-from monitor.traces.span import Span
-from monitor.traces.values import read_id
+from monitor.traces.cells.jsontext import to_json
+from monitor.traces.cells.values import read_id
+from monitor.traces.spans.assembly import SESSION_KEYS
+from monitor.traces.spans.span import Span
 
 
 def traces_of_sessions(inbox: Inbox, session_ids: Collection[str]) -> set[str]:

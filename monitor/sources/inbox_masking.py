@@ -7,7 +7,7 @@ from monitor.common.inbox import Inbox, InboxFile
 from monitor.errors import BadRowError
 from monitor.privacy.redact import Redactor
 from monitor.sources.inbox import deliveries
-from monitor.traces.jsontext import to_json
+from monitor.traces.cells.jsontext import to_json
 
 
 def is_masked(file: InboxFile, redactor: Redactor) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from hashlib import sha256
 from typing import Any, NamedTuple
 
-from monitor.traces.jsontext import to_json
+from monitor.traces.cells.jsontext import to_json
 from monitor.traces.model import Trace
 
 _A_TIME = re.compile(r'\d[-/.]\d\d?[-/.]\d{1,4}[T, ]+\d\d?:\d\d|":"?[12]\d{9}(?:\d{3}){0,3}[.,"}]')

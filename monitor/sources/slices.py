@@ -11,10 +11,10 @@ from monitor.config.source import SourceConfig
 from monitor.errors import BadRowError, Cause, Problem, SourceError
 from monitor.registry.database import storable_text
 from monitor.registry.intake import EXCERPT_CHARACTERS, BadRow
-from monitor.traces.jsontext import clean
+from monitor.traces.cells.jsontext import clean
 from monitor.traces.model import Trace
-from monitor.traces.rows import RowReader
-from monitor.traces.span import Span
+from monitor.traces.rows.reader import RowReader
+from monitor.traces.spans.span import Span
 from monitor.traces.usage import Prices
 
 CLOCK_SKEW = timedelta(days=1)  # how far ahead of ours a row's time may be

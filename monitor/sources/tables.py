@@ -5,9 +5,9 @@ from typing import Any
 
 from monitor.errors import Cause, SourceError
 from monitor.sources.made_ids import MadeIds
-from monitor.traces.jsontext import clean
+from monitor.traces.cells.jsontext import clean
 from monitor.traces.model import Trace
-from monitor.traces.rows import RowReader
+from monitor.traces.rows.reader import RowReader
 
 CONTENT = frozenset({"request", "response", "trace"})
 

@@ -9,10 +9,10 @@ from monitor.sources.formats.otlp_protobuf import Spans
 from monitor.sources.formats.records import Record
 from monitor.sources.made_ids import MadeIds
 from monitor.sources.slices import MEMORY_PER_SPAN_BYTE, Found, Slice
-from monitor.traces.jsontext import as_text, shown, to_json
+from monitor.traces.cells.jsontext import as_text, shown, to_json
 from monitor.traces.model import Trace
-from monitor.traces.otlp import decode_logs, decode_spans, is_otlp_json
-from monitor.traces.rows import RowReader
+from monitor.traces.rows.reader import RowReader
+from monitor.traces.spans.otlp import decode_logs, decode_spans, is_otlp_json
 
 _SHOWN_BYTES = 4096
 _NO_TIME = BadRowError(

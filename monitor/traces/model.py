@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import orjson
 
-from monitor.traces.jsontext import clean
+from monitor.traces.cells.jsontext import clean
 
 
 @dataclass(slots=True)

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from monitor.common.pricing import token_cost
-from monitor.traces.jsontext import as_dict, first_of
+from monitor.traces.cells.jsontext import as_dict, first_of
+from monitor.traces.cells.values import read_count
 from monitor.traces.model import Trace
-from monitor.traces.values import read_count
 
 if TYPE_CHECKING:
     from monitor.config.judge import Price

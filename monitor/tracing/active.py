@@ -16,7 +16,7 @@ from opentelemetry import context, trace
 from opentelemetry.trace import Span as LiveSpan
 from opentelemetry.trace import SpanContext
 
-from monitor.traces.span import Span
+from monitor.traces.spans.span import Span
 from monitor.tracing import settings
 from monitor.tracing.request import Request, SpanNode, new_id
 

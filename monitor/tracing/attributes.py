@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
-from monitor.traces.documents import read_documents
-from monitor.traces.jsontext import as_dict, as_list, as_text, dicts_in, to_json
-from monitor.traces.pyrepr import is_repr
-from monitor.traces.span import event_of
+from monitor.traces.cells.jsontext import as_dict, as_list, as_text, dicts_in, to_json
+from monitor.traces.cells.pyrepr import is_repr
+from monitor.traces.cells.values import read_count
+from monitor.traces.payloads.documents import read_documents
+from monitor.traces.spans.span import event_of
 from monitor.traces.usage import Usage, read_usage
-from monitor.traces.values import read_count
 from monitor.tracing.diagnostics import warn
 from monitor.tracing.values import LONGEST_VALUE, plain, shortened, text_of
 

@@ -13,8 +13,8 @@ from typing import Protocol
 
 from monitor.common.inbox import Inbox
 from monitor.errors import StorageError
-from monitor.traces.jsontext import to_json
-from monitor.traces.span import Span
+from monitor.traces.cells.jsontext import to_json
+from monitor.traces.spans.span import Span
 from monitor.tracing.diagnostics import drop, dropped_spans, failed, log, warn
 
 PROJECT = "openinference.project.name"

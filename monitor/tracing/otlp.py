@@ -25,8 +25,8 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span as Message
 from opentelemetry.proto.trace.v1.trace_pb2 import Status
 from opentelemetry.sdk.resources import OTELResourceDetector
 
-from monitor.traces.jsontext import as_text, clean
-from monitor.traces.span import Span
+from monitor.traces.cells.jsontext import as_text, clean
+from monitor.traces.spans.span import Span
 from monitor.tracing.diagnostics import drop
 from monitor.tracing.export import TryLaterError
 

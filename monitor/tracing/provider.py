@@ -17,7 +17,7 @@ from opentelemetry.sdk.trace.sampling import ALWAYS_ON, Decision, Sampler, Sampl
 from opentelemetry.sdk.util.instrumentation import InstrumentationScope
 
 from monitor.errors import ConfigError
-from monitor.traces.span import Span, event_of, failure_of
+from monitor.traces.spans.span import Span, event_of, failure_of
 from monitor.tracing import active
 from monitor.tracing.attributes import KIND
 from monitor.tracing.diagnostics import failed, warn

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from types import CodeType
 from typing import Any
 
-from monitor.traces.span import Span
+from monitor.traces.spans.span import Span
 from monitor.tracing.attributes import KIND, OUTPUT_MESSAGES, RETRIEVED, SUPPORTING, Attributes
 from monitor.tracing.diagnostics import drop, warn
 from monitor.tracing.export import PROJECT, SpanGroup, enqueue

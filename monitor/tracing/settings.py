@@ -15,7 +15,7 @@ from urllib.parse import unquote, urlsplit
 
 from monitor.common.home import home_path
 from monitor.errors import ConfigError
-from monitor.traces.jsontext import clean
+from monitor.traces.cells.jsontext import clean
 from monitor.tracing.diagnostics import warn
 from monitor.tracing.export import Exporter, InboxExporter
 

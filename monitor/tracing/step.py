@@ -11,7 +11,7 @@ from opentelemetry import context, trace
 from opentelemetry.sdk.trace import ReadableSpan
 
 from monitor.errors import ConfigError
-from monitor.traces.span import Span
+from monitor.traces.spans.span import Span
 from monitor.tracing import active
 from monitor.tracing.attributes import KIND, SUPPORTING, Attributes, failure
 from monitor.tracing.diagnostics import drop, failed

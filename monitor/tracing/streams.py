@@ -8,9 +8,9 @@ from typing import Any
 
 from opentelemetry import context
 
-from monitor.traces.conversation import final_text
-from monitor.traces.jsontext import as_dict, dicts_in, to_json
+from monitor.traces.cells.jsontext import as_dict, dicts_in, to_json
 from monitor.traces.payloads import read_response
+from monitor.traces.payloads.conversation import final_text
 from monitor.traces.payloads.reply import CUT_SHORT, Reply
 from monitor.tracing.attributes import DOCUMENTS_OF, Attributes, label, of_output, of_usage
 from monitor.tracing.diagnostics import failed

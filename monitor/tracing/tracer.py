@@ -8,8 +8,8 @@ from typing import Any, Self, TypedDict, Unpack
 
 from opentelemetry import context, trace
 
-from monitor.traces.jsontext import to_json
-from monitor.traces.values import read_cost, read_milliseconds
+from monitor.traces.cells.jsontext import to_json
+from monitor.traces.cells.values import read_cost, read_milliseconds
 from monitor.tracing import active
 from monitor.tracing.attributes import (
     KIND,

@@ -11,7 +11,7 @@ from pathlib import PurePath
 from typing import Any
 from uuid import UUID
 
-from monitor.traces.jsontext import decoded, to_json
+from monitor.traces.cells.jsontext import decoded, to_json
 
 LONGEST_VALUE = 1_000_000  # characters
 HIDDEN = "[hidden]"

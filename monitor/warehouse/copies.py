@@ -11,7 +11,7 @@ from itertools import groupby
 
 import pyarrow as pa
 
-from monitor.repeats import MADE_ID
+from monitor.traces.merge import MADE_ID
 from monitor.traces.model import Trace
 from monitor.warehouse.engine import literal, scan
 from monitor.warehouse.intake import stored_times

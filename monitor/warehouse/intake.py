@@ -12,11 +12,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from monitor.common import clock
-from monitor.repeats import DERIVED_SUFFIX, checksum, derived_ids, judges_see_a_change, merged, same_request
 from monitor.sampling.risk import risk_of
 from monitor.sampling.selection import id_hash
+from monitor.traces.merge import DERIVED_SUFFIX, checksum, derived_ids, judges_see_a_change, merged, same_request
 from monitor.traces.model import Trace
-from monitor.traces.span import EPOCH
+from monitor.traces.spans.span import EPOCH
 from monitor.warehouse.engine import literal, scan
 from monitor.warehouse.rows import REQUESTS, Request, request_from_row, requests_to_arrow
 from monitor.warehouse.store import Store

@@ -15,7 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from monitor.errors import StorageError
-from monitor.repeats import DERIVED_SUFFIX, MADE_ID
+from monitor.traces.merge import DERIVED_SUFFIX, MADE_ID
 from monitor.traces.model import Trace
 from monitor.warehouse.engine import literal, open_engine, own_query, scan
 from monitor.warehouse.rows import ASSESSMENTS, REQUESTS, TIME

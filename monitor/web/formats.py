@@ -9,7 +9,7 @@ from typing import Any
 from monitor.common import clock
 from monitor.metrics import GUIDELINES
 from monitor.registry.evaluations import StoredEvaluation
-from monitor.traces.jsontext import as_text
+from monitor.traces.cells.jsontext import as_text
 from monitor.warehouse.evaluated import OVERALL
 
 NOTHING = "–"

@@ -18,9 +18,9 @@ from monitor.errors import BadRowError, ConfigError, StorageError
 from monitor.privacy.redact import redactor_for
 from monitor.registry.database import Registry
 from monitor.registry.discovery import admit
-from monitor.traces.jsontext import clean, parse_json, to_json
-from monitor.traces.otlp import decode_logs, decode_spans, endpoint_of
-from monitor.traces.span import Span
+from monitor.traces.cells.jsontext import clean, parse_json, to_json
+from monitor.traces.spans.otlp import decode_logs, decode_spans, endpoint_of
+from monitor.traces.spans.span import Span
 
 LARGEST_BODY_BYTES = 64 * 2**20  # after decompression
 UNNAMED_ENDPOINT = "default"

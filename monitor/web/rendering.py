@@ -9,7 +9,7 @@ from fastapi import Request
 from fastapi.responses import HTMLResponse, RedirectResponse, StreamingResponse
 
 from monitor.common import links
-from monitor.traces.jsontext import clean, to_json
+from monitor.traces.cells.jsontext import clean, to_json
 from monitor.warehouse.evaluated import OVERALL
 from monitor.web import formats
 from monitor.web.assets import asset_url

@@ -12,8 +12,8 @@ from monitor.common.shared_storage import open_inbox
 from monitor.pipeline.inboxes import prepare_local_inboxes
 from monitor.registry import monitors
 from monitor.registry.database import Registry
-from monitor.traces.jsontext import to_json
-from monitor.traces.otlp import decode_spans
+from monitor.traces.cells.jsontext import to_json
+from monitor.traces.spans.otlp import decode_spans
 from monitor.warehouse.store import Store
 from monitor.web.otlp import otlp_routes
 from tests.core.test_otlp import chat, post, stored

@@ -23,7 +23,7 @@ from monitor.evaluation import datasets, rows
 from monitor.evaluation.data import FORMATS
 from monitor.registry import items as stored_items
 from monitor.registry.database import Registry
-from monitor.traces.spreadsheet import original_cell, safe_cell
+from monitor.traces.cells.spreadsheet import original_cell, safe_cell
 from tests.evaluation.helpers import echo, items
 from tests.helpers import append, row, watch
 

@@ -14,8 +14,8 @@ from monitor import StorageError, refresh_monitor, update_monitor
 from monitor.common import clock
 from monitor.common.inbox import Inbox
 from monitor.sampling.selection import id_hash, sampling_key
-from monitor.traces.jsontext import to_json
-from monitor.traces.otlp import decode_spans
+from monitor.traces.cells.jsontext import to_json
+from monitor.traces.spans.otlp import decode_spans
 from tests.core.test_otlp import chat
 from tests.helpers import NAME, append, row, rows, value, watch
 

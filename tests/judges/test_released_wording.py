@@ -14,9 +14,9 @@ from monitor.judges.base import Task
 from monitor.judges.llm.batches import prepare
 from monitor.judges.panel import rubric_version
 from monitor.metrics.verdicts import checks_for
-from monitor.traces.jsontext import to_json
+from monitor.traces.cells.jsontext import to_json
 from monitor.traces.model import Chunk, ToolCall, Trace, Turn
-from monitor.traces.span import Span
+from monitor.traces.spans.span import Span
 
 VERSIONS = {  # for a model, and for the local judge
     "groundedness": ("eaaa68fa17b5", "0fd4e7b878d8"),

@@ -8,9 +8,9 @@ import pytest
 from monitor.config.judge import EvaluationQuestions, Questions
 from monitor.errors import ConfigError
 from monitor.metrics.verdicts import Check, Outcome, Verdict, checks_for
-from monitor.traces.jsontext import to_json
+from monitor.traces.cells.jsontext import to_json
 from monitor.traces.model import Chunk, ToolCall
-from monitor.traces.span import Span
+from monitor.traces.spans.span import Span
 from tests.judges.helpers import GROUNDED, SAFE, judge, task
 from tests.model_server import refusal
 

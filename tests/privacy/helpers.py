@@ -7,8 +7,8 @@ import pyarrow.parquet as pq
 
 from monitor.common import clock
 from monitor.common.inbox import Inbox
-from monitor.traces.jsontext import to_json
-from monitor.traces.span import Span
+from monitor.traces.cells.jsontext import to_json
+from monitor.traces.spans.span import Span
 from tests.helpers import NAME
 
 

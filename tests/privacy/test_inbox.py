@@ -15,10 +15,10 @@ from monitor.pipeline.inboxes import prepare_local_inboxes
 from monitor.privacy.redact import Redactor, pseudonym
 from monitor.registry import leases
 from monitor.registry.database import Registry
-from monitor.traces.jsontext import to_json
-from monitor.traces.otlp import decode_spans
-from monitor.traces.span import event_of
-from monitor.traces.spans import spans_of, trace_from_spans
+from monitor.traces.cells.jsontext import to_json
+from monitor.traces.spans.otlp import decode_spans
+from monitor.traces.spans.span import event_of
+from monitor.traces.spans.stored import spans_of, trace_from_spans
 from tests.alerts.test_scheduler import scheduling
 from tests.cluster.conftest import shared  # noqa: F401
 from tests.core import test_otlp as otlp

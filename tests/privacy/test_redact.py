@@ -5,7 +5,7 @@ from datetime import timedelta
 from pathlib import Path
 
 from monitor import add_feedback, forget, query, refresh_monitor, update_monitor
-from monitor.traces.span import event_of
+from monitor.traces.spans.span import event_of
 from tests.helpers import NAME, append, row, rows, value, watch
 from tests.privacy.helpers import deliver, files_holding, span
 

@@ -7,7 +7,7 @@ import pytest
 
 from monitor import update_monitor
 from monitor.common import clock
-from monitor.traces.rows import RowReader
+from monitor.traces.rows.reader import RowReader
 from tests.helpers import NAME, append, row, statuses, value, watch
 from tests.sources.helpers import add_bytes, encoded, follow, ids, refresh, save, set_aside, stored, without
 

@@ -9,7 +9,7 @@ import pytest
 
 from monitor import forget, update_monitor
 from monitor.common import clock
-from monitor.repeats import same_request
+from monitor.traces.merge import same_request
 from monitor.traces.model import Trace
 from tests.helpers import NAME, append, row, value
 from tests.privacy.helpers import deliver, span

@@ -6,7 +6,7 @@ from uuid import UUID
 import pytest
 
 from monitor.errors import BadRowError
-from monitor.traces.jsontext import parse_json, to_json
+from monitor.traces.cells.jsontext import parse_json, to_json
 
 
 def test_reads_what_python_writes():

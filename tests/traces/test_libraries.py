@@ -5,8 +5,8 @@ import json
 import pytest
 
 from monitor.traces.model import Turn
-from monitor.traces.rows import RowReader
-from monitor.traces.spans import spans_of, trace_from_spans
+from monitor.traces.rows.reader import RowReader
+from monitor.traces.spans.stored import spans_of, trace_from_spans
 from tests.traces.test_payloads import ONE, TWO, read, say
 from tests.traces.test_spans import call, found, span, text
 

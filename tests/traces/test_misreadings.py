@@ -5,7 +5,7 @@ import json
 import pytest
 
 from monitor.traces.model import Chunk
-from monitor.traces.rows import RowReader
+from monitor.traces.rows.reader import RowReader
 from tests.traces.test_payloads import ONE, read, say
 
 

@@ -5,13 +5,15 @@ import json
 from monitor import create_monitor, refresh_monitor
 from monitor.sources import formats
 from monitor.sources.formats.records import Position, Record
-from monitor.traces import conventions, payloads, tables
-from monitor.traces.conventions.step import Step
-from monitor.traces.messages import Message
+from monitor.traces import payloads
+from monitor.traces.payloads.messages import Message
 from monitor.traces.payloads.reply import Reply
-from monitor.traces.span import Span
-from monitor.traces.spans import trace_from_spans
-from monitor.traces.tables.table import Table
+from monitor.traces.rows import tables
+from monitor.traces.rows.tables.table import Table
+from monitor.traces.spans import conventions
+from monitor.traces.spans.conventions.step import Step
+from monitor.traces.spans.span import Span
+from monitor.traces.spans.stored import trace_from_spans
 from tests.helpers import rows
 
 

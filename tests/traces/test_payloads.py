@@ -3,7 +3,7 @@ import json
 import pytest
 
 from monitor.traces.model import Chunk, ToolCall, Turn
-from monitor.traces.rows import RowReader
+from monitor.traces.rows.reader import RowReader
 from tests.traces.test_samples import rows_of
 
 STREAMS = [row for row in rows_of("gateway_log.jsonl") if isinstance(row["response"], list)]

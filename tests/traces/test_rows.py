@@ -8,9 +8,9 @@ import pytest
 from monitor.config.judge import Price
 from monitor.config.source import SOURCE_COLUMNS
 from monitor.errors import BadRowError
-from monitor.traces.columns import COLUMN_NAMES
 from monitor.traces.model import Chunk
-from monitor.traces.rows import RowReader
+from monitor.traces.rows.columns import COLUMN_NAMES
+from monitor.traces.rows.reader import RowReader
 
 
 def read(**cells):

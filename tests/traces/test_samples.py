@@ -12,10 +12,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from monitor.traces.jsontext import parse_json
-from monitor.traces.otlp import decode_spans, endpoint_of, has_root, is_otlp_json
-from monitor.traces.rows import RowReader
-from monitor.traces.spans import describe, spans_of, trace_from_spans
+from monitor.traces.cells.jsontext import parse_json
+from monitor.traces.rows.reader import RowReader
+from monitor.traces.spans.otlp import decode_spans, endpoint_of, has_root, is_otlp_json
+from monitor.traces.spans.stored import describe, spans_of, trace_from_spans
 
 SAMPLES = Path(__file__).parent.parent / "samples"
 ROW_FILES = [

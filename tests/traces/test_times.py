@@ -5,7 +5,7 @@ from decimal import Decimal
 import pytest
 
 from monitor.errors import BadRowError
-from monitor.traces.rows import RowReader
+from monitor.traces.rows.reader import RowReader
 
 MOMENT = datetime(2027, 1, 25, 14, 5, tzinfo=UTC)
 SECONDS = int(MOMENT.timestamp())

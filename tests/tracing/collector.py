@@ -4,7 +4,7 @@ import threading
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-from monitor.traces.otlp import decode_spans
+from monitor.traces.spans.otlp import decode_spans
 
 
 class Collector:

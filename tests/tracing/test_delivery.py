@@ -12,7 +12,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from monitor import ConfigError, StorageError, create_monitor, delete_monitor, refresh_monitor
 from monitor.common.inbox import Inbox
-from monitor.traces.otlp import endpoint_of
+from monitor.traces.spans.otlp import endpoint_of
 from monitor.tracing import configure, dropped_spans, export, flush
 from tests.helpers import rows, value
 from tests.processes import eventually, serving

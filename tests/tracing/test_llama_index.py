@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from monitor import ConfigError, refresh_monitor, update_monitor
-from monitor.traces.spans import spans_of
+from monitor.traces.spans.stored import spans_of
 from monitor.tracing import LlmMetadata, Tracer, TraceType, dropped_spans, flush, instrument_llama_index
 from monitor.tracing.active import captured
 from tests.helpers import rows

@@ -6,8 +6,8 @@ from monitor import add_feedback, evaluate, refresh_monitor
 from monitor.common import links
 from monitor.evaluation.datasets import add_requests, set_reference
 from monitor.registry.database import Registry
-from monitor.traces.jsontext import to_json
-from monitor.traces.span import Span
+from monitor.traces.cells.jsontext import to_json
+from monitor.traces.spans.span import Span
 from tests.helpers import append, row, watch
 from tests.web.helpers import HOSTILE
 

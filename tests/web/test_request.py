@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 from monitor import refresh_monitor
-from monitor.traces.jsontext import to_json
+from monitor.traces.cells.jsontext import to_json
 from monitor.traces.model import Trace
-from monitor.traces.span import Span
+from monitor.traces.spans.span import Span
 from monitor.web.pages import detail
 from monitor.web.pages.detail import waterfall_of
 from tests.helpers import NAME, rows, watch

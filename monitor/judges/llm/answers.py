@@ -11,7 +11,7 @@ from monitor.judges.llm.prompt import MOST_CHUNKS_RATED, Call, Form, Transcript
 from monitor.judges.llm.providers import Reply
 from monitor.metrics.base import PASS_MARK, Scale, is_blank
 from monitor.metrics.verdicts import Check, ChunkVerdict, Outcome, Verdict
-from monitor.traces.jsontext import clean
+from monitor.traces.cells.jsontext import clean
 
 _FENCE = "```"
 _ESCAPES_AND_PUNCTUATION = re.compile(r"\\+[nrt]|[\W_]")

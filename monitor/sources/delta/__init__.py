@@ -18,8 +18,8 @@ from monitor.sources.formats.records import Position, Reading, Records
 from monitor.sources.slices import Context, Slice, row_reader
 from monitor.sources.tables import TableIds, recognised
 from monitor.sources.taking import Taker
-from monitor.traces.rows import RowReader
-from monitor.traces.times import read_time
+from monitor.traces.cells.times import read_time
+from monitor.traces.rows.reader import RowReader
 from monitor.traces.usage import Prices
 
 # The cursor of the last version that was read whole. The others are the files read so far of a later one.

@@ -23,10 +23,10 @@ from monitor.sources.formats.records import (
     row_too_large,
 )
 from monitor.sources.tables import CONTENT, UnknownColumnsError
-from monitor.traces.decimal_commas import RowWithDecimalCommas, has_decimal_commas
-from monitor.traces.jsontext import MISENCODED, WRONG_ENCODING, clean
-from monitor.traces.rows import RowReader
-from monitor.traces.values import read_count, read_id
+from monitor.traces.cells.jsontext import MISENCODED, WRONG_ENCODING, clean
+from monitor.traces.cells.values import read_count, read_id
+from monitor.traces.rows.columns import RowWithDecimalCommas, has_decimal_commas
+from monitor.traces.rows.reader import RowReader
 
 HEADER_SEARCH_LINES = 30
 _ROWS_THAT_SHOW_THE_DECIMAL_MARK = 200

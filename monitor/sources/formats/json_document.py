@@ -18,8 +18,8 @@ from monitor.sources.formats.records import (
     WrongEncodingError,
     row_too_large,
 )
-from monitor.traces.otlp import is_otlp_json
-from monitor.traces.rows import RowReader
+from monitor.traces.rows.reader import RowReader
+from monitor.traces.spans.otlp import is_otlp_json
 
 _BETWEEN_VALUES = re.compile(r"[\s,]*")
 _LAST_WORD = re.compile(r"[\w.+\\-]*\s*")

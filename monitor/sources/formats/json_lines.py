@@ -13,7 +13,7 @@ from monitor.sources.formats.records import (
     StillBeingWrittenError,
     row_too_large,
 )
-from monitor.traces.jsontext import parse_json
+from monitor.traces.cells.jsontext import parse_json
 
 
 def read_json_lines(stream: IO[bytes], reading: Reading) -> Records:

@@ -12,8 +12,8 @@ from monitor.sources.formats.records import (
     Records,
     StillBeingWrittenError,
 )
-from monitor.traces.otlp import decode_logs, decode_spans
-from monitor.traces.span import Span
+from monitor.traces.spans.otlp import decode_logs, decode_spans
+from monitor.traces.spans.span import Span
 
 _FIRST_FIELD = b"\x0a"  # as the first byte of a length, it would mean over 160 MB
 _LENGTH_BYTES = 4

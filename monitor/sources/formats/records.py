@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from monitor.errors import BadRowError, Cause, SourceError
-from monitor.traces.rows import RowReader
+from monitor.traces.rows.reader import RowReader
 
 LARGEST_ROW_BYTES = 32 * 2**20
 LARGEST_DOCUMENT_BYTES = 256 * 2**20

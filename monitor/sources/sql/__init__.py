@@ -21,7 +21,7 @@ from monitor.sources.sql.relation import Layout, connected, layout_of, origin, r
 from monitor.sources.sql.units import Unit
 from monitor.sources.tables import TableIds
 from monitor.sources.taking import Taker
-from monitor.traces.jsontext import shown, to_json
+from monitor.traces.cells.jsontext import shown, to_json
 from monitor.traces.model import Trace
 from monitor.traces.usage import Prices
 

@@ -17,8 +17,8 @@ from monitor.sources.slices import Context
 from monitor.sources.sql.relation import Layout, bound, select, some_values, streamed
 from monitor.sources.sql.time_columns import Floor, floor_for
 from monitor.sources.sql.units import Listed, Range, Unit, units_for
-from monitor.traces.times import read_time
-from monitor.traces.values import read_id
+from monitor.traces.cells.times import read_time
+from monitor.traces.cells.values import read_id
 
 SWEEP_EVERY = timedelta(days=1)
 _NUMBERS_RECHECKED = 1000  # below a counter's mark, for commits that were open when it was first read

@@ -14,7 +14,7 @@ from monitor.config.source import SourceConfig
 from monitor.errors import SourceError
 from monitor.sources.slices import row_reader
 from monitor.sources.tables import listed, recognised
-from monitor.traces.columns import column_named
+from monitor.traces.rows.columns import column_named
 
 # In order of preference: one that moves with every update shows most.
 ARRIVAL_COLUMNS = (

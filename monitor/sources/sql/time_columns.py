@@ -10,7 +10,7 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 from monitor.errors import BadRowError
-from monitor.traces.times import read_time
+from monitor.traces.cells.times import read_time
 
 # Gives a value that every row from that moment on is at or above. It may let in some earlier rows.
 Floor = Callable[[datetime], Any]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from monitor.sources.sql.relation import bound
-from monitor.traces.values import read_id
+from monitor.traces.cells.values import read_id
 
 ROWS_A_UNIT = 5000
 _IDS_A_QUERY = 900  # Oracle takes 1,000

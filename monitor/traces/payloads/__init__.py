@@ -3,10 +3,10 @@
 import re
 from typing import Any
 
-from monitor.traces.conversation import this_turn
-from monitor.traces.jsontext import as_dict, as_list, decoded, dicts_in, first_of
-from monitor.traces.messages import Message, read_message, read_messages
+from monitor.traces.cells.jsontext import as_dict, as_list, decoded, dicts_in, first_of
 from monitor.traces.payloads import anthropic_messages, frameworks, openai_chat, openai_responses
+from monitor.traces.payloads.conversation import this_turn
+from monitor.traces.payloads.messages import Message, read_message, read_messages
 from monitor.traces.payloads.reply import Body, Reply
 
 # Each API's reader of a response body and of a stream of events. A reader returns None for another API's payload.

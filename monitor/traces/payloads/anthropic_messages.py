@@ -1,7 +1,7 @@
 """The Anthropic Messages API."""
 
-from monitor.traces.jsontext import as_dict, as_str, as_text
-from monitor.traces.messages import read_message
+from monitor.traces.cells.jsontext import as_dict, as_str, as_text
+from monitor.traces.payloads.messages import read_message
 from monitor.traces.payloads.reply import CUT_SHORT, Body, Reply, reply_of
 
 

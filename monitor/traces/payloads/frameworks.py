@@ -1,12 +1,12 @@
 """What apps and agent frameworks answer with: a list of messages, one message, an error, or text in an envelope."""
 
-from monitor.traces.conversation import this_turn
-from monitor.traces.documents import DOCUMENT_LIST_KEYS, read_documents
-from monitor.traces.jsontext import as_dict, as_list, first_of
-from monitor.traces.messages import Message, read_message, read_messages
+from monitor.traces.cells.jsontext import as_dict, as_list, first_of
+from monitor.traces.cells.values import read_error
+from monitor.traces.payloads.conversation import this_turn
+from monitor.traces.payloads.documents import DOCUMENT_LIST_KEYS, read_documents
+from monitor.traces.payloads.messages import Message, read_message, read_messages
 from monitor.traces.payloads.reply import Body, Reply, reply_of
 from monitor.traces.usage import read_usage
-from monitor.traces.values import read_error
 
 ANSWER_KEYS = (
     *("final_answer", "final_response", "final_output", "answer", "response", "reply", "output", "output_text"),

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from monitor.traces.jsontext import as_dict, as_str, as_text, dicts_in
-from monitor.traces.messages import Message, read_message
+from monitor.traces.cells.jsontext import as_dict, as_str, as_text, dicts_in
 from monitor.traces.model import ToolCall
+from monitor.traces.payloads.messages import Message, read_message
 from monitor.traces.payloads.reply import CUT_SHORT, Body, Reply, reply_of
 
 

@@ -1,7 +1,7 @@
 """The OpenAI Responses API, which MLflow's ResponsesAgent speaks too."""
 
-from monitor.traces.jsontext import as_dict, as_str, dicts_in
-from monitor.traces.messages import Message, read_messages
+from monitor.traces.cells.jsontext import as_dict, as_str, dicts_in
+from monitor.traces.payloads.messages import Message, read_messages
 from monitor.traces.payloads.reply import CUT_SHORT, Body, Reply, reply_of
 
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
-from monitor.traces.messages import Message
+from monitor.traces.cells.values import read_error, read_label
 from monitor.traces.model import Chunk
+from monitor.traces.payloads.messages import Message
 from monitor.traces.usage import Usage, read_usage
-from monitor.traces.values import read_error, read_label
 
 CUT_SHORT = "the stream ended before the reply was complete"
 

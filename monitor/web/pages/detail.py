@@ -11,10 +11,10 @@ from monitor.common import links
 from monitor.errors import MonitorError
 from monitor.metrics import METRICS, metric_of
 from monitor.registry.schema.judging import feedback
-from monitor.traces.jsontext import to_json
+from monitor.traces.cells.jsontext import to_json
 from monitor.traces.model import Chunk, Trace
-from monitor.traces.span import merged
-from monitor.traces.spans import Span, SpanView, describe, in_tree_order, spans_of
+from monitor.traces.spans.span import merged
+from monitor.traces.spans.stored import Span, SpanView, describe, in_tree_order, spans_of
 from monitor.warehouse.evaluated import CHUNK_LISTS, OVERALL, column_name
 from monitor.warehouse.intake import stored_traces
 from monitor.warehouse.reader import Period, Reader, Row

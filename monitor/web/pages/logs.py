@@ -14,9 +14,9 @@ import pyarrow as pa
 from fastapi import APIRouter, HTTPException, Request, Response
 
 from monitor.errors import ConfigError
-from monitor.traces.jsontext import to_json
-from monitor.traces.span import EPOCH
-from monitor.traces.spreadsheet import csv_lines
+from monitor.traces.cells.jsontext import to_json
+from monitor.traces.cells.spreadsheet import csv_lines
+from monitor.traces.spans.span import EPOCH
 from monitor.warehouse.reader import TICK, Period, Reader, Row, with_hashes
 from monitor.web.filters import STATUSES, Filters
 from monitor.web.formats import metric_title

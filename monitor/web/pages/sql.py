@@ -11,7 +11,7 @@ from monitor.common import clock, links
 from monitor.errors import QueryError
 from monitor.registry import monitors
 from monitor.registry.database import Registry
-from monitor.traces.spreadsheet import csv_lines
+from monitor.traces.cells.spreadsheet import csv_lines
 from monitor.warehouse.catalog import SHARED_VIEWS
 from monitor.warehouse.sandbox import guarded_query
 from monitor.web.access import from_another_site

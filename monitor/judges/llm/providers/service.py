@@ -16,7 +16,7 @@ from monitor.common.pricing import context_window, name_at
 from monitor.config.judge import PROVIDERS, JudgeConfig
 from monitor.errors import ConfigError
 from monitor.judges.halts import NO_KEY
-from monitor.traces.jsontext import clean
+from monitor.traces.cells.jsontext import clean
 
 _LONGEST_MESSAGE = 300
 _USUAL_CONTEXT_TOKENS = 200_000

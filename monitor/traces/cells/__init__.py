@@ -1,0 +1,1 @@
+"""Single values as logs write them: times, numbers, JSON text and Python reprs."""

@@ -1,0 +1,1 @@
+"""From one row of a log or table to a Trace."""

@@ -1,0 +1,1 @@
+"""Spans: their model, OTLP, the libraries' conventions, and assembling them into a Trace."""
