@@ -15,7 +15,7 @@ from monitor.config.monitoring import MonitorConfig
 from monitor.errors import ConfigError, StorageError
 from monitor.privacy.redact import Redactor, redactor_for
 from monitor.registry.database import URL_VARIABLE
-from monitor.sources.inbox_masking import masked_content, masked_name
+from monitor.sources.inbox import masked_content, masked_name
 
 
 def back_up(folder: Path) -> None:

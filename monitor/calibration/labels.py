@@ -14,10 +14,9 @@ from monitor.errors import BadRowError, ConfigError, SourceError
 from monitor.metrics import GUIDELINES
 from monitor.metrics.verdicts import Check, Rating
 from monitor.registry.database import Registry
-from monitor.sources.folders import opened
+from monitor.sources.files.folders import UNREADABLE, opened
 from monitor.sources.formats import format_of
-from monitor.sources.formats.records import Position, Reading, Record
-from monitor.sources.streams import UNREADABLE
+from monitor.sources.formats.records import Position, ReadOptions, Record
 from monitor.traces.cells.jsontext import as_text, clean, decoded, shown
 from monitor.traces.cells.values import read_id, read_label
 from monitor.traces.model import Trace
@@ -66,7 +65,7 @@ def _records(path: Path, reader: RowReader) -> Iterator[Record]:
         with opened(str(path)) as stream:
             kind = format_of(str(path), stream.read(_HEAD_BYTES), stream)
             stream.seek(0)
-            with closing(kind.read(stream, Reading(Position(), reader, settled=True))) as records:
+            with closing(kind.read(stream, ReadOptions(Position(), reader, settled=True))) as records:
                 yield from records
     except (SourceError, *UNREADABLE) as error:
         raise SourceError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None

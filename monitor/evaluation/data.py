@@ -77,7 +77,7 @@ def _rows_in(data: Any) -> Iterable[Any]:
 
 
 def read_items(path: Path, prices: Prices) -> list[Item]:
-    from monitor.sources.streams import UNREADABLE
+    from monitor.sources.files.folders import UNREADABLE
     from monitor.sources.tables import UnknownColumnsError
 
     reader = row_reader(prices)
@@ -91,16 +91,16 @@ def read_items(path: Path, prices: Prices) -> list[Item]:
 
 
 def _rows(path: Path, reader: RowReader) -> Generator[tuple[str, Any], None, None]:
-    from monitor.sources.file_cursors import MARK_BYTES
-    from monitor.sources.folders import opened
+    from monitor.sources.files.cursors import MARK_BYTES
+    from monitor.sources.files.folders import opened
     from monitor.sources.formats import extension_of, format_of
-    from monitor.sources.formats.records import Position, Reading
+    from monitor.sources.formats.records import Position, ReadOptions
 
     extension = extension_of(path.name)
     with opened(str(path)) as stream:
         kind = format_of(path.name, stream.read(MARK_BYTES), stream)
         stream.seek(0)
-        with closing(kind.read(stream, Reading(Position(), reader, settled=True))) as records:
+        with closing(kind.read(stream, ReadOptions(Position(), reader, settled=True))) as records:
             for number, record in enumerate(records, 1):
                 row = record.row
                 if extension == "csv" and isinstance(row, dict):

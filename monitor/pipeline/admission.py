@@ -7,7 +7,7 @@ from monitor.privacy.redact import Redactor, redactor_for
 from monitor.registry import forgotten
 from monitor.registry.intake import BadRow
 from monitor.sampling.selection import id_hash
-from monitor.sources.slices import Found, Slice
+from monitor.sources.base import Found, Slice
 from monitor.traces.cells.jsontext import to_json
 from monitor.traces.merge import other_names
 from monitor.traces.model import Trace

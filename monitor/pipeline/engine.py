@@ -8,7 +8,7 @@ from monitor.config.judge import JudgeConfig
 from monitor.judges.base import Budget, Rejections, Tag, Task, TaskResult
 from monitor.judges.halts import Halt
 from monitor.judges.runner import judge_traces
-from monitor.sources.slices import Spread
+from monitor.sources.base import Spread
 
 
 class JudgeTraces(Protocol):

@@ -10,7 +10,7 @@ from monitor.registry import forgotten, items, pruning, quotes
 from monitor.registry.evaluations import recount
 from monitor.registry.forgotten import Erasure
 from monitor.sampling.selection import id_hash
-from monitor.sources.inbox_erasure import erase_traces, traces_of_sessions
+from monitor.sources.inbox import erase_traces, traces_of_sessions
 from monitor.traces.merge import names_to_bar
 from monitor.warehouse import erasure as tables
 from monitor.warehouse.intake import namesake_ids, stored_traces

@@ -9,7 +9,7 @@ from monitor.pipeline.run import Run
 from monitor.privacy.redact import Redactor, redactor_for
 from monitor.registry import leases, monitors
 from monitor.registry.database import Registry
-from monitor.sources.inbox_masking import is_masked, mask_inbox
+from monitor.sources.inbox import is_masked, mask_inbox
 
 
 def prepare_inbox(run: Run) -> None:

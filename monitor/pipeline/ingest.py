@@ -21,10 +21,10 @@ from monitor.pipeline.row_watch import RowWatch
 from monitor.pipeline.run import Run
 from monitor.registry import intake, runs
 from monitor.registry.intake import BadRow
-from monitor.sources.file_cursors import log_name
+from monitor.sources.base import CLOCK_SKEW, Context, Found, Slice
+from monitor.sources.files.cursors import log_name
 from monitor.sources.inbox import read_inbox
 from monitor.sources.kinds import read_source
-from monitor.sources.slices import CLOCK_SKEW, Context, Found, Slice
 from monitor.warehouse.copies import originals
 from monitor.warehouse.intake import Intake, add_requests, have_ended, stored_times, traces_logged_as
 

@@ -16,8 +16,8 @@ from monitor.registry import forgotten, leases, publishing
 from monitor.registry.database import Registry
 from monitor.registry.monitors import StoredMonitor
 from monitor.sampling.selection import id_hash
+from monitor.sources.base import CLOCK_SKEW, Context, Found
 from monitor.sources.kinds import read_source
-from monitor.sources.slices import CLOCK_SKEW, Context, Found
 from monitor.traces.merge import MADE_ID, names_to_bar, other_names, same_request
 from monitor.traces.model import Trace
 from monitor.warehouse.engine import scan

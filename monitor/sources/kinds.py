@@ -10,11 +10,11 @@ from monitor.common import databases, s3, secrets
 from monitor.config.locations import is_database
 from monitor.config.source import SourceConfig
 from monitor.errors import ConfigError, Problem, SourceError
+from monitor.sources.base import Context, Slice
 from monitor.sources.delta import check_delta, read_delta
-from monitor.sources.files import NoFilesError, check_files, read_files
-from monitor.sources.folders import DELTA_LOG
-from monitor.sources.gathering import with_saved_traces
-from monitor.sources.slices import Context, Slice
+from monitor.sources.files.folders import DELTA_LOG
+from monitor.sources.files.reader import NoFilesError, check_files, read_files
+from monitor.sources.span_buffer import with_saved_traces
 from monitor.sources.sql import check_database, read_database
 
 _FAULTS = (SourceError, ConfigError, OSError)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from monitor.errors import Cause, SourceError
-from monitor.sources.made_ids import MadeIds
+from monitor.sources.row_parser import MadeIds
 from monitor.traces.cells.jsontext import clean
 from monitor.traces.model import Trace
 from monitor.traces.rows.reader import RowReader

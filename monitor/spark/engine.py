@@ -13,7 +13,7 @@ from pyspark.errors import PySparkException
 from monitor.errors import MonitorError
 from monitor.judges.halts import Halt
 from monitor.pipeline.engine import Engine
-from monitor.sources.slices import Slice, UnitReader
+from monitor.sources.base import Slice, UnitReader
 from monitor.spark.judging import judge_in_waves
 from monitor.spark.reading import read_in_waves
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from pyspark import SparkContext, StorageLevel
 
-from monitor.sources.slices import Slice, UnitReader
+from monitor.sources.base import Slice, UnitReader
 
 _MOST_UNITS_A_CORE = 256
 

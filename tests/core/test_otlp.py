@@ -22,7 +22,7 @@ from monitor.common import clock
 from monitor.common.inbox import Inbox
 from monitor.registry import discovery
 from monitor.registry.database import Registry
-from monitor.sources import slices
+from monitor.sources import base
 from monitor.web import otlp
 from tests.helpers import rows, statuses, value, watch
 from tests.processes import eventually, serving
@@ -135,7 +135,7 @@ def test_a_health_check_is_not_a_request(client, travel, home):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_any_order_grouping_and_repeats_give_the_same_rows(client, monkeypatch, seed):
-    monkeypatch.setattr(slices, "SLICE_BYTES", 5000)
+    monkeypatch.setattr(base, "SLICE_BYTES", 5000)
     rng = random.Random(seed)
     spans = [each for trace in range(1, 10) for each in chat(trace)]
     spans += rng.sample(spans, 8)

@@ -1,11 +1,11 @@
 import pytest
 
-from monitor.sources import slices
+from monitor.sources import base
 
 
 @pytest.fixture
 def small_slices(monkeypatch):
-    monkeypatch.setattr(slices, "SLICE_ROWS", 4)
+    monkeypatch.setattr(base, "SLICE_ROWS", 4)
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ import pytest
 from monitor import create_monitor
 from monitor.common import clock
 from monitor.common.inbox import Inbox
-from monitor.sources import slices
+from monitor.sources import base
 from tests.helpers import NAME
 from tests.sources.helpers import follow, refresh, stored
 
@@ -38,7 +38,7 @@ def roots(count):
 
 @pytest.fixture(autouse=True)
 def a_slice_for_each_delivery(monkeypatch):
-    monkeypatch.setattr(slices, "SLICE_BYTES", 1)
+    monkeypatch.setattr(base, "SLICE_BYTES", 1)
 
 
 @pytest.fixture

@@ -4,7 +4,8 @@ from datetime import timedelta
 import pytest
 
 from monitor import MonitorError, preview, refresh_monitor
-from monitor.sources import slices, survey
+from monitor.api import preview as survey
+from monitor.sources import base
 from tests.helpers import NAME, append, row, watch
 from tests.sources.helpers import add_bytes, save
 from tests.sources.test_databases import COLUMNS, Database
@@ -39,7 +40,7 @@ def test_the_disk_estimate_is_near_what_a_monitor_stores(log, home):
 
 @pytest.mark.parametrize("name", ["a.jsonl", "a.parquet", "a.json"])
 def test_a_large_source_is_scaled_up_from_its_start(log, name, monkeypatch):
-    monkeypatch.setattr(slices, "SLICE_ROWS", 100)
+    monkeypatch.setattr(base, "SLICE_ROWS", 100)
     monkeypatch.setattr(survey, "SECONDS", 0)
     found = preview(save(log.with_name(name), hourly(500)))
     assert found.backlog.requests == pytest.approx(500, rel=0.05)

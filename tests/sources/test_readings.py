@@ -6,7 +6,7 @@ import pytest
 
 from monitor import ConfigError, MonitorError, preview
 from monitor.common import clock
-from monitor.sources.sql.time_columns import floor_for
+from monitor.sources.sql.listing import floor_for
 from tests.helpers import append, row
 from tests.sources.test_databases import COLUMNS, Database
 

@@ -9,8 +9,8 @@ import shutil
 
 import pytest
 
-from monitor.sources import files
-from monitor.sources.streams import zstd
+from monitor.sources.files import reader
+from monitor.sources.files.folders import zstd
 from tests.helpers import append, row
 from tests.sources.helpers import (
     add_bytes,
@@ -261,7 +261,7 @@ def test_a_row_that_a_rotation_cut_in_two_is_not_stored_short(log, monkeypatch):
     copy_and_truncate(file, log.with_name("app.csv.1"))
     add_bytes(file, lines[cut:])
     refresh()
-    monkeypatch.setattr(files, "SETTLED_SECONDS", 0)
+    monkeypatch.setattr(reader, "SETTLED_SECONDS", 0)
     refresh()
     assert stored() == ids(1, 2, 4)
     assert "rotated in the middle of this row" in set_aside()[-1][1]

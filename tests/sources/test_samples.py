@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
-from monitor.sources import slices
+from monitor.sources import base
 from tests.sources.helpers import follow, refresh, set_aside, settle, slow_but, stored
 
 SAMPLES = Path(__file__).parent.parent / "samples"
@@ -43,7 +43,7 @@ def test_a_sample_gives_what_the_app_did(name):
 @pytest.mark.parametrize("form", slow_but(["framed"], ["gzip", "framed", "a slice a file", "a run a file"]))
 def test_saved_bodies_make_whole_traces(form, log, monkeypatch):
     if form == "a slice a file":
-        monkeypatch.setattr(slices, "SLICE_BYTES", 8000)
+        monkeypatch.setattr(base, "SLICE_BYTES", 8000)
     follow(log.parent)
     for number, body in enumerate(path.read_bytes() for path in BODIES):
         if form == "framed":
@@ -68,7 +68,7 @@ def span(number, parent=None, **attributes):
 
 
 def test_an_http_root_read_before_its_gen_ai_span_is_kept(log, monkeypatch):
-    monkeypatch.setattr(slices, "SLICE_BYTES", 1)
+    monkeypatch.setattr(base, "SLICE_BYTES", 1)
     call = span(2, f"{1:016}", **{"openinference.span.kind": "CHAIN", "input.value": "Q", "output.value": "A"})
     log.write_text(spans(span(1, **{"http.status_code": "201"})) + spans(call, {"name": "nameless"}))
     follow(log)

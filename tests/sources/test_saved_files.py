@@ -8,8 +8,8 @@ import pytest
 
 from monitor import ConfigError, preview, update_monitor
 from monitor.config.source import SourceConfig
-from monitor.sources.files import read_files
-from monitor.sources.slices import Context, Slice
+from monitor.sources.base import Context, Slice
+from monitor.sources.files.reader import read_files
 from tests.helpers import NAME, append, row
 from tests.sources.helpers import add_bytes, encoded, follow, refresh, save, set_aside, settle, stored, without
 

@@ -10,14 +10,14 @@ from typing import Any
 from monitor.common import secrets
 from monitor.config.source import SourceConfig
 from monitor.errors import BadRowError, SourceError
-from monitor.sources.delta.repeats import numbered, overlapping
-from monitor.sources.delta.snapshots import DataFile, Fields, Snapshot, physical_name
-from monitor.sources.folders import opened
+from monitor.sources.base import Context, Slice, row_reader
+from monitor.sources.delta.occurrences import numbered, overlapping
+from monitor.sources.delta.snapshots import DeltaFile, DeltaSnapshot, Fields, physical_name
+from monitor.sources.files.folders import opened
 from monitor.sources.formats.parquet import read_parquet
-from monitor.sources.formats.records import Position, Reading, Records
-from monitor.sources.slices import Context, Slice, row_reader
+from monitor.sources.formats.records import Position, ReadOptions, Records
+from monitor.sources.row_parser import RowParser
 from monitor.sources.tables import TableIds, recognised
-from monitor.sources.taking import Taker
 from monitor.traces.cells.times import read_time
 from monitor.traces.rows.reader import RowReader
 from monitor.traces.usage import Prices
@@ -27,11 +27,11 @@ _VERSION = "version"
 
 
 def check_delta(source: SourceConfig, _home: Path) -> None:
-    _known_columns(Snapshot(source.location()), row_reader(source, {}))
+    _known_columns(DeltaSnapshot(source.location()), row_reader(source, {}))
 
 
 def read_delta(source: SourceConfig, context: Context) -> Iterator[Slice]:
-    table = Snapshot(source.location())
+    table = DeltaSnapshot(source.location())
     reached, last = [table.id, table.version], context.cursors.get(_VERSION)
     if last == reached:
         return
@@ -58,7 +58,7 @@ def read_delta(source: SourceConfig, context: Context) -> Iterator[Slice]:
         yield Slice(cursors=done | {_VERSION: reached}, rows_read=too_old, too_old=too_old)
 
 
-def _known_columns(table: Snapshot, reader: RowReader) -> dict[str, str]:
+def _known_columns(table: DeltaSnapshot, reader: RowReader) -> dict[str, str]:
     known = recognised(reader, list(table.physical_names))
     for column in table.fields:
         if column["type"] == "variant" and column["name"] in {path.partition(".")[0] for path in known.values()}:
@@ -66,7 +66,7 @@ def _known_columns(table: Snapshot, reader: RowReader) -> dict[str, str]:
     return known
 
 
-def _is_old(earliest: datetime, time_column: str, file: DataFile) -> bool:
+def _is_old(earliest: datetime, time_column: str, file: DeltaFile) -> bool:
     latest = file.greatest.get(time_column)
     try:
         # Text need not sort by time. A day is allowed for the zone, and for the rounding of statistics.
@@ -77,14 +77,14 @@ def _is_old(earliest: datetime, time_column: str, file: DataFile) -> bool:
 
 
 def _read_files(
-    source: SourceConfig, prices: Prices, table_id: str, fields: Fields, files: Sequence[DataFile]
+    source: SourceConfig, prices: Prices, table_id: str, fields: Fields, files: Sequence[DeltaFile]
 ) -> Iterator[Slice]:
     reader, piece, ids = row_reader(source, prices), Slice(), TableIds()
     timed = "timestamp" in reader.recognise(column["name"] for column in fields)
     bytes_done, bytes_in_all = 0, sum(file.size for file in files) or 1
     for file in files:
         name = secrets.scrub(file.path, source.url)
-        taker = Taker(reader, name, ids, timed=timed)
+        taker = RowParser(reader, name, ids, timed=timed)
         try:
             with closing(_live_records(file, fields, reader)) as records:
                 for record in records:
@@ -104,9 +104,9 @@ def _read_files(
     yield piece
 
 
-def _live_records(file: DataFile, fields: Fields, reader: RowReader) -> Records:
+def _live_records(file: DeltaFile, fields: Fields, reader: RowReader) -> Records:
     kept = file.kept.to_pylist() if file.kept is not None else []
-    with opened(file.path) as stream, closing(read_parquet(stream, Reading(Position(), reader, True))) as records:
+    with opened(file.path) as stream, closing(read_parquet(stream, ReadOptions(Position(), reader, True))) as records:
         for position, record in enumerate(records):
             if position >= len(kept) or kept[position]:
                 bad = isinstance(record.row, BadRowError)

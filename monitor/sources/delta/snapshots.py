@@ -17,7 +17,7 @@ from deltalake.exceptions import DeltaError
 
 from monitor.common import s3
 from monitor.errors import SourceError
-from monitor.sources.folders import DELTA_LOG, opened
+from monitor.sources.files.folders import DELTA_LOG, opened
 
 Fields = list[dict[str, Any]]  # as the table's schema has them, in JSON
 
@@ -34,7 +34,7 @@ _READABLE_FEATURES = {
 
 
 @dataclass(frozen=True, slots=True)
-class DataFile:
+class DeltaFile:
     name: str  # in the log
     path: str
     size: int
@@ -49,7 +49,7 @@ def physical_name(field: dict[str, Any]) -> str:
     return str(field["metadata"].get("delta.columnMapping.physicalName", field["name"]))
 
 
-class Snapshot:
+class DeltaSnapshot:
     def __init__(self, location: str) -> None:
         self._location = location.rstrip("/") if s3.is_s3(location) else str(Path(location).resolve())
         with _explained():
@@ -61,7 +61,7 @@ class Snapshot:
             raise SourceError(f"the table needs the Delta feature {min(unknown)}, which cannot be read")
         self.physical_names = {field["name"]: physical_name(field) for field in self.fields}
 
-    def files_since(self, version: int | None) -> list[DataFile]:
+    def files_since(self, version: int | None) -> list[DeltaFile]:
         """Those that may hold a row which that version did not, newest first. All, if its log is gone."""
         with _explained():
             now, before = _listing(self._table), self._listing_at(version)
@@ -104,7 +104,7 @@ class Snapshot:
         paths = (unquote(path).removeprefix("file://") for path in vectors["filepath"].to_pylist())
         return {path: mask.values for path, mask in zip(paths, vectors["selection_vector"], strict=True)}
 
-    def _described(self, add: dict[str, Any], masks: dict[str, pa.BooleanArray]) -> DataFile:
+    def _described(self, add: dict[str, Any], masks: dict[str, pa.BooleanArray]) -> DeltaFile:
         name = unquote(add["path"])
         # A shallow clone names its files in full.
         path = name.removeprefix("file://") if "://" in name else f"{self._location}/{name}"
@@ -113,7 +113,7 @@ class Snapshot:
             raise SourceError(f"the deletion vector of {name} cannot be found")
         rows = (add["num_records"] or 0) - _deleted(add)
         partition, least, greatest = (add.get(key) or {} for key in ("partition", "min", "max"))
-        return DataFile(add["path"], path, add["size_bytes"], rows, partition, least, greatest, kept)
+        return DeltaFile(add["path"], path, add["size_bytes"], rows, partition, least, greatest, kept)
 
 
 def _listing(table: DeltaTable) -> dict[str, dict[str, Any]]:

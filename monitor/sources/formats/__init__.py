@@ -12,7 +12,7 @@ from monitor.sources.formats.json_document import read_json_document
 from monitor.sources.formats.json_lines import read_json_lines
 from monitor.sources.formats.otlp_protobuf import read_otlp_protobuf
 from monitor.sources.formats.parquet import read_parquet
-from monitor.sources.formats.records import LARGEST_ROW_BYTES, Reading, Records, WrongEncodingError
+from monitor.sources.formats.records import LARGEST_ROW_BYTES, ReadOptions, Records, WrongEncodingError
 
 ROTATION_SUFFIX = r"[.\-_]\d[\d.\-_T:]*"
 COMPRESSION_SUFFIX = re.compile(r"\.(?:gz|bz2|xz|zstd?)$", re.IGNORECASE)
@@ -23,7 +23,7 @@ _SPREAD_OVER_LINES = re.compile(rb"\s*(\[\s*(\{|\]\s*$)|\{\s*\n)")
 
 @dataclass(frozen=True, slots=True)
 class Format:
-    read: Callable[[IO[bytes], Reading], Records]
+    read: Callable[[IO[bytes], ReadOptions], Records]
     grows: bool  # by appended lines; a file in any other format is read again when it changes
     is_text: bool = True
 

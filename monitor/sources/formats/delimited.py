@@ -15,7 +15,7 @@ from monitor.sources.formats.records import (
     ROW_TOO_LARGE,
     Header,
     Position,
-    Reading,
+    ReadOptions,
     Record,
     Records,
     StillBeingWrittenError,
@@ -106,7 +106,7 @@ class _Lines:
         self._text.detach()
 
 
-def read_delimited(stream: IO[bytes], reading: Reading) -> Records:
+def read_delimited(stream: IO[bytes], reading: ReadOptions) -> Records:
     if header := reading.header or find_header(stream, reading):
         first = _first_rows(stream, header, reading.reader, _ROWS_THAT_SHOW_THE_DECIMAL_MARK)
         # Spreadsheets part cells by semicolons where the comma is the decimal mark.
@@ -129,11 +129,11 @@ def _ends_in_half_a_status(row: object, first_rows: list[dict[str, str]], reader
 def _first_rows(stream: IO[bytes], header: Header, reader: RowReader, count: int) -> list[dict[str, str]]:
     """Those of the first `count` that have the header's number of cells."""
     with closing(_Lines(stream, header.after)) as lines:
-        records = islice(_records(lines, header, Reading(header.after, reader, settled=True), dict), count)
+        records = islice(_records(lines, header, ReadOptions(header.after, reader, settled=True), dict), count)
         return [record.row for record in records if isinstance(record.row, dict)]
 
 
-def _records(lines: _Lines, header: Header, reading: Reading, row_type: type[dict[str, str]]) -> Records:
+def _records(lines: _Lines, header: Header, reading: ReadOptions, row_type: type[dict[str, str]]) -> Records:
     rows = csv.reader(lines, delimiter=header.delimiter, strict=True, skipinitialspace=True)
     while True:
         line = lines.position.lines + 1
@@ -196,7 +196,7 @@ def _without_trailing_blanks(cells: list[str]) -> list[str]:
     return cells[:end]
 
 
-def find_header(stream: IO[bytes], reading: Reading, earlier: Header | None = None) -> Header | None:
+def find_header(stream: IO[bytes], reading: ReadOptions, earlier: Header | None = None) -> Header | None:
     """The line and delimiter under which most columns are recognised. Lines above it are a title.
 
     `earlier` is the header that the log had, for a writer that goes on with none after the file was truncated.

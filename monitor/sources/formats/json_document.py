@@ -11,7 +11,7 @@ from monitor.sources.formats.records import (
     LARGEST_DOCUMENT_BYTES,
     LARGEST_ROW_BYTES,
     Position,
-    Reading,
+    ReadOptions,
     Record,
     Records,
     StillBeingWrittenError,
@@ -26,7 +26,7 @@ _LAST_WORD = re.compile(r"[\w.+\\-]*\s*")
 _decode = json.JSONDecoder(parse_constant=lambda _: None, strict=False).raw_decode
 
 
-def read_json_document(stream: IO[bytes], reading: Reading) -> Records:
+def read_json_document(stream: IO[bytes], reading: ReadOptions) -> Records:
     data = stream.read(LARGEST_DOCUMENT_BYTES + 1)
     if len(data) > LARGEST_DOCUMENT_BYTES:
         raise SourceError(

@@ -7,7 +7,7 @@ from monitor.errors import BadRowError
 from monitor.sources.formats.records import (
     LARGEST_ROW_BYTES,
     Position,
-    Reading,
+    ReadOptions,
     Record,
     Records,
     StillBeingWrittenError,
@@ -16,7 +16,7 @@ from monitor.sources.formats.records import (
 from monitor.traces.cells.jsontext import parse_json
 
 
-def read_json_lines(stream: IO[bytes], reading: Reading) -> Records:
+def read_json_lines(stream: IO[bytes], reading: ReadOptions) -> Records:
     offset, line = reading.start
     stream.seek(offset)
     while raw := stream.readline(LARGEST_ROW_BYTES):

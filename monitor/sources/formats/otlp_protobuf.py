@@ -7,7 +7,7 @@ from monitor.errors import BadRowError, SourceError
 from monitor.sources.formats.records import (
     LARGEST_DOCUMENT_BYTES,
     Position,
-    Reading,
+    ReadOptions,
     Record,
     Records,
     StillBeingWrittenError,
@@ -24,7 +24,7 @@ class Spans(list[Span]):
     """A record's row that is no request yet: the rest of its traces may be in other records."""
 
 
-def read_otlp_protobuf(stream: IO[bytes], reading: Reading) -> Records:
+def read_otlp_protobuf(stream: IO[bytes], reading: ReadOptions) -> Records:
     framed = stream.read(1) != _FIRST_FIELD
     stream.seek(0)
     for number in count(1):

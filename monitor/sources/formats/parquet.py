@@ -11,7 +11,7 @@ from monitor.sources.formats.records import (
     LARGEST_ROW_BYTES,
     ROW_TOO_LARGE,
     Position,
-    Reading,
+    ReadOptions,
     Record,
     Records,
     StillBeingWrittenError,
@@ -23,7 +23,7 @@ _OUT_OF_RANGE = Cause("source", "They hold a value that cannot be read, such as 
 _MAGIC = b"PAR1"  # the first bytes of a file, and the last
 
 
-def read_parquet(stream: IO[bytes], reading: Reading) -> Records:
+def read_parquet(stream: IO[bytes], reading: ReadOptions) -> Records:
     try:
         file = pq.ParquetFile(stream, buffer_size=2**20, pre_buffer=False, coerce_int96_timestamp_unit="us")
         count, total = 0, file.metadata.num_rows

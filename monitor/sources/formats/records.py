@@ -43,7 +43,7 @@ Records = Generator[Record, None, None]
 
 
 @dataclass(frozen=True, slots=True)
-class Reading:
+class ReadOptions:
     start: Position
     reader: RowReader
     settled: bool  # the file has long been unchanged, so a broken end is not a write in progress

@@ -13,14 +13,14 @@ from typing import Any
 from monitor.common import clock
 from monitor.config.base import parse_duration
 from monitor.config.source import SourceConfig
-from monitor.sources import slices
+from monitor.sources import base
+from monitor.sources.base import Context, Slice, row_reader
 from monitor.sources.formats.records import LARGEST_ROW_BYTES, Record, row_too_large
-from monitor.sources.slices import Context, Slice, row_reader
-from monitor.sources.sql.listing import Listing, Progress
+from monitor.sources.row_parser import RowParser
+from monitor.sources.sql.listing import Listing, ListingProgress
 from monitor.sources.sql.relation import Layout, connected, layout_of, origin, rows_of, select
-from monitor.sources.sql.units import Unit
+from monitor.sources.sql.units import QueryUnit
 from monitor.sources.tables import TableIds
-from monitor.sources.taking import Taker
 from monitor.traces.cells.jsontext import shown, to_json
 from monitor.traces.model import Trace
 from monitor.traces.usage import Prices
@@ -38,7 +38,7 @@ def read_database(source: SourceConfig, context: Context) -> Iterator[Slice]:
     now, saved = clock.now(), context.cursors.get(_PROGRESS)
     with connected(source) as db:
         layout = layout_of(db, source)
-        listing = Listing(db, source, layout, context, Progress.loaded(saved) if saved else None, now)
+        listing = Listing(db, source, layout, context, ListingProgress.loaded(saved) if saved else None, now)
         units = listing.units()
     patience = now - parse_duration(source.late_window)
     for piece in context.read(partial(_read_units, source, context.prices, layout, patience), units):
@@ -49,7 +49,7 @@ def read_database(source: SourceConfig, context: Context) -> Iterator[Slice]:
 
 
 def _read_units(
-    source: SourceConfig, prices: Prices, layout: Layout, patience: datetime, units: Sequence[Unit]
+    source: SourceConfig, prices: Prices, layout: Layout, patience: datetime, units: Sequence[QueryUnit]
 ) -> Iterator[Slice]:
     """As a rule no connection is open while a slice is handed on: it may be minutes until the next one is asked for."""
     reader, piece = row_reader(source, prices), Slice()
@@ -57,12 +57,12 @@ def _read_units(
     rows_done, rows_in_all = 0, sum(unit.rows for unit in units)
     for unit in units:
         ids = TableIds(None if layout.time else layout.arrival)
-        taker = Taker(reader, origin(source), ids, timed=layout.time is not None, must_wait=must_wait)
+        taker = RowParser(reader, origin(source), ids, timed=layout.time is not None, must_wait=must_wait)
         with connected(source) as db:
             for row in rows_of(db, select(source).where(*unit.conditions())):
                 taker.take(_record(row), piece)
                 rows_done += 1
-                if piece.size > 2 * slices.SLICE_BYTES:
+                if piece.size > 2 * base.SLICE_BYTES:
                     piece = yield from _handed_on(piece, taker, rows_done / rows_in_all)
         if piece.is_full(len(taker.held)) or unit is units[-1]:
             piece = yield from _handed_on(piece, taker, rows_done / rows_in_all)
@@ -70,7 +70,7 @@ def _read_units(
             taker.hand_over(piece)
 
 
-def _handed_on(piece: Slice, taker: Taker, share_read: float) -> Generator[Slice, None, Slice]:
+def _handed_on(piece: Slice, taker: RowParser, share_read: float) -> Generator[Slice, None, Slice]:
     taker.hand_over(piece)
     piece.share_read = min(1.0, share_read)
     yield piece

@@ -1,9 +1,12 @@
 """Which rows of a table a run has to fetch."""
 
-from collections.abc import Iterable, Iterator
+import math
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime, timedelta
+from datetime import MAXYEAR, MINYEAR, UTC, date, datetime, timedelta
 from decimal import Decimal
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 from zoneinfo import ZoneInfo
@@ -13,10 +16,9 @@ import sqlalchemy as sa
 from monitor.config.base import parse_duration
 from monitor.config.source import SourceConfig
 from monitor.errors import BadRowError, SourceError
-from monitor.sources.slices import Context
+from monitor.sources.base import Context
 from monitor.sources.sql.relation import Layout, bound, select, some_values, streamed
-from monitor.sources.sql.time_columns import Floor, floor_for
-from monitor.sources.sql.units import Listed, Range, Unit, units_for
+from monitor.sources.sql.units import Listed, QueryUnit, Range, units_for
 from monitor.traces.cells.times import read_time
 from monitor.traces.cells.values import read_id
 
@@ -25,21 +27,33 @@ _NUMBERS_RECHECKED = 1000  # below a counter's mark, for commits that were open 
 _MARK_EVERY = timedelta(hours=1)
 _IDS_A_LOOK_UP = 200_000
 
+# Gives a value that every row from that moment on is at or above. It may let in some earlier rows.
+Floor = Callable[[datetime], Any]
 
-class Mark(NamedTuple):
+_PER_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+_BEYOND_PYTHON = re.compile(r"\d{5,}-\d\d-\d\d|.*\bBC\b")
+_WIDEST_OFFSET = timedelta(hours=14)
+_CLOCK_CHANGE = timedelta(hours=1)
+_EARLIEST_EPOCH_SECONDS = 1e9  # smaller numbers are counters
+
+
+class ArrivalMark(NamedTuple):
     at: float  # in epoch seconds
     greatest: float  # of the arrival column then: its number, or its time in epoch seconds
 
 
 @dataclass(frozen=True, slots=True)
-class Progress:
+class ListingProgress:
     listed_at: datetime
     swept_at: datetime
-    marks: list[Mark]  # oldest first, back to one late window ago
+    marks: list[ArrivalMark]  # oldest first, back to one late window ago
 
     @classmethod
-    def loaded(cls, state: list[Any]) -> "Progress":
-        return cls(datetime.fromisoformat(state[0]), datetime.fromisoformat(state[1]), [Mark(*m) for m in state[2]])
+    def loaded(cls, state: list[Any]) -> "ListingProgress":
+        return cls(
+            datetime.fromisoformat(state[0]), datetime.fromisoformat(state[1]), [ArrivalMark(*m) for m in state[2]]
+        )
 
     def saved(self) -> list[Any]:
         return [self.listed_at.isoformat(), self.swept_at.isoformat(), self.marks]
@@ -52,7 +66,7 @@ class Listing:
         source: SourceConfig,
         layout: Layout,
         context: Context,
-        last: Progress | None,
+        last: ListingProgress | None,
         now: datetime,
     ) -> None:
         self._db, self._source, self._layout, self._context, self._now = db, source, layout, context, now
@@ -66,14 +80,14 @@ class Listing:
         marks = self._marks()
         if last and last.marks and marks and not self._arrival_floor and marks[-1].greatest < last.marks[-1].greatest:
             self._sweeping, marks = True, marks[-1:]  # the table was made anew, and its counter with it
-        self.progress = Progress(now, last.swept_at if last and not self._sweeping else now, marks)
+        self.progress = ListingProgress(now, last.swept_at if last and not self._sweeping else now, marks)
 
-    def units(self) -> list[Unit]:
+    def units(self) -> list[QueryUnit]:
         """Newest first."""
         ranges = self._everything() if self._sweeping else self._recent()
         return [unit for part in ranges for unit in reversed(list(self._units(part)))]
 
-    def _marks(self) -> list[Mark]:
+    def _marks(self) -> list[ArrivalMark]:
         """Taken before the listing, so that whatever is written during it lies above."""
         name, source = self._layout.arrival, self._source
         if not name or not (values := some_values(self._db, source, name)):
@@ -92,7 +106,7 @@ class Listing:
         if len(marks) > 1 and marks[-1].at - marks[-2].at < _MARK_EVERY.total_seconds():
             marks = marks[:-1]
         expired = sum(mark.at < now - self._late.total_seconds() for mark in marks)
-        return [*marks[max(0, expired - 1) :], Mark(now, greatest)]
+        return [*marks[max(0, expired - 1) :], ArrivalMark(now, greatest)]
 
     def _everything(self) -> list[Range]:
         time = self._layout.time
@@ -134,10 +148,10 @@ class Listing:
             ranges.append(replace(arrived, outside=ranges[0] if ranges else None))
         return ranges or self._whole(time)
 
-    def _units(self, part: Range) -> Iterator[Unit]:
+    def _units(self, part: Range) -> Iterator[QueryUnit]:
         layout = self._layout
         if part.column is None and layout.id is None:
-            yield Unit(part, self._db.scalar(select(self._source, sa.func.count())) or 1)
+            yield QueryUnit(part, self._db.scalar(select(self._source, sa.func.count())) or 1)
             return
         if part.column is None:
             part = Range(layout.id)
@@ -164,7 +178,7 @@ class Listing:
                     wanted = (self._layout.has_response and not state) or self._moved(arrival, last)
                 yield Listed(key, raw_id, wanted)
 
-    def _moved(self, arrival: Any, last: Progress) -> bool:
+    def _moved(self, arrival: Any, last: ListingProgress) -> bool:
         """Whether the row was written since the last run, though its id is stored."""
         if arrival is None or not last.marks:
             return False
@@ -182,3 +196,40 @@ def _number(value: Any) -> Any:
     if isinstance(value, Decimal):
         return int(value)
     return value if type(value) in (int, float) else None
+
+
+def floor_for(values: Sequence[Any], timezone: str) -> Floor | None:
+    """Going by some of the column's values. None if they are no times, or do not sort as times."""
+    zone, ways = ZoneInfo(timezone), {_way(value) for value in values} - {"unreadable"}
+    floors: dict[str, Floor] = {
+        "aware": lambda moment: moment,
+        "naive": lambda moment: (moment.astimezone(zone) - _CLOCK_CHANGE * (timezone != "UTC")).replace(tzinfo=None),
+        "date": lambda moment: moment.astimezone(zone).date(),
+        "text": lambda moment: (moment.astimezone(UTC) - _WIDEST_OFFSET).date().isoformat(),
+    }
+    floors |= {unit: partial(_since_epoch, count) for unit, count in _PER_SECOND.items()}
+    return floors.get(ways.pop()) if len(ways) == 1 else None
+
+
+def _since_epoch(per_second: int, moment: datetime) -> int:
+    return int(moment.timestamp()) * per_second
+
+
+def _way(value: Any) -> str:
+    if isinstance(value, date) and value.year in (MINYEAR, MAXYEAR):  # DuckDB's infinity, which has no zone
+        return "unreadable"
+    if isinstance(value, str) and _BEYOND_PYTHON.match(value):
+        return "unreadable"
+    if isinstance(value, datetime):
+        return "aware" if value.tzinfo else "naive"
+    if isinstance(value, date):
+        return "date"
+    if isinstance(value, str):
+        return "text" if _ISO_DATE.match(value) else "other" if re.search(r"\d", value) else "unreadable"
+    try:
+        moment = read_time(value) if isinstance(value, int | float | Decimal) else None
+    except BadRowError:
+        return "unreadable"
+    if moment is None or moment.timestamp() < _EARLIEST_EPOCH_SECONDS:
+        return "other"
+    return next((unit for unit, n in _PER_SECOND.items() if math.isclose(value, moment.timestamp() * n)), "other")

@@ -39,7 +39,7 @@ class Range:
 
 
 @dataclass(frozen=True, slots=True)
-class Unit:
+class QueryUnit:
     range: Range
     rows: int
     only: tuple[str, list[Any]] | None = None  # the id column, and its wanted values
@@ -55,7 +55,7 @@ class Listed(NamedTuple):
     wanted: bool
 
 
-def units_for(part: Range, id_column: str | None, listed: Iterable[Listed]) -> Iterator[Unit]:
+def units_for(part: Range, id_column: str | None, listed: Iterable[Listed]) -> Iterator[QueryUnit]:
     """Rows with one key are never parted, and a unit starts at a wanted row."""
     wanted: list[Any] = []
     start = previous = end = None
@@ -79,11 +79,11 @@ def units_for(part: Range, id_column: str | None, listed: Iterable[Listed]) -> I
         yield from _units(last, rows if end is None else rows_to_end, id_column, wanted)
 
 
-def _units(part: Range, rows: int, id_column: str | None, wanted: list[Any]) -> Iterator[Unit]:
+def _units(part: Range, rows: int, id_column: str | None, wanted: list[Any]) -> Iterator[QueryUnit]:
     few = len(wanted) < rows / 2 or len(wanted) < min(rows, _IDS_A_QUERY)
     if id_column and few and all(map(read_id, wanted)):
         ids = list(dict.fromkeys(wanted))
         for at in range(0, len(ids), _IDS_A_QUERY):
-            yield Unit(part, len(some := ids[at : at + _IDS_A_QUERY]), (id_column, some))
+            yield QueryUnit(part, len(some := ids[at : at + _IDS_A_QUERY]), (id_column, some))
     else:
-        yield Unit(part, rows)
+        yield QueryUnit(part, rows)

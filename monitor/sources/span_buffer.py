@@ -8,8 +8,8 @@ from dataclasses import dataclass, replace
 from datetime import timedelta
 
 from monitor.errors import BadRowError
+from monitor.sources.base import Context, Found, Slice
 from monitor.sources.formats.records import LARGEST_ROW_BYTES, TOO_LARGE
-from monitor.sources.slices import Context, Found, Slice
 from monitor.traces.cells.jsontext import to_json
 from monitor.traces.spans.conventions import read_step
 from monitor.traces.spans.span import EPOCH, Span
@@ -74,7 +74,7 @@ class PlainSpans:
             yield min(arrived_ns for arrived_ns, _ in batch), f"[{items}]".encode()
 
 
-class Gathering:
+class SpanBuffer:
     def __init__(self, context: Context) -> None:
         self._context = context
         self.unfinished: dict[str, Unfinished] = {}
@@ -144,7 +144,7 @@ def _is_gen_ai(span: Span) -> bool:
 
 def with_saved_traces(slices: Iterator[Slice], context: Context) -> Iterator[Slice]:
     """Saved spans are taken as complete. Should more of a trace follow, it is added to what was stored."""
-    gathering = Gathering(context)
+    gathering = SpanBuffer(context)
     for piece in slices:
         if piece.spans:
             for spans, file, line in piece.spans:

@@ -12,9 +12,8 @@ from pathlib import PurePath
 from typing import IO, Literal, NamedTuple
 
 from monitor.errors import SourceError
-from monitor.sources.folders import FileInfo, described, neighbours, opened
+from monitor.sources.files.folders import UNREADABLE, FileInfo, described, neighbours, opened
 from monitor.sources.formats import COMPRESSION_SUFFIX, ROTATION_SUFFIX
-from monitor.sources.streams import UNREADABLE
 
 MARK_BYTES = 1024
 _ROUNDING_NS = 2 * 10**9  # bzip2 and some file systems keep only the whole seconds of a file's time
@@ -51,7 +50,7 @@ class FileCursor(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Unit:
+class FileUnit:
     """A piece of ingest that needs nothing else: read this file from here."""
 
     file: FileInfo
@@ -102,9 +101,9 @@ class Plan:
         moved = self._follow_rotations(lost, named)
         self._start_new_files(lost, moved, named)
 
-    def units(self) -> list[Unit]:
+    def units(self) -> list[FileUnit]:
         """Newest file first."""
-        units = (Unit(file, self._cursors[path]) for path, file in self.files.items() if file.size)
+        units = (FileUnit(file, self._cursors[path]) for path, file in self.files.items() if file.size)
         due = [
             unit for unit in units if not (unit.cursor.finished and unit.cursor.is_of(unit.file)) or _lacks_header(unit)
         ]
@@ -209,7 +208,7 @@ class Plan:
                     break
 
 
-def _lacks_header(unit: Unit) -> bool:
+def _lacks_header(unit: FileUnit) -> bool:
     """A cursor that was stored without it. Once the file is truncated, it is too late to look."""
     return unit.cursor.offset > 0 and not unit.cursor.header and unit.file.path.endswith((".csv", ".tsv"))
 

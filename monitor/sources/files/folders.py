@@ -1,30 +1,59 @@
-"""Finding and opening the files that a path, folder or glob names."""
+"""Finding the files that a path, folder, glob or S3 URL names, and opening them decompressed and as UTF-8."""
 
+import bz2
+import codecs
 import glob
+import gzip
 import io
+import lzma
 import os
 import re
 import stat
-from collections.abc import Iterable, Iterator, Sequence
+import sys
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cache
+from itertools import takewhile
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
+
+import pyarrow.fs as pafs
 
 from monitor.common import s3
 from monitor.common.shared_storage import storage_root
 from monitor.errors import SourceError
-from monitor.sources import buckets
 from monitor.sources.formats import BY_EXTENSION, COMPRESSION_SUFFIX, ROTATION_SUFFIX, extension_of, named_format
-from monitor.sources.streams import decompressed, in_utf8
+from monitor.sources.formats.records import WrongEncodingError
 
 _ROTATED = re.compile(rf"(?:{ROTATION_SUFFIX})?(?:{COMPRESSION_SUFFIX.pattern})?")
 DELTA_LOG = "_delta_log"
 _INSIDE_A_TABLE = "these are the files of a Delta table, which hold deleted rows too; name the table's folder alone"
 _MOST_FOLDERS_SEARCHED = 1000
 _NOT_FINISHED = (".tmp", ".part", ".partial", ".swp", ".crc", ".lock", "~")
+
+_REQUEST_BYTES = 4 * 2**20
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+UNREADABLE = (OSError, EOFError, zlib.error, lzma.LZMAError, zstd.ZstdError)
+_OPENERS: dict[bytes, Callable[[IO[bytes]], Any]] = {  # by the first bytes
+    rb"\x1f\x8b": gzip.open,
+    rb"BZh[1-9](?:1AY&SY|\x17rE8P)": bz2.open,
+    rb"\xfd7zXZ\0": lzma.open,
+    rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18": zstd.open,
+}
+_BYTE_ORDER_MARKS = {"utf-8": (codecs.BOM_UTF8,), "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)}
+_CHUNK_BYTES = 2**18
+
+# What cannot be decoded becomes a byte that is no UTF-8, so that it costs only its own row.
+_KEEP_INVALID = "monitor.keep_invalid"
+codecs.register_error(_KEEP_INVALID, lambda error: ("\udcff", getattr(error, "end", 0)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,8 +71,8 @@ def matching_files(location: str, home: Path) -> list[FileInfo]:
 
 
 def _in_bucket(location: str) -> list[FileInfo]:
-    found, named = buckets.objects_at(location), location.removeprefix(s3.SCHEME).strip("/").split("/")
-    fixed, log = buckets.fixed_steps(named), f"/{DELTA_LOG}/"
+    found, named = objects_at(location), location.removeprefix(s3.SCHEME).strip("/").split("/")
+    fixed, log = fixed_steps(named), f"/{DELTA_LOG}/"
     tables = tuple({info.path.partition(log)[0] + "/" for info, _ in found if log in info.path})
     if "/".join(fixed) + "/" in tables:
         raise SourceError(_INSIDE_A_TABLE)
@@ -62,7 +91,7 @@ def _on_disk(location: str) -> set[str]:
     paths: set[str] = set()
     is_table = cache(lambda folder: (folder / DELTA_LOG).is_dir())
     named = Path(pattern).parts
-    fixed = len(buckets.fixed_steps(named))
+    fixed = len(fixed_steps(named))
     if not literal and is_table(Path(*named[:fixed])):
         raise SourceError(_INSIDE_A_TABLE)
 
@@ -143,7 +172,7 @@ def described(paths: Iterable[str]) -> list[FileInfo]:
 
 
 def open_as_stored(path: str) -> io.BufferedReader:
-    return buckets.open_object(path) if s3.is_s3(path) else io.BufferedReader(io.FileIO(path), 2**18)
+    return open_object(path) if s3.is_s3(path) else io.BufferedReader(io.FileIO(path), 2**18)
 
 
 def content_of(stored: io.BufferedReader, path: str, encoding: str) -> IO[bytes]:
@@ -155,3 +184,87 @@ def content_of(stored: io.BufferedReader, path: str, encoding: str) -> IO[bytes]
 def opened(path: str, encoding: str = "utf-8") -> Iterator[IO[bytes]]:
     with open_as_stored(path) as stored:
         yield content_of(stored, path, encoding)
+
+
+def objects_at(location: str) -> list[tuple[pafs.FileInfo, list[str] | None]]:
+    """Each object under the part of the URL that has no wildcard, with its path segments below what the URL matches.
+
+    The segments are empty for an object that the URL itself matches, and None for one that lies outside it.
+    """
+    files, pattern = s3.filesystem(), location.removeprefix(s3.SCHEME).strip("/").split("/")
+    fixed = fixed_steps(pattern)
+    if fixed == pattern and (only := files.get_file_info("/".join(fixed))).is_file:
+        return [(only, [])]
+    listed = files.get_file_info(pafs.FileSelector("/".join(fixed), allow_not_found=len(fixed) > 1, recursive=True))
+    return [(info, _steps_after(pattern, info.path.split("/"))) for info in listed if info.is_file]
+
+
+def fixed_steps(pattern: Sequence[str]) -> list[str]:
+    return list(takewhile(lambda step: not glob.has_magic(step), pattern))
+
+
+def _steps_after(pattern: Sequence[str], steps: list[str]) -> list[str] | None:
+    if not pattern or not steps:
+        return None if pattern else steps
+    if pattern[0] == "**":
+        rests = (_steps_after(pattern[1:], steps[skipped:]) for skipped in range(len(steps)))
+        return next((rest for rest in rests if rest is not None), None)
+    return _steps_after(pattern[1:], steps[1:]) if fnmatchcase(steps[0], pattern[0]) else None
+
+
+def open_object(url: str) -> io.BufferedReader:
+    files, key = s3.locate(url)
+    return io.BufferedReader(files.open_input_file(key), _REQUEST_BYTES)
+
+
+def decompressed(stored: io.BufferedReader) -> IO[bytes]:
+    start = stored.peek(10)
+    return next((unpack(stored) for magic, unpack in _OPENERS.items() if re.match(magic, start)), stored)
+
+
+def in_utf8(stream: IO[bytes], encoding: str) -> IO[bytes]:
+    if encoding == "utf-8":
+        return stream
+    start = stream.read(4)
+    for stated, marks in _BYTE_ORDER_MARKS.items():
+        if start.startswith(marks) and not encoding.startswith((stated, "utf-32")):
+            raise WrongEncodingError(f"the file is {stated.upper()}, and not {encoding}", stated)
+    return io.BufferedReader(_Recoded(stream, encoding), _CHUNK_BYTES)
+
+
+class _Recoded(io.RawIOBase):
+    """Its positions count bytes of UTF-8, which those of `codecs.EncodedFile` do not. To seek back, it starts again."""
+
+    def __init__(self, stream: IO[bytes], encoding: str) -> None:
+        self._stream, self._encoding = stream, encoding
+        self._rewind()
+
+    def _rewind(self) -> None:
+        self._stream.seek(0)
+        self._decoder = codecs.getincrementaldecoder(self._encoding)(_KEEP_INVALID)
+        self._position, self._ready = 0, b""
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        while not self._ready and (chunk := self._stream.read(_CHUNK_BYTES)):
+            try:
+                self._ready = self._decoder.decode(chunk).encode("utf-8", "surrogateescape")
+            except UnicodeError:  # UTF-16 with no byte-order mark
+                raise WrongEncodingError(f"the file does not start as {self._encoding} does", "utf-16-le") from None
+        given, self._ready = self._ready[: len(buffer)], self._ready[len(buffer) :]
+        buffer[: len(given)] = given
+        self._position += len(given)
+        return len(given)
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        target = offset + (self._position if whence == io.SEEK_CUR else 0)
+        if target < self._position:
+            self._rewind()
+        while self._position < target and self.read(min(_CHUNK_BYTES, target - self._position)):
+            pass
+        return self._position

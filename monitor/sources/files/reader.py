@@ -13,33 +13,40 @@ from typing import IO, Any
 from monitor.common import s3, secrets
 from monitor.config.source import SourceConfig
 from monitor.errors import BadRowError, Cause, Problem, SourceError
-from monitor.sources.file_cursors import (
+from monitor.sources.base import Context, Slice, row_reader
+from monitor.sources.files.cursors import (
     MARK_BYTES,
     FileCursor,
+    FileUnit,
     FromTop,
     Plan,
-    Unit,
     continues,
     log_name,
     mark,
     starts_alike,
 )
-from monitor.sources.folders import FileInfo, content_of, described, matching_files, neighbours, open_as_stored, opened
+from monitor.sources.files.folders import (
+    UNREADABLE,
+    FileInfo,
+    content_of,
+    described,
+    matching_files,
+    neighbours,
+    open_as_stored,
+    opened,
+)
 from monitor.sources.formats import COMPRESSION_SUFFIX, DELIMITED, Format, format_of
 from monitor.sources.formats.delimited import NoHeaderError, find_header
 from monitor.sources.formats.records import (
     Header,
     Position,
-    Reading,
+    ReadOptions,
     Record,
     Records,
     StillBeingWrittenError,
     WrongEncodingError,
 )
-from monitor.sources.made_ids import Earlier, MadeIds
-from monitor.sources.slices import Context, Slice, row_reader
-from monitor.sources.streams import UNREADABLE
-from monitor.sources.taking import Taker
+from monitor.sources.row_parser import Earlier, MadeIds, RowParser
 from monitor.traces.cells.jsontext import WRONG_ENCODING, clean, to_json
 from monitor.traces.rows.reader import RowReader
 from monitor.traces.usage import Prices
@@ -99,7 +106,7 @@ def _is_rewritten(path: str, before: FileCursor, reader: RowReader, encoding: st
         stream.seek(0)
         kind = format_of(path, stream.read(MARK_BYTES), stream)
         stream.seek(0)
-        with closing(kind.read(stream, Reading(Position(), reader, settled=True))) as records:
+        with closing(kind.read(stream, ReadOptions(Position(), reader, settled=True))) as records:
             return bool(before.last_row) and any(_row_mark(record, reader) == before.last_row for record in records)
     return False
 
@@ -113,7 +120,7 @@ def _row_mark(record: Record, reader: RowReader) -> str:
 
 
 def _read_units(
-    source: SourceConfig, prices: Prices, units: Sequence[Unit], stored: Stored | None = None
+    source: SourceConfig, prices: Prices, units: Sequence[FileUnit], stored: Stored | None = None
 ) -> Iterator[Slice]:
     shared, current = _Shared(source, prices, units, stored), Slice()
     for unit in units:
@@ -129,7 +136,7 @@ def _read_units(
 class _Shared:
     """What the files of one reading have in common."""
 
-    def __init__(self, source: SourceConfig, prices: Prices, units: Sequence[Unit], stored: Stored | None) -> None:
+    def __init__(self, source: SourceConfig, prices: Prices, units: Sequence[FileUnit], stored: Stored | None) -> None:
         self.url, self.encoding, self.stored = source.url, source.encoding, stored
         self.reader = row_reader(source, prices)
         self.bytes_done, self.bytes_in_all = 0, sum(unit.file.size for unit in units)
@@ -146,7 +153,7 @@ class _Shared:
 
     def _header_in(self, file: FileInfo) -> Header | None:
         with suppress(SourceError, *UNREADABLE), opened(file.path, self.encoding) as stream:
-            if header := find_header(stream, Reading(Position(), self.reader, settled=True)):
+            if header := find_header(stream, ReadOptions(Position(), self.reader, settled=True)):
                 return Header(header.names, header.delimiter)
         return None
 
@@ -154,12 +161,12 @@ class _Shared:
 class _FileReading:
     """Adds one file's new rows to the slice in hand, and hands each slice on as it fills."""
 
-    def __init__(self, unit: Unit, shared: _Shared, current: Slice) -> None:
+    def __init__(self, unit: FileUnit, shared: _Shared, current: Slice) -> None:
         self._file, self._cursor, self._shared, self._slice = unit.file, unit.cursor, shared, current
         self._name = secrets.scrub(clean(unit.file.path), shared.url)
         patience = SETTLED_SECONDS if unit.file.size % _BUFFER_BYTES else _BUFFER_SECONDS
         self._settled = time.time() - unit.file.mtime_ns / 1e9 > patience
-        self._taker = Taker(shared.reader, self._name)
+        self._taker = RowParser(shared.reader, self._name)
         self._last: Record | None = None
         self._head = b""
         self._format: Format | None = None
@@ -236,7 +243,7 @@ class _FileReading:
         self._head = stream.read(MARK_BYTES)
         self._format = format_of(path, self._head, stream)
         cursor = self._cursor
-        reading = Reading(Position(cursor.offset, cursor.lines), shared.reader, self._settled)
+        reading = ReadOptions(Position(cursor.offset, cursor.lines), shared.reader, self._settled)
         if self._format is DELIMITED:
             # An object is stored whole, and a compressed file says where it ends.
             settled = self._settled or s3.is_s3(path) or bool(COMPRESSION_SUFFIX.search(path))
@@ -247,11 +254,11 @@ class _FileReading:
         earlier = None
         if shared.stored and cursor.first_row:
             earlier = Earlier(partial(self._rows_without_id, self._format, reading, cursor), shared.stored)
-        self._taker = Taker(shared.reader, self._name, MadeIds(cursor.first_row, earlier), timed=cursor.timed)
+        self._taker = RowParser(shared.reader, self._name, MadeIds(cursor.first_row, earlier), timed=cursor.timed)
         stream.seek(0)
         return self._format.read(stream, reading)
 
-    def _header(self, stream: IO[bytes], reading: Reading) -> Header | None:
+    def _header(self, stream: IO[bytes], reading: ReadOptions) -> Header | None:
         """The file's own, or else the one that it had before it was truncated."""
         kept = self._cursor.header
         try:
@@ -261,7 +268,7 @@ class _FileReading:
                 raise
             return find_header(stream, reading, rotated)
 
-    def _rows_without_id(self, kind: Format, reading: Reading, up_to: FileCursor) -> Iterator[Any]:
+    def _rows_without_id(self, kind: Format, reading: ReadOptions, up_to: FileCursor) -> Iterator[Any]:
         with opened(self._file.path, self._shared.encoding) as stream:
             if up_to.head and not continues(stream, up_to):
                 raise SourceError("it was replaced while it was read; the next run goes on")

@@ -11,8 +11,8 @@ from itertools import accumulate
 from typing import Any
 
 from monitor.errors import SourceError
-from monitor.sources.delta.snapshots import DataFile
-from monitor.sources.slices import Slice
+from monitor.sources.base import Slice
+from monitor.sources.delta.snapshots import DeltaFile
 
 _ROUNDING = timedelta(seconds=1)  # of the times in statistics
 
@@ -37,7 +37,7 @@ def numbered(
         yield piece
 
 
-def overlapping(files: Sequence[DataFile], others: Sequence[DataFile], time_column: str) -> list[DataFile]:
+def overlapping(files: Sequence[DeltaFile], others: Sequence[DeltaFile], time_column: str) -> list[DeltaFile]:
     """Those of the files that, by their statistics, may share a time with one of the others."""
     spans = [_span(other, time_column) for other in others]
     known = sorted(filter(None, spans))
@@ -45,14 +45,14 @@ def overlapping(files: Sequence[DataFile], others: Sequence[DataFile], time_colu
         return list(files)
     starts, reaches = [start for start, _ in known], list(accumulate((end for _, end in known), max))
 
-    def overlaps(file: DataFile) -> bool:
+    def overlaps(file: DeltaFile) -> bool:
         span = _span(file, time_column)
         return not span or bool((before := bisect_right(starts, span[1])) and reaches[before - 1] >= span[0])
 
     return list(filter(overlaps, files))
 
 
-def _span(file: DataFile, column: str) -> tuple[Any, Any] | None:
+def _span(file: DeltaFile, column: str) -> tuple[Any, Any] | None:
     least, greatest = file.least.get(column), file.greatest.get(column)
     if least is None or greatest is None:
         return None
