@@ -19,7 +19,7 @@ from monitor.registry import monitors, selections
 from monitor.registry.database import Registry
 from monitor.sampling.selection import Selection, id_hash, sampling_key
 from monitor.traces.model import Chunk, Trace
-from monitor.warehouse.rows import Request, requests_to_arrow
+from monitor.warehouse.schema import StoredRequest, requests_to_arrow
 from monitor.warehouse.store import Store
 from monitor.warehouse.table import Change
 from monitor.web.app import create_app
@@ -46,7 +46,7 @@ def build(registry: Registry, count: int) -> None:
         length, version = min(timedelta(1), now - start), NEW_VERSION if days_ago < 3 else OLD_VERSION
         traces = _traces(rng, count // DAYS + (days_ago < count % DAYS), start, length, version)
         written = store.requests.version + 1
-        rows = [Request(trace, id_hash(trace.request_id or ""), 0, written, now, written) for trace in traces]
+        rows = [StoredRequest(trace, id_hash(trace.request_id or ""), 0, written, now, written) for trace in traces]
         _append(store, start.date(), rows)
         sampled = [row for row in rows if sampling_key(row.id_hash) < config.sample and not row.trace.error]
         judged = [
@@ -61,7 +61,7 @@ def build(registry: Registry, count: int) -> None:
         monitors.note_progress(db, monitor.id, selected_through=last, judged_through=last)
 
 
-def _append(store: Store, day: date, rows: list[Request]) -> None:
+def _append(store: Store, day: date, rows: list[StoredRequest]) -> None:
     store.requests.commit(lambda: (Change([(day, requests_to_arrow(rows))]), None), lambda: None)
 
 

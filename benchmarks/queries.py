@@ -18,9 +18,9 @@ from monitor.registry import monitors
 from monitor.registry.database import Registry
 from monitor.sampling.selection import id_hash, sampling_key
 from monitor.traces.model import Chunk, Trace
-from monitor.warehouse.intake import add_requests
-from monitor.warehouse.rows import Request
+from monitor.warehouse.schema import StoredRequest
 from monitor.warehouse.store import Store
+from monitor.warehouse.writer import add_requests
 
 NAME, DAYS, SAMPLE = "bench", 30, 0.1
 CONFIG = {
@@ -62,7 +62,7 @@ def fill(rows):
         ]
         add_requests(store, traces, lambda: None)
         judged = [
-            (Request(trace, hashed, 0, 0, now, 0), Assessment(check, verdict, "bench", "1"))
+            (StoredRequest(trace, hashed, 0, 0, now, 0), Assessment(check, verdict, "bench", "1"))
             for trace in traces
             if sampling_key(hashed := id_hash(trace.request_id)) < SAMPLE
             for check in checks

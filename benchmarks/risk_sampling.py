@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from monitor.sampling.risk import bands_for, risk_of
 from monitor.traces.model import Chunk, Trace
-from monitor.warehouse.engine import open_engine, shipped_sql
+from monitor.warehouse.duckdb import open_engine, shipped_sql
 
 PREVALENCE, RATE, TRIALS, JUDGED = 0.05, 0.02, 2000, 500
 

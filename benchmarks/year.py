@@ -25,11 +25,11 @@ from monitor.common import clock, links
 from monitor.metrics.verdicts import Assessment, Check, Verdict
 from monitor.registry import monitors, selections, spend
 from monitor.registry.database import Registry
-from monitor.registry.schema.core import runs
+from monitor.registry.schema import runs
 from monitor.report import RefreshReport
 from monitor.sampling.selection import Selection, id_hash, sampling_key
 from monitor.traces.model import Trace
-from monitor.warehouse.rows import REQUESTS, Request, requests_to_arrow
+from monitor.warehouse.schema import REQUESTS, StoredRequest, requests_to_arrow
 from monitor.warehouse.store import Store
 from monitor.warehouse.table import Change
 from monitor.web.app import create_app
@@ -74,9 +74,9 @@ def build(folder: Path, days: int, per_day: int) -> None:
     assert report.ok and not report.judged, report
 
 
-def _request(request_id: str, moment: datetime, version: int) -> Request:
+def _request(request_id: str, moment: datetime, version: int) -> StoredRequest:
     trace = Trace(request_id, moment, f"Question {request_id}?", f"Answer {request_id}.", execution_time_ms=100)
-    return Request(trace, id_hash(request_id), 0, version, moment, version)
+    return StoredRequest(trace, id_hash(request_id), 0, version, moment, version)
 
 
 def _write_day(store: Store, template: pa.Table, start: datetime, rate: float) -> None:

@@ -15,7 +15,7 @@ from monitor.common import clock
 from monitor.registry import alerts
 from monitor.registry.database import Registry
 from monitor.registry.monitors import StoredMonitor
-from monitor.warehouse.engine import scan
+from monitor.warehouse.duckdb import scan
 from monitor.warehouse.store import Store
 from monitor.warehouse.table import Table
 

@@ -15,7 +15,7 @@ from monitor.config.base import unknown
 from monitor.config.judge import Questions
 from monitor.errors import ConfigError
 from monitor.metrics.verdicts import checks_for
-from monitor.warehouse.evaluated import OVERALL
+from monitor.warehouse.views.evaluated import OVERALL
 
 FIELDS = ["metric", "max_fail_rate", "lower", "upper", "failed", "rated", "refused", "began", "by", "group"]
 _EPOCH, _MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)

@@ -15,10 +15,10 @@ from monitor.common import clock
 from monitor.config.alerts import OWN
 from monitor.errors import Cause, Problem
 from monitor.metrics import metric_of
-from monitor.warehouse.engine import literal, scan
-from monitor.warehouse.evaluated import REPLY_WAIT, UNFINISHED
+from monitor.warehouse.duckdb import literal, scan
 from monitor.warehouse.store import Store
 from monitor.warehouse.table import DataFile, Table
+from monitor.warehouse.views.evaluated import REPLY_WAIT, UNFINISHED
 
 ALERT = f"{OWN}sight"
 _HOUR, _DAY, _HOURS_A_WEEK = 3600, 86400, 168

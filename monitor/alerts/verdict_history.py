@@ -11,7 +11,7 @@ from monitor.common import clock
 from monitor.config.alerts import QualityRule
 from monitor.config.base import unknown
 from monitor.errors import ConfigError
-from monitor.warehouse.engine import literal, quoted
+from monitor.warehouse.duckdb import literal, quoted
 from monitor.warehouse.reader import Period, Reader
 
 HORIZON = timedelta(days=7)  # older verdicts are no evidence

@@ -11,9 +11,9 @@ from monitor.registry import feedback, monitors, selections
 from monitor.registry.database import Registry, storable_text
 from monitor.registry.discovery import open_registry
 from monitor.traces.model import Trace
-from monitor.warehouse.evaluated import OVERALL
-from monitor.warehouse.intake import stored_traces
 from monitor.warehouse.store import Store
+from monitor.warehouse.views.evaluated import OVERALL
+from monitor.warehouse.writer import stored_traces
 
 LONGEST_COMMENT = 10_000
 

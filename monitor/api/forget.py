@@ -15,8 +15,8 @@ from monitor.registry.database import Registry, storable_text
 from monitor.registry.discovery import open_registry
 from monitor.registry.monitors import StoredMonitor
 from monitor.report import RefreshReport
-from monitor.warehouse.erasure import stored_ids
 from monitor.warehouse.store import Store
+from monitor.warehouse.upkeep import stored_ids
 
 PATIENCE_SECONDS = 600.0
 _POLL_SECONDS = 0.2

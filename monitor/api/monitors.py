@@ -139,7 +139,7 @@ def _change(
 
 def _removed_checks(before: MonitorConfig, after: MonitorConfig, backfills: Sequence[Selection]) -> set[str]:
     """Those that left `metrics`, and those that only a backfill named and that lost their definition."""
-    from monitor.warehouse.selected import asked_checks
+    from monitor.warehouse.views.selected import asked_checks
 
     def asked(config: MonitorConfig, named_by: Sequence[Selection]) -> set[str]:
         return set(map(str.lower, asked_checks(config, named_by)))

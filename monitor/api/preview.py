@@ -25,7 +25,7 @@ from monitor.sampling.selection import id_hash
 from monitor.sources.base import Context, Slice
 from monitor.sources.kinds import read_source
 from monitor.traces.model import Trace
-from monitor.warehouse.rows import REQUESTS, Request, requests_to_arrow
+from monitor.warehouse.schema import REQUESTS, StoredRequest, requests_to_arrow
 from monitor.warehouse.table import parquet_content
 
 SECONDS = 5.0
@@ -178,7 +178,7 @@ def preview(
 
 class _Estimator:
     def __init__(self, config: MonitorConfig, examples: list[Trace], now: datetime) -> None:
-        requests = [Request(replace(t, timestamp=now), hash(t.request_id), 0, 1, now, 1) for t in examples]
+        requests = [StoredRequest(replace(t, timestamp=now), hash(t.request_id), 0, 1, now, 1) for t in examples]
         empty, full = (parquet_content(requests_to_arrow(some), REQUESTS).size for some in ([], requests))
         self._bytes = (full - empty) / max(1, len(examples))
         checks = checks_for(config)

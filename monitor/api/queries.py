@@ -6,8 +6,8 @@ import duckdb
 
 from monitor.errors import QueryError
 from monitor.registry.discovery import open_registry
-from monitor.warehouse.catalog import Parameters, executed, open_views
-from monitor.warehouse.engine import quoted
+from monitor.warehouse.duckdb import quoted
+from monitor.warehouse.views.catalog import Parameters, executed, open_views
 
 if TYPE_CHECKING:
     import polars as pl

@@ -16,7 +16,7 @@ def sql(
 ) -> None:
     """Query evaluated_traces, pass_rates and the other tables."""
     from monitor.registry.discovery import open_registry
-    from monitor.warehouse.catalog import executed
+    from monitor.warehouse.views.catalog import executed
 
     with executed(open_registry(), sys.stdin.read() if statement == "-" else statement) as result:
         names = result.columns

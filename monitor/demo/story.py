@@ -19,7 +19,7 @@ from monitor.errors import MonitorError
 from monitor.refresh import refresh
 from monitor.registry import alerts
 from monitor.registry.database import Registry
-from monitor.warehouse.catalog import executed
+from monitor.warehouse.views.catalog import executed
 
 ENDPOINT = "larkspur-help"
 _RULE = {"name": "making-things-up", "metric": "groundedness", "max_fail_rate": 0.1, "by": "app_version"}

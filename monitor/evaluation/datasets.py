@@ -15,9 +15,9 @@ from monitor.registry.items import Item
 from monitor.traces.cells.jsontext import as_text
 from monitor.traces.cells.values import read_id
 from monitor.traces.rows.columns import column_named
-from monitor.warehouse.catalog import executed
-from monitor.warehouse.intake import stored_traces
 from monitor.warehouse.store import Store
+from monitor.warehouse.views.catalog import executed
+from monitor.warehouse.writer import stored_traces
 
 
 @dataclass(frozen=True, slots=True)

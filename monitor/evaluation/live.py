@@ -11,10 +11,10 @@ from monitor.registry import monitors
 from monitor.registry.database import Registry, storable_text
 from monitor.registry.evaluations import MetricSummary
 from monitor.registry.items import Item, Score
-from monitor.warehouse.engine import literal
-from monitor.warehouse.evaluated import OVERALL
-from monitor.warehouse.intake import stored_traces
+from monitor.warehouse.duckdb import literal
 from monitor.warehouse.reader import ALL_TIME, Period, Reader, Row
+from monitor.warehouse.views.evaluated import OVERALL
+from monitor.warehouse.writer import stored_traces
 
 MOST_CHANGES = 200
 _VERSIONS_SUGGESTED = 20

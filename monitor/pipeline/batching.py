@@ -15,7 +15,7 @@ from monitor.pipeline.run import Run
 from monitor.registry import batches, runs, spend
 from monitor.registry.batches import OpenBatch
 from monitor.warehouse.queue import Queue, Waiting
-from monitor.warehouse.rows import Request
+from monitor.warehouse.schema import StoredRequest
 
 DIRECT_ROWS = 1000  # under `auto`, the newest part of a backlog, so that first verdicts need not wait for a batch
 _SLACK = timedelta(hours=1)
@@ -93,7 +93,7 @@ class Batching:
                 self._run.report.add_problem(self._state.note_halt(halt))
                 return
 
-    def _submit(self, prepared: service.Prepared[Request]) -> None:
+    def _submit(self, prepared: service.Prepared[StoredRequest]) -> None:
         run, intent = self._run, prepared.intent
         if intent is None:
             return

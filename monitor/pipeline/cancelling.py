@@ -18,11 +18,11 @@ from monitor.pipeline.run import Run
 from monitor.registry import batches, selections
 from monitor.registry.batches import OpenBatch
 from monitor.sampling.selection import Selection
-from monitor.warehouse.engine import literal, scan
+from monitor.warehouse.duckdb import literal, scan
 from monitor.warehouse.queue import Queue
-from monitor.warehouse.rows import ASSESSMENTS, REQUESTS
-from monitor.warehouse.selected import JUDGEABLE, probability
+from monitor.warehouse.schema import ASSESSMENTS, REQUESTS
 from monitor.warehouse.store import Store
+from monitor.warehouse.views.selected import JUDGEABLE, probability
 
 _NOT_STOPPED = Cause(None, "A batch of a cancelled backfill cannot be stopped yet; the next run tries again.")
 

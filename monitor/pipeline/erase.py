@@ -6,14 +6,14 @@ from monitor.common.shared_storage import all_inboxes
 from monitor.errors import Problem, PublishError
 from monitor.pipeline.publish import remove_rows
 from monitor.pipeline.run import Run
-from monitor.registry import forgotten, items, pruning, quotes
+from monitor.registry import forgotten, items, pruning
 from monitor.registry.evaluations import recount
 from monitor.registry.forgotten import Erasure
 from monitor.sampling.selection import id_hash
 from monitor.sources.inbox import erase_traces, traces_of_sessions
 from monitor.traces.merge import names_to_bar
-from monitor.warehouse import erasure as tables
-from monitor.warehouse.intake import namesake_ids, stored_traces
+from monitor.warehouse import upkeep as tables
+from monitor.warehouse.writer import namesake_ids, stored_traces
 
 
 def finish_erasures(run: Run) -> bool:
@@ -66,10 +66,10 @@ def _with_all_requests(run: Run, erasure: Erasure) -> Erasure:
 def _erase_from_registry(run: Run, erasure: Erasure) -> None:
     monitor, ids = run.monitor, erasure.request_ids
     with run.lease.registry.read() as db:
-        lines = quotes.lines(db, monitor.id)
-    quoting = quotes.quoting(lines, tables.stored_texts(run.store, ids))
+        lines = forgotten.quotable_lines(db, monitor.id)
+    quoting = forgotten.lines_quoting(lines, tables.stored_texts(run.store, ids))
     with run.lease.write() as db:
-        quotes.blank(db, monitor.id, quoting)
+        forgotten.blank_quotes(db, monitor.id, quoting)
         pruning.remove_notes_on(db, monitor.id, ids, list(map(id_hash, ids)))
         if items.forget(db, monitor.endpoint_name, ids, erasure.session_ids):
             recount(db)

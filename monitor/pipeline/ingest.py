@@ -26,7 +26,7 @@ from monitor.sources.files.cursors import log_name
 from monitor.sources.inbox import read_inbox
 from monitor.sources.kinds import read_source
 from monitor.warehouse.copies import originals
-from monitor.warehouse.intake import Intake, add_requests, have_ended, stored_times, traces_logged_as
+from monitor.warehouse.writer import Intake, add_requests, have_ended, stored_times, traces_logged_as
 
 _NO_ROW_READ = Cause("source", "No row of the source could be read.")
 

@@ -17,7 +17,7 @@ from monitor.pipeline.select import LIVE, HeldBack
 from monitor.registry.database import storable_text
 from monitor.registry.spend import DailyBudget
 from monitor.warehouse.queue import Queue, Waiting
-from monitor.warehouse.rows import Request
+from monitor.warehouse.schema import StoredRequest
 
 _BUDGET_SPENT = Cause(
     "budget",
@@ -93,7 +93,7 @@ class Judging:
         run = self._run
         budget = DailyBudget(run.lease, clock.now().date(), limit_usd, run.engine.reservations_ahead)
 
-        def save(results: list[TaskResult[Request]]) -> None:
+        def save(results: list[TaskResult[StoredRequest]]) -> None:
             self._state.save(results)
             budget.record(traces=len(results))
 

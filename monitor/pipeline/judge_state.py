@@ -19,7 +19,7 @@ from monitor.judges.panel import judge_for
 from monitor.metrics.verdicts import Assessment, Outcome, Verdict
 from monitor.pipeline.run import Run
 from monitor.registry import judge_state, runs
-from monitor.warehouse.rows import Request
+from monitor.warehouse.schema import StoredRequest
 
 RUNS_BEFORE_GIVING_UP = 3
 _NOT_IMPORTED = Cause(
@@ -50,7 +50,7 @@ class JudgeState:
     def has_failed_before(self, id_hash: int) -> bool:
         return id_hash in self._failing
 
-    def save(self, results: Sequence[TaskResult[Request]]) -> None:
+    def save(self, results: Sequence[TaskResult[StoredRequest]]) -> None:
         run, judged, failing, settled = self._run, [], {}, []
         for result in results:
             id_hash, assessments = result.task.tag.id_hash, result.assessments
@@ -79,7 +79,7 @@ class JudgeState:
             self._failing |= failing
         run.on_progress(run.report)
 
-    def _given_up(self, result: TaskResult[Request]) -> list[Assessment]:
+    def _given_up(self, result: TaskResult[StoredRequest]) -> list[Assessment]:
         verdict = Verdict.failed(f"The judge failed on this request in {RUNS_BEFORE_GIVING_UP} runs. {result.failure}")
         answered, judge = {assessment.check for assessment in result.assessments}, self._run.monitor.config.judge
         missing = [check for check in result.task.checks if check not in answered]

@@ -7,13 +7,12 @@ from datetime import datetime
 from monitor.config.publish import PublishConfig
 from monitor.errors import Problem, PublishError
 from monitor.pipeline.run import Run
-from monitor.publishing.opening import identity, open_target
-from monitor.publishing.publisher import Publisher
+from monitor.publishing.publisher import Publisher, identity, open_target
 from monitor.publishing.target import Target
 from monitor.registry import publishing
 from monitor.registry.leases import Lease
 from monitor.registry.monitors import StoredMonitor
-from monitor.warehouse.catalog import Snapshot
+from monitor.warehouse.views.catalog import Snapshot
 
 # A large table is filled in rounds, so that new requests and alerts do not wait for all of it.
 PUBLISHING_SECONDS = 120.0

@@ -20,11 +20,11 @@ from monitor.sources.base import CLOCK_SKEW, Context, Found
 from monitor.sources.kinds import read_source
 from monitor.traces.merge import MADE_ID, names_to_bar, other_names, same_request
 from monitor.traces.model import Trace
-from monitor.warehouse.engine import scan
-from monitor.warehouse.intake import stored_traces
-from monitor.warehouse.retiming import Outcome, Retiming, bounded_engine, follow_requests, has_moved
-from monitor.warehouse.rows import REQUESTS
+from monitor.warehouse.duckdb import scan
+from monitor.warehouse.retiming import Retiming, RetimingPlan, bounded_engine, follow_requests, has_moved
+from monitor.warehouse.schema import REQUESTS
 from monitor.warehouse.store import Store
+from monitor.warehouse.writer import stored_traces
 
 _READING = ("columns", "timezone", "date_order")
 _WAY_OUT = "create a monitor with a new name for these settings, and delete this one, whose table stays"
@@ -186,7 +186,7 @@ class _Remapping:
             return _altered(outcome.lost, outcome.a_lost_id)
         return None if outcome.settled else self._none_found(problem, doubtful=True)
 
-    def plan(self, retiming: Retiming) -> tuple[Outcome, str | None]:
+    def plan(self, retiming: Retiming) -> tuple[RetimingPlan, str | None]:
         """What would become of the stored rows, and what kept the new reading from being whole."""
         before, after = self._before, self._after
         only_the_zone = not _may_move_times(before, after.model_copy(update={"timezone": before.timezone}))

@@ -23,8 +23,8 @@ from monitor.registry.leases import Lease
 from monitor.registry.monitors import StoredMonitor
 from monitor.report import RefreshReport
 from monitor.warehouse.queue import Queue
-from monitor.warehouse.selected import asked_checks
 from monitor.warehouse.store import Store
+from monitor.warehouse.views.selected import asked_checks
 
 MOVE_UNDER_WAY = "moving"  # a key of `cursors_for`, while stored rows are being given corrected times
 _EDIT_POLL_SECONDS = 1.0

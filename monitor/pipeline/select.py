@@ -14,11 +14,11 @@ from monitor.pipeline.run import Run
 from monitor.registry import batches, selections, spend
 from monitor.sampling.risk import Bands, bands_for, still_fit
 from monitor.sampling.selection import Selection
-from monitor.warehouse.engine import literal, scan
+from monitor.warehouse.duckdb import literal, scan
 from monitor.warehouse.queue import Queue
-from monitor.warehouse.rows import REQUESTS
-from monitor.warehouse.selected import JUDGEABLE
+from monitor.warehouse.schema import REQUESTS
 from monitor.warehouse.table import DataFile
+from monitor.warehouse.views.selected import JUDGEABLE
 
 LIVE = timedelta(hours=24)  # anything older is backlog
 _TRACES_TO_TRUST_A_MEAN = 20

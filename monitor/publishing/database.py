@@ -16,7 +16,7 @@ from monitor.common.databases import statement_seconds
 from monitor.publishing.sql_table import SqlTable
 from monitor.publishing.target import Target, Unusable
 from monitor.registry.leases import Lease
-from monitor.warehouse.engine import sql_type
+from monitor.warehouse.duckdb import sql_type
 
 
 @contextmanager

@@ -25,7 +25,7 @@ from filelock import FileLock
 from monitor.common import s3
 from monitor.publishing.target import Target, Unusable
 from monitor.registry.leases import Lease
-from monitor.warehouse.rows import TIME
+from monitor.warehouse.schema import TIME
 from monitor.warehouse.table import READER_GRACE_HOURS, UNUSABLE_IN_PATHS, parquet_content, save_file
 
 _MARK = "agent-monitor.published"

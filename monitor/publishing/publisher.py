@@ -5,17 +5,26 @@ known, wherever a run was cut off.
 """
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import date
+from hashlib import sha256
 
 from pydantic import BaseModel
 
-from monitor.publishing.basis import Basis
-from monitor.publishing.changes import Changes, rows_by_day
-from monitor.publishing.target import Target
+from monitor.common import databases, secrets
+from monitor.config.locations import is_database
+from monitor.config.publish import PublishConfig, why_unfit
+from monitor.errors import Cause, ConfigError, MonitorError, PublishError
+from monitor.publishing.changes import Basis, Changes, rows_by_day
+from monitor.publishing.database import open_database
+from monitor.publishing.delta import open_delta
+from monitor.publishing.target import Target, Unusable
 from monitor.registry import publishing
 from monitor.registry.leases import Lease
-from monitor.warehouse.catalog import Snapshot
+from monitor.warehouse.views.catalog import Snapshot
+
+DEFAULT_TABLE = "evaluated_traces"
 
 
 class Pass(BaseModel):
@@ -24,7 +33,7 @@ class Pass(BaseModel):
     done_from: date = date.max  # it goes from the newest day to the oldest
 
 
-class Progress(BaseModel):
+class PublishProgress(BaseModel):
     target: str
     held: Basis | None = None
     newest_day: date = date.min
@@ -36,9 +45,9 @@ class Publisher:
         self._lease, self._snapshot, self._store, self._target = lease, snapshot, snapshot.store, target
         with lease.registry.read() as db:
             saved = publishing.load(db, lease.monitor_id).progress
-        self._progress = Progress.model_validate(saved) if saved else Progress(target=identity)
+        self._progress = PublishProgress.model_validate(saved) if saved else PublishProgress(target=identity)
         if not target.exists() or self._progress.target != identity or self._tables_went_back():
-            self._progress = Progress(target=identity)
+            self._progress = PublishProgress(target=identity)
 
     def advance(self, seconds: float, interrupted: Callable[[], bool]) -> bool:
         """Publish for about this long. True if the target is now equal to the view."""
@@ -97,3 +106,39 @@ class Publisher:
     def _save(self) -> None:
         with self._lease.write() as db:
             publishing.note(db, self._lease.monitor_id, progress=self._progress.model_dump(mode="json"))
+
+
+@contextmanager
+def open_target(config: PublishConfig, lease: Lease, endpoint_name: str) -> Iterator[Target]:
+    try:
+        location = secrets.expand(config.url)
+        if reason := why_unfit(location):
+            raise Unusable(f"{reason}.")
+        if is_database(location):
+            opened = open_database(config.url, config.table or DEFAULT_TABLE, lease, endpoint_name)
+        else:
+            opened = open_delta(f"{location.rstrip('/')}/{config.table or ''}".rstrip("/"), lease, endpoint_name)
+        with opened as target:
+            yield target
+    except Unusable as error:
+        raise _failure(config, str(error), error.cause) from None
+    except ConfigError as error:
+        raise _failure(config, str(error)) from None
+    except MonitorError:
+        raise
+    except Exception as error:  # a driver may raise anything, and the rest of the run must go on
+        raise _failure(config, f"{type(error).__name__}: {str(error).partition(chr(10))[0].rstrip('.')}.") from None
+
+
+def _failure(config: PublishConfig, reason: str, cause: Cause | None = None) -> PublishError:
+    return PublishError(f"Cannot publish to {described(config)}: {secrets.scrub(reason, config.url)}", cause=cause)
+
+
+def described(config: PublishConfig) -> str:
+    place = databases.shown(config.url)
+    return f"{config.table} in {place}" if config.table else place
+
+
+def identity(config: PublishConfig) -> str:
+    """Equal for the same table, also after its password has changed."""
+    return sha256(f"{secrets.scrub(secrets.expand(config.url))}\0{config.table}".encode()).hexdigest()

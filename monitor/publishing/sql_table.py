@@ -12,9 +12,10 @@ from sqlalchemy.dialects import mysql
 
 from monitor.common import databases
 from monitor.config.monitoring import LONGEST_NAME
-from monitor.publishing import names
 from monitor.publishing.target import Unusable
-from monitor.warehouse.engine import open_engine, quoted
+from monitor.warehouse.duckdb import open_engine, quoted
+
+LONGEST_KEY = 255
 
 _SIGNATURE = {"endpoint_name", "request_id", "databricks_request_id", "date", "status_reason", "judge_cost_usd"}
 _MYSQL = ("mysql", "mariadb")
@@ -28,9 +29,32 @@ _TYPES: dict[pa.DataType, sa.types.TypeEngine[Any]] = {
     pa.date32(): sa.Date(),
     pa.timestamp("us", "UTC"): _TIME,
 }
-_KEY_LENGTHS = {"endpoint_name": LONGEST_NAME, "request_id": names.LONGEST_KEY}
+_KEY_LENGTHS = {"endpoint_name": LONGEST_NAME, "request_id": LONGEST_KEY}
 _ROWS_A_STATEMENT = 1000
 _TRIES = 4
+
+
+def column_name(name: str, most_bytes: int) -> str:
+    """The view's name; else without its `response/llm_judged/`; else cut short and marked, before its last part."""
+    unprefixed = name.partition("/llm_judged/")[2] or name
+    for candidate in (name, unprefixed):
+        if len(candidate.encode()) <= most_bytes:
+            return candidate
+    check, _, part = unprefixed.rpartition("/")
+    end = f"~{_mark(check.lower(), 8)}/{part}"
+    return check.encode()[: most_bytes - len(end)].decode(errors="ignore") + end
+
+
+def key(request_id: str) -> str:
+    """The id, unless it is too long for an index or holds a NUL."""
+    if len(request_id) <= LONGEST_KEY and "\0" not in request_id:
+        return request_id
+    end = f"~{_mark(request_id, 32)}"
+    return request_id.replace("\0", "\ufffd")[: LONGEST_KEY - len(end)] + end
+
+
+def _mark(text: str, digits: int) -> str:
+    return sha256(text.encode()).hexdigest()[:digits]
 
 
 class SqlTable:
@@ -128,7 +152,7 @@ class SqlTable:
 
     def _column_name(self, name: str) -> str:
         dialect = self._db.dialect
-        return names.column_name(name, 64 if dialect.name in _MYSQL else dialect.max_identifier_length)
+        return column_name(name, 64 if dialect.name in _MYSQL else dialect.max_identifier_length)
 
     def _type(self, field: pa.Field) -> sa.types.TypeEngine[Any]:
         if field.name in _KEY_LENGTHS:  # MySQL would otherwise take two ids that differ in case for one
@@ -137,7 +161,7 @@ class SqlTable:
         return _TYPES.get(field.type, _TEXT)
 
     def _key(self, request_id: str) -> str:
-        return names.key(request_id)
+        return key(request_id)
 
     def _replace(self, day: date, rows: pa.Table) -> None:
         keys = [self._key(request_id) for request_id in rows["request_id"].to_pylist()]

@@ -8,8 +8,7 @@ import sqlalchemy as sa
 
 from monitor.common import clock
 from monitor.registry.database import upsert
-from monitor.registry.schema.alerting import alert_checks, alert_events, alert_silences, alert_states
-from monitor.registry.schema.core import monitors
+from monitor.registry.schema import alert_checks, alert_events, alert_silences, alert_states, monitors
 
 ALL = ""  # as the name in a silence
 

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from monitor.common import clock
 from monitor.registry import spend
-from monitor.registry.schema.judging import batches
+from monitor.registry.schema import batches
 from monitor.registry.spend import DaySpend
 
 

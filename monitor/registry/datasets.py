@@ -12,7 +12,7 @@ from monitor.errors import UnknownNameError
 from monitor.registry import items
 from monitor.registry.database import storable_text
 from monitor.registry.items import Item
-from monitor.registry.schema.evaluation import dataset_items, datasets
+from monitor.registry.schema import dataset_items, datasets
 
 
 @dataclass(frozen=True, slots=True)

@@ -14,7 +14,7 @@ from monitor.errors import UnknownNameError
 from monitor.registry import items
 from monitor.registry.database import storable_text
 from monitor.registry.items import Item
-from monitor.registry.schema.evaluation import evaluation_items, evaluations
+from monitor.registry.schema import evaluation_items, evaluations
 
 _NAMES_SUGGESTED = 20
 

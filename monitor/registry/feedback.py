@@ -4,7 +4,7 @@ import sqlalchemy as sa
 
 from monitor.common import clock
 from monitor.registry.database import upsert
-from monitor.registry.schema.judging import feedback
+from monitor.registry.schema import feedback
 
 
 def save(db: sa.Connection, monitor_id: int, request_id: str, metric: str, rating: str, comment: str | None) -> None:

@@ -13,7 +13,7 @@ import sqlalchemy as sa
 from monitor.common import clock
 from monitor.errors import Cause
 from monitor.registry.database import upsert
-from monitor.registry.schema.intake import cursors, set_aside
+from monitor.registry.schema import cursors, set_aside
 from monitor.traces.model import Trace
 
 EXCERPT_CHARACTERS = 1000

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from pydantic import TypeAdapter
 
 from monitor.registry.database import storable_text
-from monitor.registry.schema.evaluation import dataset_items, evaluation_items
+from monitor.registry.schema import dataset_items, evaluation_items
 from monitor.traces.model import Trace, Turn
 
 _ROWS_A_STATEMENT = 500

@@ -7,7 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from monitor.registry.database import upsert
-from monitor.registry.schema.judging import judge_state
+from monitor.registry.schema import judge_state
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 from monitor.common import clock
 from monitor.errors import LeaseLostError, StorageError
 from monitor.registry.database import Registry, database_clock
-from monitor.registry.schema.core import leases
+from monitor.registry.schema import leases
 
 LEASE_SECONDS = 90.0
 log = logging.getLogger(__name__)

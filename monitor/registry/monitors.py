@@ -13,9 +13,7 @@ import sqlalchemy as sa
 from monitor.common import clock
 from monitor.config.monitoring import MonitorConfig
 from monitor.errors import MonitorExistsError, MonitorNotFoundError
-from monitor.registry.schema.core import leases, monitors
-from monitor.registry.schema.judging import selections
-from monitor.registry.schema.publishing import publications
+from monitor.registry.schema import leases, monitors, publications, selections
 
 
 @dataclass(frozen=True, slots=True)

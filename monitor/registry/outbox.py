@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from monitor.common import clock
 from monitor.registry.database import database_clock
-from monitor.registry.schema.alerting import outbox
+from monitor.registry.schema import outbox
 
 CLAIM_SECONDS = 120.0
 

@@ -7,11 +7,7 @@ import sqlalchemy as sa
 
 from monitor.errors import StorageError
 from monitor.registry.database import Registry
-from monitor.registry.schema import metadata
-from monitor.registry.schema.alerting import alert_events
-from monitor.registry.schema.core import runs
-from monitor.registry.schema.intake import set_aside
-from monitor.registry.schema.judging import attempts, feedback, selections, spend
+from monitor.registry.schema import alert_events, attempts, feedback, metadata, runs, selections, set_aside, spend
 
 RUN_HISTORY = timedelta(days=30)
 RUNS_ALWAYS_KEPT = 20

@@ -7,7 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from monitor.registry.database import upsert
-from monitor.registry.schema.publishing import publications
+from monitor.registry.schema import publications
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,8 +9,7 @@ import sqlalchemy as sa
 
 from monitor.common import clock
 from monitor.registry.database import database_clock, storable_text, upsert
-from monitor.registry.schema.core import runs, schedulers
-from monitor.registry.schema.judging import attempts
+from monitor.registry.schema import attempts, runs, schedulers
 
 SCHEDULER_SILENCE_SECONDS = 30
 

@@ -8,7 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from monitor.common import clock
-from monitor.registry.schema.judging import selections
+from monitor.registry.schema import selections
 from monitor.sampling.selection import Selection
 
 _COLUMNS = [selections.c[field.name] for field in fields(Selection)]

@@ -7,7 +7,7 @@ from datetime import date
 import sqlalchemy as sa
 
 from monitor.registry.leases import Lease
-from monitor.registry.schema.judging import spend
+from monitor.registry.schema import spend
 
 
 @dataclass(frozen=True, slots=True)

@@ -39,7 +39,7 @@ class Context:
     cursors: Mapping[str, Any]
     prices: Prices
     earliest: datetime  # older rows will not be kept
-    # The next three look at the table, which may lack the slice before this one. See warehouse/intake.py.
+    # The next three look at the table, which may lack the slice before this one. See warehouse/writer.py.
     stored: Callable[[Sequence[str]], Collection[str]] = lambda _: ()
     ended: Callable[[Sequence[tuple[str, datetime | None]]], Sequence[bool | None]] = lambda rows: [None] * len(rows)
     logged_as: Callable[[Sequence[str], Sequence[datetime]], Mapping[str, list[Trace]]] = lambda *_: {}

@@ -13,11 +13,11 @@ import pyarrow as pa
 
 from monitor.traces.merge import MADE_ID
 from monitor.traces.model import Trace
-from monitor.warehouse.engine import literal, scan
-from monitor.warehouse.intake import stored_times
-from monitor.warehouse.rows import REQUESTS, TIME
+from monitor.warehouse.duckdb import literal, scan
+from monitor.warehouse.schema import REQUESTS, TIME
 from monitor.warehouse.store import Store
 from monitor.warehouse.table import DataFile
+from monitor.warehouse.writer import stored_times
 
 _ROWS_WITH_TIMES, _ROWS_WITHOUT_TIMES = 3, 5  # rows with a text of their own that a run must have
 _CANNED_ROWS_WITH_TIMES = 20

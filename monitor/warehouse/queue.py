@@ -13,11 +13,11 @@ from monitor.judges.base import Task
 from monitor.metrics.verdicts import Check
 from monitor.privacy.redact import Redactor
 from monitor.sampling.selection import Selection
-from monitor.warehouse.engine import literal, scan
-from monitor.warehouse.rows import ASSESSMENTS, REQUESTS, Request, request_from_row
-from monitor.warehouse.selected import bearing_on, unassessed_sql
+from monitor.warehouse.duckdb import literal, scan
+from monitor.warehouse.schema import ASSESSMENTS, REQUESTS, StoredRequest, request_from_row
 from monitor.warehouse.store import Store
 from monitor.warehouse.table import DataFile
+from monitor.warehouse.views.selected import bearing_on, unassessed_sql
 
 _FIRST_PAGE_ROWS = 64  # small, so that judging starts at once
 _PAGE_ROWS = 2048
@@ -75,7 +75,7 @@ class Queue:
     def count(self) -> int:
         return int(self._select(f"SELECT count(DISTINCT id_hash) FROM ({self._missing()})")[0][0].as_py())
 
-    def tasks(self, waiting: Sequence[Waiting]) -> Iterator[Task[Request]]:
+    def tasks(self, waiting: Sequence[Waiting]) -> Iterator[Task[StoredRequest]]:
         """Each waiting row with its missing checks, in order, read a page at a time."""
         files = self._files()
         unread = "" if any(check.reads_spans for check in self.checks.values()) else "EXCLUDE (request_raw, trace)"

@@ -19,11 +19,11 @@ import pyarrow as pa
 from monitor.registry.database import Registry
 from monitor.registry.monitors import StoredMonitor
 from monitor.sampling.selection import id_hash
-from monitor.warehouse.catalog import Snapshot, rates_sql
-from monitor.warehouse.engine import literal, open_engine, own_query, scan, shipped_sql
-from monitor.warehouse.evaluated import EvaluatedTraces
-from monitor.warehouse.rows import REQUESTS
+from monitor.warehouse.duckdb import literal, open_engine, own_query, scan, shipped_sql
+from monitor.warehouse.schema import REQUESTS
 from monitor.warehouse.store import Store
+from monitor.warehouse.views.catalog import Snapshot, rates_sql
+from monitor.warehouse.views.evaluated import EvaluatedTraces
 
 Row = dict[str, Any]
 TICK = timedelta(microseconds=1)  # the least difference between two stored times

@@ -17,8 +17,8 @@ import pyarrow.compute as pc
 from monitor.errors import StorageError
 from monitor.traces.merge import DERIVED_SUFFIX, MADE_ID
 from monitor.traces.model import Trace
-from monitor.warehouse.engine import literal, open_engine, own_query, scan
-from monitor.warehouse.rows import ASSESSMENTS, REQUESTS, TIME
+from monitor.warehouse.duckdb import literal, open_engine, own_query, scan
+from monitor.warehouse.schema import ASSESSMENTS, REQUESTS, TIME
 from monitor.warehouse.store import Store
 from monitor.warehouse.table import Change, DataFile, Table
 
@@ -62,7 +62,7 @@ _FATES = f"""
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome:
+class RetimingPlan:
     """Numbers of stored requests."""
 
     settled: int  # whose corrected time is known
@@ -96,7 +96,7 @@ class Retiming:
             f"INSERT INTO readings SELECT {corrected}, content, hash(id), hash(request), time, has_spans FROM page"
         )
 
-    def plan(self, zones: tuple[str, str] | None, latest: datetime) -> Outcome:
+    def plan(self, zones: tuple[str, str] | None, latest: datetime) -> RetimingPlan:
         """`zones` are the old and the new time zone, where nothing else has changed."""
         self._db.execute(_PAIRS).execute(_FATES)
         if zones:
@@ -106,7 +106,7 @@ class Retiming:
             SELECT count(becomes), count(*) FILTER (becomes != timestamp), count(*) FILTER ({lost}),
                 count(*) FILTER (becomes IS NULL AND NOT has_spans), min(request_id) FILTER ({lost})
             FROM fates""").fetchall()
-        return Outcome(*figures[0])
+        return RetimingPlan(*figures[0])
 
     def move_requests(self, fence: Callable[[], None]) -> None:
         """In one commit, since a second pass would shift a row twice. `follow_requests` must come next."""

@@ -12,9 +12,9 @@ import pyarrow as pa
 from monitor.common import clock
 from monitor.common.shared_storage import storage_root
 from monitor.metrics.verdicts import Assessment
-from monitor.warehouse.engine import open_engine, own_query, scan
+from monitor.warehouse.duckdb import open_engine, own_query, scan
 from monitor.warehouse.id_index import IdIndex
-from monitor.warehouse.rows import ASSESSMENTS, REQUESTS, Request, assessments_to_arrow
+from monitor.warehouse.schema import ASSESSMENTS, REQUESTS, StoredRequest, assessments_to_arrow
 from monitor.warehouse.table import Change, Table
 
 
@@ -41,12 +41,12 @@ class Store:
     def count(self, sql: str) -> int:
         return int(self.select(sql)[0][0].as_py())
 
-    def add_assessments(self, judged: Sequence[tuple[Request, Assessment]], fence: Callable[[], None]) -> None:
+    def add_assessments(self, judged: Sequence[tuple[StoredRequest, Assessment]], fence: Callable[[], None]) -> None:
         table, version_when_queued = self.assessments, self.assessments.version
 
         def plan() -> tuple[Change, None]:
             taken = self._assessed_after(version_when_queued)
-            days: dict[date, list[tuple[Request, Assessment]]] = {}
+            days: dict[date, list[tuple[StoredRequest, Assessment]]] = {}
             for request, assessment in judged:
                 if (request.request_id, request.revision, assessment.check.key) not in taken:
                     days.setdefault(request.day, []).append((request, assessment))

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, fields
 
 from monitor.config.base import unknown
 from monitor.errors import ConfigError
-from monitor.warehouse.evaluated import OVERALL
+from monitor.warehouse.views.evaluated import OVERALL
 
 VERDICTS = {
     "no": "Failed",

@@ -10,7 +10,7 @@ from monitor.common import clock
 from monitor.metrics import GUIDELINES
 from monitor.registry.evaluations import StoredEvaluation
 from monitor.traces.cells.jsontext import as_text
-from monitor.warehouse.evaluated import OVERALL
+from monitor.warehouse.views.evaluated import OVERALL
 
 NOTHING = "–"
 LONGEST_TEXT = 100_000

@@ -18,8 +18,8 @@ from monitor.errors import ConfigError
 from monitor.registry import alerts, datasets, monitors
 from monitor.registry.database import Registry
 from monitor.registry.monitors import StoredMonitor
-from monitor.warehouse.evaluated import OVERALL
 from monitor.warehouse.reader import ALL_TIME, Reader
+from monitor.warehouse.views.evaluated import OVERALL
 from monitor.web.filters import Filters, filters_of
 from monitor.web.series import metrics_of
 

@@ -10,7 +10,7 @@ from fastapi.responses import HTMLResponse, RedirectResponse, StreamingResponse
 
 from monitor.common import links
 from monitor.traces.cells.jsontext import clean, to_json
-from monitor.warehouse.evaluated import OVERALL
+from monitor.warehouse.views.evaluated import OVERALL
 from monitor.web import formats
 from monitor.web.assets import asset_url
 from monitor.web.filters import VERDICTS

@@ -7,9 +7,9 @@ from typing import Any
 from monitor.metrics import GUIDELINES
 from monitor.metrics.verdicts import checks_for
 from monitor.registry.monitors import StoredMonitor
-from monitor.warehouse.catalog import OUTCOME_COUNTS
-from monitor.warehouse.evaluated import OVERALL
 from monitor.warehouse.reader import Reader, Row
+from monitor.warehouse.views.catalog import OUTCOME_COUNTS
+from monitor.warehouse.views.evaluated import OVERALL
 from monitor.web.window import Window
 
 PERCENTILES = ("p50", "p95", "p99")

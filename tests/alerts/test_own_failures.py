@@ -16,7 +16,7 @@ from monitor.pipeline.ingest import Ingest
 from monitor.pipeline.judge import Judging
 from monitor.registry import monitors, runs
 from monitor.registry.database import Registry
-from monitor.registry.schema.alerting import alert_states
+from monitor.registry.schema import alert_states
 from monitor.web.app import create_app
 from tests.alerts.helpers import run, traffic
 from tests.helpers import NAME, row, rows, watch

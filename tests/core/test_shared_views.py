@@ -8,8 +8,8 @@ from polars.testing import assert_frame_equal
 from monitor import connect, refresh_monitor, update_monitor
 from monitor.registry import monitors
 from monitor.registry.database import Registry
-from monitor.warehouse.catalog import Snapshot
-from monitor.warehouse.selected import unassessed_sql
+from monitor.warehouse.views.catalog import Snapshot
+from monitor.warehouse.views.selected import unassessed_sql
 from tests.helpers import append, row, watch
 
 METRICS = ["groundedness", "safety", "chunk_relevance", "guideline_adherence", "polite", "brief"]

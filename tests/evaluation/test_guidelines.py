@@ -9,9 +9,9 @@ from monitor.metrics.verdicts import Assessment, Outcome, Verdict, checks_for
 from monitor.registry import monitors
 from monitor.registry.database import Registry
 from monitor.sampling.selection import id_hash
-from monitor.warehouse.intake import stored_traces
-from monitor.warehouse.rows import Request
+from monitor.warehouse.schema import StoredRequest
 from monitor.warehouse.store import Store
+from monitor.warehouse.writer import stored_traces
 from tests.helpers import NAME, append, row, rows, watch
 
 VERDICTS = [
@@ -32,7 +32,7 @@ def test_every_mix_of_three_verdicts_combines_alike(log, home):
         monitor = monitors.get(db, NAME)
     store, checks = Store(home, monitor.folder), checks_for(monitor.config)
     judged = [
-        (Request(trace, id_hash(request_id), 0, 0, clock.now(), 0), Assessment(check, verdict, "a-model", "1"))
+        (StoredRequest(trace, id_hash(request_id), 0, 0, clock.now(), 0), Assessment(check, verdict, "a-model", "1"))
         for request_id, trace in stored_traces(store, list(mixes)).items()
         for check, verdict in zip(checks, mixes[request_id], strict=True)
     ]

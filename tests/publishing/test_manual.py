@@ -4,7 +4,7 @@ from pathlib import Path
 import yaml
 
 from monitor import update_monitor
-from monitor.publishing.names import column_name
+from monitor.publishing.sql_table import column_name
 from tests.helpers import append, row
 from tests.publishing.targets import Sqlite
 

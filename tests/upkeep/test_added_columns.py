@@ -6,8 +6,8 @@ import pyarrow as pa
 import pytest
 from deltalake import DeltaTable
 
-from monitor.warehouse import erasure, store
-from monitor.warehouse.engine import scan
+from monitor.warehouse import store, upkeep
+from monitor.warehouse.duckdb import scan
 from monitor.warehouse.table import Change, repetitive
 from monitor.warehouse.upkeep import compact
 from tests.upkeep.test_stored_homes import ARCHIVES
@@ -47,7 +47,7 @@ def test_old_and_new_files_are_read_merged_and_erased_together(widened, name, tr
     travel(days=9000)
     compact(table, lambda: None)
     assert len(table.files) < files
-    erasure.erase(widened, [old[0][0]], [], lambda: None)
+    upkeep.erase(widened, [old[0][0]], [], lambda: None)
     left = [*(row for row in old if row[0] != old[0][0]), ("~new", "acme", "free")]
     assert scanned(widened, table) == left
     by_delta = pa.table(DeltaTable(table.folder).scan(["request_id", "tenant"])).to_pylist()

@@ -11,9 +11,9 @@ from monitor.registry import monitors
 from monitor.registry.database import Registry
 from monitor.sampling.selection import id_hash
 from monitor.warehouse import id_index
-from monitor.warehouse.catalog import Snapshot
-from monitor.warehouse.engine import open_engine
+from monitor.warehouse.duckdb import open_engine
 from monitor.warehouse.store import Store
+from monitor.warehouse.views.catalog import Snapshot
 from tests.helpers import NAME, append, row, value, watch
 
 DAYS = 56

@@ -8,7 +8,7 @@ from monitor.common.inbox import Inbox
 from monitor.registry import pruning
 from monitor.traces.model import Trace
 from monitor.warehouse import table
-from monitor.warehouse.rows import Request, requests_to_arrow
+from monitor.warehouse.schema import StoredRequest, requests_to_arrow
 from monitor.warehouse.store import Store
 from monitor.warehouse.table import Change
 from tests.helpers import NAME, append, row, rows, value, watch
@@ -48,7 +48,7 @@ def test_replaced_and_orphaned_files_are_deleted_after_the_grace(log, home, trav
 def test_the_log_of_a_table_is_cut_at_a_checkpoint(home):
     requests = Store(home, "any").requests
     for number in range(51):
-        stored = Request(Trace(f"r{number}", clock.now()), number, 0, number + 1, clock.now(), number + 1)
+        stored = StoredRequest(Trace(f"r{number}", clock.now()), number, 0, number + 1, clock.now(), number + 1)
         change = Change([(stored.day, requests_to_arrow([stored]))])
         requests.commit(lambda change=change: (change, None), lambda: None)
         age((requests.folder / "_delta_log").iterdir(), days=8)

@@ -15,9 +15,9 @@ import pyarrow as pa
 
 from monitor.registry.database import Registry
 from monitor.registry.monitors import StoredMonitor
-from monitor.warehouse.catalog import PASS_RATES, install_views
-from monitor.warehouse.engine import literal, open_engine, own_query, quoted
+from monitor.warehouse.duckdb import literal, open_engine, own_query, quoted
 from monitor.warehouse.sandbox.pool import Worker, borrowed_worker
+from monitor.warehouse.views.catalog import PASS_RATES, install_views
 
 TIME_LIMIT_SECONDS = 30.0
 _NEVER = datetime(9999, 1, 1, tzinfo=UTC)

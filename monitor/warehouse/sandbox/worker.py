@@ -12,7 +12,7 @@ import duckdb
 import pyarrow as pa
 
 from monitor.errors import QueryError
-from monitor.warehouse.engine import explained, literal, open_engine
+from monitor.warehouse.duckdb import explained, literal, open_engine
 
 MEMORY_LIMIT_MB = 1024
 LARGEST_RESULT_MB = 64

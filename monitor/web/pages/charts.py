@@ -5,7 +5,7 @@ from fastapi import APIRouter, Request, Response
 
 from monitor.alerts.states import State
 from monitor.api.status import status_of
-from monitor.registry.schema.alerting import alert_events as events
+from monitor.registry.schema import alert_events as events
 from monitor.warehouse.reader import Reader
 from monitor.web import series
 from monitor.web.inputs import TheReader, alarms, frame

@@ -10,14 +10,14 @@ from monitor.api.feedback import give_feedback
 from monitor.common import links
 from monitor.errors import MonitorError
 from monitor.metrics import METRICS, metric_of
-from monitor.registry.schema.judging import feedback
+from monitor.registry.schema import feedback
 from monitor.traces.cells.jsontext import to_json
 from monitor.traces.model import Chunk, Trace
 from monitor.traces.spans.span import merged
 from monitor.traces.spans.stored import Span, SpanView, describe, in_tree_order, spans_of
-from monitor.warehouse.evaluated import CHUNK_LISTS, OVERALL, column_name
-from monitor.warehouse.intake import stored_traces
 from monitor.warehouse.reader import Period, Reader, Row
+from monitor.warehouse.views.evaluated import CHUNK_LISTS, OVERALL, column_name
+from monitor.warehouse.writer import stored_traces
 from monitor.web.inputs import Form, TheMonitor, TheReader, TheRegistry, dataset_names, frame
 from monitor.web.rendering import download, render, see
 from monitor.web.series import SHOWN_VERDICT, is_guideline, metrics_of

@@ -14,8 +14,8 @@ from fastapi import APIRouter, Request, Response
 from monitor.errors import MonitorError
 from monitor.judges.local.embedding import Floats, embed, load_model
 from monitor.judges.local.text import is_content, stem, words
-from monitor.warehouse.evaluated import OVERALL
 from monitor.warehouse.reader import Reader, Row
+from monitor.warehouse.views.evaluated import OVERALL
 from monitor.web.formats import metric_title
 from monitor.web.inputs import TheReader, checked_filters, dataset_names, frame
 from monitor.web.rendering import render

@@ -7,9 +7,7 @@ from fastapi import APIRouter, Request, Response
 
 from monitor.alerts.overview import overview
 from monitor.api.status import status_of
-from monitor.registry.schema.alerting import alert_events
-from monitor.registry.schema.core import runs
-from monitor.registry.schema.intake import set_aside
+from monitor.registry.schema import alert_events, runs, set_aside
 from monitor.warehouse.reader import Reader, Row
 from monitor.web.inputs import TheReader, frame, page_number
 from monitor.web.rendering import render

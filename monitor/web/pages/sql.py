@@ -12,8 +12,8 @@ from monitor.errors import QueryError
 from monitor.registry import monitors
 from monitor.registry.database import Registry
 from monitor.traces.cells.spreadsheet import csv_lines
-from monitor.warehouse.catalog import SHARED_VIEWS
 from monitor.warehouse.sandbox import guarded_query
+from monitor.warehouse.views.catalog import SHARED_VIEWS
 from monitor.web.access import from_another_site
 from monitor.web.inputs import TheRegistry
 from monitor.web.rendering import download, render, see

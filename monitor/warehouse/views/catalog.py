@@ -14,20 +14,19 @@ import sqlalchemy as sa
 from monitor.common import clock
 from monitor.config.base import unknown
 from monitor.errors import QueryError
-from monitor.registry import monitors, runs, selections
+from monitor.registry import monitors, runs, schema, selections
 from monitor.registry.database import Registry
 from monitor.registry.monitors import StoredMonitor
 from monitor.registry.pruning import DATED_BY
-from monitor.registry.schema import core, metadata
-from monitor.registry.schema.columns import UtcTime
-from monitor.warehouse.engine import explained, literal, open_engine, own_query, scan, scan_by_age, shipped_sql, union
-from monitor.warehouse.evaluated import DETAILS, EvaluatedTraces, ViewInputs
-from monitor.warehouse.results import first
-from monitor.warehouse.rows import ASSESSMENTS, REQUESTS, TIME
-from monitor.warehouse.selected import asked_checks, bearing_on
+from monitor.registry.schema import UtcTime, metadata
+from monitor.warehouse.duckdb import explained, literal, open_engine, own_query, scan, scan_by_age, shipped_sql, union
+from monitor.warehouse.schema import ASSESSMENTS, REQUESTS, TIME
 from monitor.warehouse.store import Store
 from monitor.warehouse.table import DataFile, Table
 from monitor.warehouse.upkeep import expired_among
+from monitor.warehouse.views.evaluated import DETAILS, EvaluatedTraces, ViewInputs
+from monitor.warehouse.views.results import first
+from monitor.warehouse.views.selected import asked_checks, bearing_on
 
 _ARROW_TYPES = {
     sa.Text: pa.string(),
@@ -237,8 +236,8 @@ def _shared_plans(snapshots: Sequence[Snapshot]) -> list[EvaluatedTraces]:
 
 
 def _registry_rows(registry: Registry, snapshots: Sequence[Snapshot], table: sa.Table) -> pa.Table:
-    columns = [core.monitors.c.endpoint_name, *(table.c[name] for name in table.info["columns"])]
-    select = sa.select(*columns).join_from(table, core.monitors)
+    columns = [schema.monitors.c.endpoint_name, *(table.c[name] for name in table.info["columns"])]
+    select = sa.select(*columns).join_from(table, schema.monitors)
     rows: list[dict[str, Any]] = []
     for snapshot in snapshots:
         with registry.read() as db:

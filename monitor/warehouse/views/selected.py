@@ -12,7 +12,7 @@ from monitor.config.judge import Questions
 from monitor.metrics import METRICS
 from monitor.metrics.verdicts import Check, checks_for
 from monitor.sampling.selection import Selection
-from monitor.warehouse.engine import literal
+from monitor.warehouse.duckdb import literal
 from monitor.warehouse.table import DataFile
 
 JUDGEABLE = "(has_reply AND error IS NULL)"

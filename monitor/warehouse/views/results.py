@@ -18,7 +18,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 
-from monitor.warehouse.engine import literal
+from monitor.warehouse.duckdb import literal
 
 
 class VerdictState(IntEnum):

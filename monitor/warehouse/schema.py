@@ -85,7 +85,7 @@ ASSESSMENTS = pa.schema(
 
 
 @dataclass(slots=True)
-class Request:
+class StoredRequest:
     """A trace as the table holds it."""
 
     trace: Trace
@@ -114,7 +114,7 @@ class Request:
         return self.timestamp.date()
 
 
-def requests_to_arrow(requests: Iterable[Request]) -> pa.Table:
+def requests_to_arrow(requests: Iterable[StoredRequest]) -> pa.Table:
     """In sampling-key order, so that fetching a sample reads a few row groups and not all."""
     ordered = sorted(requests, key=attrgetter("id_hash"))
     traces = [request.trace for request in ordered]
@@ -149,7 +149,7 @@ def _conversation(trace: Trace) -> bytes | None:
     return orjson.dumps({"history": trace.history, "tool_calls": trace.tool_calls, "tool_results": trace.tool_results})
 
 
-def request_from_row(row: Mapping[str, Any]) -> Request:
+def request_from_row(row: Mapping[str, Any]) -> StoredRequest:
     """Columns that the query left out stay empty."""
     trace = Trace(**{name: row[name] for name in _TRACE_COLUMNS.names if name in row})
     trace.chunks = [Chunk(**chunk) for chunk in row["retrieved_context"]]
@@ -159,10 +159,10 @@ def request_from_row(row: Mapping[str, Any]) -> Request:
         trace.tool_calls = [ToolCall(**call) for call in conversation["tool_calls"]]
         trace.tool_results = conversation["tool_results"]
     bookkeeping = {name: row[name] for name in _BOOKKEEPING.names}
-    return Request(trace, **bookkeeping, logged_over_ms=row.get("logged_over_ms") or 0, log=row.get("log"))
+    return StoredRequest(trace, **bookkeeping, logged_over_ms=row.get("logged_over_ms") or 0, log=row.get("log"))
 
 
-def assessments_to_arrow(judged: Iterable[tuple[Request, Assessment]], version: int, now: datetime) -> pa.Table:
+def assessments_to_arrow(judged: Iterable[tuple[StoredRequest, Assessment]], version: int, now: datetime) -> pa.Table:
     rows = [
         {
             "request_id": request.request_id,

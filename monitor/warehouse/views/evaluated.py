@@ -25,8 +25,8 @@ from typing import Self
 
 from monitor.metrics import GUIDELINES, METRICS, metric_of
 from monitor.sampling.selection import Selection
-from monitor.warehouse.engine import literal, quoted, union
-from monitor.warehouse.results import (
+from monitor.warehouse.duckdb import literal, quoted, union
+from monitor.warehouse.views.results import (
     OUTCOMES,
     RATINGS,
     STORED_STATE,
@@ -40,7 +40,7 @@ from monitor.warehouse.results import (
     picked,
     worded,
 )
-from monitor.warehouse.selected import (
+from monitor.warehouse.views.selected import (
     ASSESSED_REQUEST,
     JUDGEABLE,
     METRIC_KEY,

@@ -17,8 +17,8 @@ from monitor.sampling.selection import id_hash
 from monitor.traces.merge import DERIVED_SUFFIX, checksum, derived_ids, judges_see_a_change, merged, same_request
 from monitor.traces.model import Trace
 from monitor.traces.spans.span import EPOCH
-from monitor.warehouse.engine import literal, scan
-from monitor.warehouse.rows import REQUESTS, Request, request_from_row, requests_to_arrow
+from monitor.warehouse.duckdb import literal, scan
+from monitor.warehouse.schema import REQUESTS, StoredRequest, request_from_row, requests_to_arrow
 from monitor.warehouse.store import Store
 from monitor.warehouse.table import Change, DataFile
 
@@ -72,7 +72,9 @@ def add_requests(
     def plan() -> tuple[Change, Intake]:
         version, now = store.requests.version + 1, clock.now()
         arrivals = [
-            Request(trace, id_hash(trace.request_id or ""), checksum(trace), version, now, version, 0, risk, 0, log)
+            StoredRequest(
+                trace, id_hash(trace.request_id or ""), checksum(trace), version, now, version, 0, risk, 0, log
+            )
             for trace, risk, log in zip(traces, risks, logs or repeat(None), strict=False)
         ]
         placing = _Placing(store, arrivals, undated)
@@ -126,7 +128,7 @@ def namesake_ids(store: Store, ids: Sequence[str]) -> list[str]:
 class _Doubtful(NamedTuple):
     """An arrival whose id is in use, and that is no plain resend."""
 
-    arrival: Request
+    arrival: StoredRequest
     dated: bool
     possible_ids: tuple[str, ...]  # the one that it came with, and those derived from that
 
@@ -134,12 +136,12 @@ class _Doubtful(NamedTuple):
 class _Placing:
     """Decides for each arrival whether it is a new request, more of a stored one, or another request with its id."""
 
-    def __init__(self, store: Store, arrivals: Sequence[Request], undated: Collection[int]) -> None:
+    def __init__(self, store: Store, arrivals: Sequence[StoredRequest], undated: Collection[int]) -> None:
         self.intake = Intake()
         self._store, self._arrivals, self._undated = store, arrivals, undated
         self._ids = [arrival.request_id for arrival in arrivals]
-        self._known: dict[str, Request] = {}  # with their text
-        self._changed: dict[str, Request] = {}
+        self._known: dict[str, StoredRequest] = {}  # with their text
+        self._changed: dict[str, StoredRequest] = {}
         self._stored = _look_up(store, [arrival.id_hash for arrival in arrivals])
         namesakes = _namesakes_near(store, self._ids, [arrival.timestamp for arrival in arrivals], _NAMESAKES_WITHIN)
         if shared := {self._ids[position] for position in undated} & self._stored.keys():
@@ -165,7 +167,7 @@ class _Placing:
         for each in doubtful:
             self._place(*each)
 
-    def _place(self, arrival: Request, dated: bool, possible_ids: tuple[str, ...]) -> None:
+    def _place(self, arrival: StoredRequest, dated: bool, possible_ids: tuple[str, ...]) -> None:
         again = arrival.trace if dated else replace(arrival.trace, timestamp=None)
         keys = dict.fromkeys((*possible_ids, *self._nearest_namesakes(arrival)))
         candidates = [self._known[key] for key in keys if key in self._known]
@@ -185,7 +187,7 @@ class _Placing:
 
     def change(self) -> Change:
         """A stored row is replaced by writing its file again, in the same commit."""
-        days: dict[date, list[Request]] = {}
+        days: dict[date, list[StoredRequest]] = {}
         outdated: dict[DataFile, list[str]] = {}
         for request_id, request in self._changed.items():
             days.setdefault(request.day, []).append(request)
@@ -202,7 +204,7 @@ class _Placing:
 
         return Change(parts(), list(outdated))
 
-    def _is_resend(self, arrival: Request, *, dated: bool) -> bool:
+    def _is_resend(self, arrival: StoredRequest, *, dated: bool) -> bool:
         if not dated and (arrival.request_id, arrival.checksum) in self._checksums:
             return True
         for key in (arrival.request_id, *self._nearest_namesakes(arrival)):
@@ -211,17 +213,17 @@ class _Placing:
                 return True
         return False
 
-    def _nearest_namesakes(self, arrival: Request) -> list[str]:
+    def _nearest_namesakes(self, arrival: StoredRequest) -> list[str]:
         if not (by_time := self._namesakes.get(arrival.request_id)):
             return []
         at = bisect(by_time, arrival.timestamp, key=itemgetter(0))
         return [key for _, key in by_time[max(0, at - _NAMESAKES_COMPARED) : at + _NAMESAKES_COMPARED]]
 
-    def _add(self, request: Request) -> None:
+    def _add(self, request: StoredRequest) -> None:
         self._changed[request.request_id] = self._known[request.request_id] = request
         self.intake.added.append(request.timestamp)
 
-    def _merge(self, known: Request, arrival: Request, *, dated: bool) -> None:
+    def _merge(self, known: StoredRequest, arrival: StoredRequest, *, dated: bool) -> None:
         trace = merged(known.trace, arrival.trace)
         if trace != known.trace:
             later_by = -((known.timestamp - arrival.timestamp) // _MILLISECOND) if dated else 0
@@ -296,7 +298,7 @@ def _entries(store: Store, files: Sequence[DataFile], condition: str, wanted: di
     return list(map(_Entry, ids, times, *cells, map(by_path.__getitem__, filenames)))
 
 
-def _load(store: Store, entries: Collection[_Entry]) -> dict[str, Request]:
+def _load(store: Store, entries: Collection[_Entry]) -> dict[str, StoredRequest]:
     if not entries:
         return {}
     files = list({entry.file for entry in entries})
