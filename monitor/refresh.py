@@ -6,25 +6,21 @@ from collections.abc import Callable, Collection
 from datetime import timedelta
 from functools import partial
 
+from monitor.alerts.delivery import beat, deliver
 from monitor.alerts.evaluate import evaluate_alerts
-from monitor.alerts.heartbeat import beat
-from monitor.alerts.outbox import deliver
 from monitor.alerts.own_failures import is_stale, report_failures, report_if_runs_keep_dying, report_if_stale
 from monitor.common import clock
 from monitor.errors import Cause, LeaseLostError, Part, Problem
-from monitor.pipeline.attempts import Attempts
 from monitor.pipeline.cancelling import wind_up_backfills
-from monitor.pipeline.engine import THIS_MACHINE, Engine
-from monitor.pipeline.erase import finish_erasures
+from monitor.pipeline.context import THIS_MACHINE, Engine, Run
 from monitor.pipeline.idle import UNDELIVERED, wind_down_if_idle
 from monitor.pipeline.inboxes import prepare_inbox
 from monitor.pipeline.ingest import Ingest
 from monitor.pipeline.judge import Judging
 from monitor.pipeline.publish import publish
-from monitor.pipeline.run import Run
-from monitor.pipeline.select import HeldBack, select_new_rows
-from monitor.pipeline.staggering import staggered
-from monitor.pipeline.tidy import expire, tidy
+from monitor.pipeline.sample import HeldBack, select_new_rows
+from monitor.pipeline.supervision import Attempts, staggered
+from monitor.pipeline.upkeep import expire, finish_erasures, tidy
 from monitor.registry import alerts, leases, monitors, runs
 from monitor.registry.database import Registry
 from monitor.registry.monitors import StoredMonitor

@@ -12,7 +12,7 @@ from apscheduler.executors.pool import ThreadPoolExecutor
 from apscheduler.jobstores.base import JobLookupError
 from apscheduler.schedulers.background import BackgroundScheduler
 
-from monitor.alerts.outbox import deliver
+from monitor.alerts.delivery import deliver
 from monitor.alerts.own_failures import is_stale, report_if_stale
 from monitor.common import clock
 from monitor.config.schedule import trigger_for

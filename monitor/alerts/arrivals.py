@@ -37,7 +37,7 @@ class Minute(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Progress:
+class SourceProgress:
     """What one evaluation leaves for the next."""
 
     checked_at: float = 0.0
@@ -69,7 +69,7 @@ class Arrivals:
     source_time: float
     times: Sequence[float] = ()  # ascending: the last in each minute that has gained rows
     history_until: float = -inf  # trouble up to here came with an import of old logs, and is no news
-    progress: Progress = field(default_factory=Progress)
+    progress: SourceProgress = field(default_factory=SourceProgress)
 
     @classmethod
     def none(cls) -> Self:
@@ -85,9 +85,9 @@ def arrivals_since_last_check(registry: Registry, monitor: StoredMonitor, store:
         saved = alerts.check_memory(db, monitor.id).get("arrivals")
         checked_at = alerts.checks(db).get(monitor.id, monitor.created_at)
     now, reading = clock.now().timestamp(), [(monitor.cursors_for or {}).get(key) for key in _KEYS_THAT_DATE_ROWS]
-    before = Progress(**saved or {})
+    before = SourceProgress(**saved or {})
     if before.reading != reading:  # nothing is known yet, or the stored rows may have moved
-        before = Progress(checked_at.timestamp(), reading=reading)
+        before = SourceProgress(checked_at.timestamp(), reading=reading)
     before = replace(before, checked_at=min(before.checked_at, now))  # the clock may have been set back
     arrivals = _follow(before, _new_minutes(store, store.requests, before.requests_version, now), now)
     # Verdicts can come long after their requests. Those on requests from before the monitor are its first backlog.
@@ -100,7 +100,7 @@ def arrivals_since_last_check(registry: Registry, monitor: StoredMonitor, store:
     return replace(arrivals, times=sorted(times), progress=progress)
 
 
-def _follow(before: Progress, new: Sequence[Minute], now: float) -> Arrivals:
+def _follow(before: SourceProgress, new: Sequence[Minute], now: float) -> Arrivals:
     """`new` is in time order."""
 
     def rows_after(time: float) -> int:
@@ -124,7 +124,7 @@ def _follow(before: Progress, new: Sequence[Minute], now: float) -> Arrivals:
     return Arrivals(now, after.source_time, due, history_until, after)
 
 
-def _with_delay(before: Progress, new: Sequence[Minute], now: float, *, is_import: bool) -> Progress:
+def _with_delay(before: SourceProgress, new: Sequence[Minute], now: float, *, is_import: bool) -> SourceProgress:
     """The progress, with what these rows show of the source's delay."""
     after, newest = replace(before, checked_at=now), new[-1].last
     if newest > now:

@@ -14,6 +14,16 @@ from monitor.registry.alerts import AlertEvent, AlertState
 from monitor.registry.database import storable_text
 from monitor.registry.monitors import StoredMonitor
 
+_PAUSED = Observation(
+    State.OK,
+    "The monitor was paused, so this incident is closed without a recovery. "
+    "If it still holds when the monitor is resumed, it is announced again.",
+    headline="is closed",
+)
+_DELETED = Observation(
+    State.OK, "The monitor was deleted, so this incident is closed without a recovery.", headline="is closed"
+)
+
 
 def record(db: sa.Connection, monitor: StoredMonitor, observed: Mapping[str, Observation]) -> None:
     """A name that is not a rule's is one of the monitor's own failures, or a removed rule. It is kept until OK."""
@@ -51,3 +61,17 @@ def _behind_on(db: sa.Connection, monitor_id: int, name: str) -> set[str]:
     """The channels that have yet to take an earlier notice, behind which reminders would only pile up."""
     waiting = outbox.undelivered(db, monitor_id)
     return {Channel.parse(item.channel).destination for item in waiting if item.notice["alert"] == name}
+
+
+def open_incidents(db: sa.Connection, monitor_id: int) -> list[str]:
+    """The alerts that fire or fail, and those that ran out of data before they recovered."""
+    calm = (State.OK, State.NO_DATA)
+    return [name for name, alert in alerts.states(db, monitor_id).items() if alert.told or alert.state not in calm]
+
+
+def close_incidents(db: sa.Connection, monitor: StoredMonitor) -> None:
+    """Queue the notices, unless the monitor is active. A paused rule keeps its memory, and so can fire again."""
+    if not monitor.active:
+        record(db, monitor, dict.fromkeys(open_incidents(db, monitor.id), _DELETED if monitor.deleted else _PAUSED))
+    if monitor.deleted:
+        alerts.forget_monitor(db, monitor.id)

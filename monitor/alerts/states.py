@@ -39,7 +39,7 @@ class Observation:
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class Transition:
     after: AlertState
     recipients: Sequence[Channel] = ()
     is_reminder: bool = False
@@ -47,7 +47,7 @@ class Step:
 
 def advance(
     before: AlertState, seen: Observation, now: datetime, rule: Rule | None, channels: Sequence[Channel], silenced: bool
-) -> Step:
+) -> Transition:
     """`rule` is None for the monitor's own failures."""
     memory = before.memory if seen.memory is None else seen.memory
     since = before.since if before.state == seen.state else now
@@ -58,11 +58,11 @@ def advance(
         # Sent even in a silence, and to PagerDuty even if unwanted, or an incident would stay open for ever.
         owed = [current.get(destination, channel) for destination, channel in told.items()]
         wanted = [channel for channel in owed if rule is None or rule.notify_recovery or channel.opens_incidents]
-        return Step(replace(after, announced=State.OK.value, announced_groups=[], told=[]), wanted)
+        return Transition(replace(after, announced=State.OK.value, announced_groups=[], told=[]), wanted)
     # A lack of data is no recovery, and firing again after it is the same incident. What a silence holds back is
     # still news when it ends.
     if seen.state is State.NO_DATA or silenced:
-        return Step(after)
+        return Transition(after)
     # A failure that was stored without its causes is taken to have had these.
     announced_groups = before.announced_groups or seen.groups
     is_news = seen.state != before.announced or not set(seen.groups) <= set(announced_groups)
@@ -76,4 +76,4 @@ def advance(
         announced_groups=list(seen.groups),
         told=[channel.model_dump(mode="json") for channel in (told | current).values()],
     )
-    return Step(after, [c for c in channels if to_all or c.destination not in told], is_due and not is_news)
+    return Transition(after, [c for c in channels if to_all or c.destination not in told], is_due and not is_news)

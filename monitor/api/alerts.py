@@ -13,11 +13,10 @@ from monitor.alerts.own_failures import PARTS
 from monitor.alerts.replay import changes_of_state
 from monitor.alerts.states import Observation, State
 from monitor.common import clock
-from monitor.config.alerts import OWN, Alerting, AlertRule
+from monitor.config.alerts import OWN, Alerting, AlertRule, ready_made_sql
 from monitor.config.base import parse_duration, parse_moment, unknown
 from monitor.config.channels import Channel
 from monitor.config.monitoring import checked_name
-from monitor.config.ready_made import ready_made_sql
 from monitor.errors import ConfigError
 from monitor.pipeline.row_watch import accept_set_aside
 from monitor.registry import alerts, intake, monitors

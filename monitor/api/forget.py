@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from monitor.config.monitoring import checked_name
 from monitor.errors import ConfigError, StorageError
-from monitor.pipeline.erase import finish_erasures
-from monitor.pipeline.run import Run
+from monitor.pipeline.context import Run
+from monitor.pipeline.upkeep import finish_erasures
 from monitor.privacy.redact import pseudonym
 from monitor.registry import forgotten, leases, monitors
 from monitor.registry.database import Registry, storable_text

@@ -9,7 +9,7 @@ from typing import Any, Literal, Self
 
 import sqlalchemy as sa
 
-from monitor.alerts.closing import close_incidents
+from monitor.alerts.record import close_incidents
 from monitor.config.files import MonitorSpec
 from monitor.config.monitoring import MonitorConfig, checked_name
 from monitor.errors import ConfigError
@@ -153,7 +153,7 @@ def _follow_up(registry: Registry, monitor: StoredMonitor) -> None:
         has_notices = not monitor.active and outbox.undelivered(db, monitor.id)
         has_cancelled = selections.cancelled(db, monitor.id)
     if has_notices:
-        from monitor.alerts.outbox import deliver
+        from monitor.alerts.delivery import deliver
 
         for problem in deliver(registry, monitor, by_run=False):
             log.warning("%s: %s", monitor.endpoint_name, problem)

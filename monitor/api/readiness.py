@@ -1,7 +1,10 @@
 """What a monitor will do, and what it lacks to do it."""
 
-from monitor.alerts.gaps import alerting_gaps
+from importlib.util import find_spec
+
+from monitor.alerts.channels.apprise import NOT_INSTALLED
 from monitor.common import links, secrets
+from monitor.config.alerts import Alerting
 from monitor.errors import MonitorError
 from monitor.judges.functions import unusable_functions
 from monitor.judges.panel import destination, is_free, missing_setup
@@ -57,3 +60,13 @@ def gaps(registry: Registry, monitor: StoredMonitor) -> list[str]:
         found.append(f"The guidelines are not judged until {GUIDELINES} is among the metrics.")
     found += alerting_gaps(config)
     return [gap for gap in found if gap]
+
+
+def alerting_gaps(config: Alerting) -> list[str]:
+    found = [f"The alert {r.name!r} has no channel to notify." for r in config.alerts if not config.channels_of(r)]
+    settings = [config.heartbeat or "", *(channel.model_dump_json() for channel in config.channels)]
+    unset = sorted({name for setting in settings for name in secrets.unset_names(setting)})
+    found += [f"The environment variable {name} is not set, so its channel cannot be notified." for name in unset]
+    if any(channel.apprise for channel in config.channels) and not find_spec("apprise"):
+        found.append(NOT_INSTALLED)
+    return found

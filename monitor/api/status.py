@@ -9,7 +9,7 @@ from monitor.common import clock
 from monitor.config.alerts import OWN
 from monitor.config.schedule import trigger_for
 from monitor.errors import StorageError
-from monitor.pipeline.run import queue_of
+from monitor.pipeline.context import queue_of
 from monitor.registry import alerts, intake, leases, runs, spend
 from monitor.registry.database import Registry
 from monitor.registry.monitors import StoredMonitor

@@ -6,21 +6,7 @@ from collections.abc import Callable
 
 import typer
 
-from monitor.cli import (
-    alerts,
-    backfill,
-    backup,
-    calibrate,
-    datasets,
-    evaluate,
-    evaluations,
-    forget,
-    manage,
-    operate,
-    preview,
-    serve,
-    sql,
-)
+from monitor.cli import alerts, calibrate, data, datasets, evaluate, evaluations, manage, operate
 from monitor.errors import MonitorError
 
 app = typer.Typer(
@@ -34,12 +20,12 @@ app = typer.Typer(
 )
 _COMMANDS: dict[str, Callable[..., None]] = {
     "demo": operate.demo,
-    "serve": serve.serve,
+    "serve": operate.serve,
     "run": operate.run,
     "status": operate.status,
-    "sql": sql.sql,
-    "preview": preview.preview,
-    "backfill": backfill.backfill,
+    "sql": data.sql,
+    "preview": manage.preview,
+    "backfill": operate.backfill,
     "calibrate": calibrate.calibrate,
     "apply": manage.apply,
     "create": manage.create,
@@ -49,8 +35,8 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "pause": manage.pause,
     "resume": manage.resume,
     "delete": manage.delete,
-    "forget": forget.forget,
-    "backup": backup.backup,
+    "forget": data.forget,
+    "backup": data.backup,
     "eval": evaluate.evaluate,
     "compare": evaluate.compare,
 }

@@ -1,21 +1,23 @@
 """Commands that run monitors and say how they are doing."""
 
 import logging
+import sys
 import threading
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from monitor.cli.output import JsonFlag, OptionalName, log_to_stderr, print_json, print_table, progress, say
+from monitor.cli.output import JsonFlag, Name, OptionalName, log_to_stderr, print_json, print_table, progress, say
+from monitor.common.links import DEFAULT_PORT
 from monitor.common.process_state import stop_on_signal
 from monitor.errors import MonitorError, MonitorNotFoundError
 
 if TYPE_CHECKING:
-    from monitor.pipeline.engine import Engine
+    from monitor.pipeline.context import Engine
     from monitor.registry.database import Registry
     from monitor.registry.monitors import StoredMonitor
     from monitor.report import RefreshReport
@@ -80,7 +82,7 @@ def refresh_all(
 
 
 def _engine(name: EngineName) -> AbstractContextManager["Engine"]:
-    from monitor.pipeline.engine import THIS_MACHINE
+    from monitor.pipeline.context import THIS_MACHINE
 
     if name == "local":
         return nullcontext(THIS_MACHINE)
@@ -140,3 +142,65 @@ def demo(
 
     with progress() as show:
         run_demo(home, say, show)
+
+
+def serve(
+    host: Annotated[
+        str, typer.Option(help="The address to listen on. Any but loopback needs MONITOR_TOKEN.")
+    ] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = DEFAULT_PORT,
+) -> None:
+    """Refresh every monitor on its schedule, serve the web pages and receive OTLP, until stopped."""
+    from monitor.registry.discovery import open_registry
+    from monitor.web import server
+
+    log_to_stderr(logging.INFO)
+    server.serve(open_registry(), host, port)
+
+
+def backfill(
+    name: Name,
+    since: Annotated[
+        str | None, typer.Option(help="A date, an ISO 8601 time (UTC by default), or an age such as 7d.")
+    ] = None,
+    until: Annotated[str | None, typer.Option(help="The end, which is left out; by default, now.")] = None,
+    sample: Annotated[float | None, typer.Option(help="By default, the monitor's rate.")] = None,
+    metrics: Annotated[list[str] | None, typer.Option(help="Separated by commas; by default, the monitor's.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the cost.")] = False,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="On a terminal, do not ask before spending.")] = False,
+    cancel: Annotated[bool, typer.Option("--cancel", help="End the monitor's backfills; their verdicts stay.")] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Judge history after a rate, a metric or a guideline has changed."""
+    from monitor.api.backfill import BackfillPlan, cancel_backfill
+    from monitor.config.monitoring import checked_name
+    from monitor.registry.discovery import open_registry
+
+    if cancel:
+        if since or until or sample is not None or metrics or dry_run:
+            raise typer.BadParameter("--cancel ends all of the monitor's backfills, and takes no option but --json.")
+        count = cancel_backfill(name)
+        if as_json:
+            print_json({"endpoint_name": name, "requests": count})
+        else:
+            say(f"{name}: its backfills are cancelled. Requests that no longer wait for the judge: {count:,}.")
+        return
+    if since is None:
+        raise typer.BadParameter("Give --since, or --cancel.")
+    registry = open_registry()
+    named = [metric.strip() for metric in ",".join(metrics).split(",")] if metrics else None
+    plan = BackfillPlan(registry, checked_name(name), since, until, sample, named)
+    outcome = plan.estimate
+    if not as_json:
+        say(outcome)
+    if not dry_run:
+        if outcome.estimated_cost_usd and sys.stdin.isatty() and not yes:
+            typer.confirm(f"Spend about ${outcome.estimated_cost_usd:,.4f}?", abort=True, err=True)
+        plan.record()
+        outcome = replace(outcome, report=refresh_all(registry, [name], quiet=as_json)[0])
+        if outcome.report and outcome.report.status in ("busy", "paused", "stopped") and not as_json:
+            say("The backfill is recorded, and the monitor's runs will finish it unless you --cancel it.")
+    if as_json:
+        print_json(asdict(replace(outcome, report=None)) | {"report": outcome.report and outcome.report.to_dict()})
+    if outcome.report and not outcome.report.ok:
+        raise typer.Exit(1)

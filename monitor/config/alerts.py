@@ -1,15 +1,16 @@
-"""Alert rules."""
+"""Alert rules, and the ready-made ones in sql/alerts, whose headers give their defaults."""
 
 import re
 from collections import Counter
 from collections.abc import Mapping
+from functools import cache
+from importlib import resources
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from monitor.config.base import Duration, Number, Section, Text, one_or_many, unknown
 from monitor.config.channels import Channel, Channels, HttpUrl
-from monitor.config.ready_made import defaults_of, ready_made_sql
 from monitor.metrics import metric_of
 
 OWN = "monitor/"  # how the names of the monitor's own failures begin
@@ -153,3 +154,13 @@ class Alerting(Section):
             if count > 1:
                 raise ValueError(f"{count} rules are named {name!r}; give each a name of its own")
         return rules
+
+
+@cache
+def ready_made_sql() -> dict[str, str]:
+    files = sorted((resources.files("monitor") / "sql" / "alerts").iterdir(), key=lambda file: file.name)
+    return {f.name.removesuffix(".sql"): f.read_text(encoding="utf-8") for f in files if f.name.endswith(".sql")}
+
+
+def defaults_of(name: str) -> dict[str, str]:
+    return dict(re.findall(r"^-- (op|threshold|window): (.+)$", ready_made_sql()[name], re.MULTILINE))

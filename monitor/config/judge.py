@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, field_validator, mo
 
 from monitor.common import secrets
 from monitor.config.base import Duration, Number, Section, Text, one_or_many, unknown
-from monitor.config.locations import with_home
+from monitor.config.source import with_home
 from monitor.errors import ConfigError
 from monitor.metrics import GUIDELINES, METRICS
 

@@ -12,9 +12,8 @@ from monitor.config.alerts import Alerting
 from monitor.config.base import Number, Section
 from monitor.config.judge import JudgeConfig, Price, Questions
 from monitor.config.privacy import Redact
-from monitor.config.publish import PublishConfig
 from monitor.config.schedule import checked_schedule
-from monitor.config.source import SourceConfig
+from monitor.config.source import PublishConfig, SourceConfig
 from monitor.errors import ConfigError
 
 LONGEST_NAME = 256

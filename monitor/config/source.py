@@ -1,17 +1,17 @@
-"""Where the requests come from, and how their columns are read."""
+"""Where requests are read from and how, and where their copy is published."""
 
 import codecs
 import glob
+import os
 import re
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import field_validator, model_validator
+from pydantic import BeforeValidator, field_validator, model_validator
 
 from monitor.common import secrets
 from monitor.config.base import Duration, Section, Text, unknown
-from monitor.config.locations import Location, anchored_location, is_database, with_home
 
 SOURCE_COLUMNS = (
     "request_id",
@@ -31,6 +31,15 @@ SOURCE_COLUMNS = (
     "cost_usd",
 )
 _CREDENTIALS = re.compile(r"^[\w+]+:\S*@|(?:^|[\s;])(?:password|pwd) ?=", re.IGNORECASE)
+
+Location = Annotated[Text, BeforeValidator(lambda url: os.fspath(url) if isinstance(url, os.PathLike) else url)]
+
+_DATABASE = re.compile(r"(?!(?:s3a?|gs|az|abfss?|adl|dbfs|hdfs|file|https?)://)[a-z][\w+]*://", re.IGNORECASE)
+_DATABASE_FILE = re.compile(r"((?:sqlite|duckdb)(?:\+\w+)?:///)(?!\$\{|file:|md:|:memory:)([^?]+)(.*)", re.DOTALL)
+
+_DATABASE_FILES = {".db": "sqlite", ".sqlite": "sqlite", ".sqlite3": "sqlite", ".duckdb": "duckdb"}
+_OTHER_FILES = (".csv", ".json", ".jsonl", ".parquet", ".xlsx")
+_CHOICES = "give a folder or an s3:// URL for a Delta table, or a database's URL"
 
 
 class SourceConfig(Section):
@@ -99,3 +108,56 @@ class SourceConfig(Section):
         if "://" not in self.url and glob.has_magic(self.url) and not (folder / with_home(self.url)).exists():
             folder = Path(glob.escape(str(folder)))
         return self.model_copy(update={"url": anchored_location(self.url, folder)})
+
+
+def is_database(url: str) -> bool:
+    """Ask this of a URL whose ${NAME} references are expanded."""
+    return bool(_DATABASE.match(url))
+
+
+def anchored_location(url: str, folder: Path) -> str:
+    """A relative path, or the one in a SQLite or DuckDB URL, resolved against `folder`."""
+    if file := _DATABASE_FILE.fullmatch(url):
+        return f"{file[1]}{_absolute(file[2], folder)}{file[3]}"
+    return url if "://" in url or url.startswith("${") else _absolute(url, folder)
+
+
+def _absolute(path: str, folder: Path) -> str:
+    return os.path.normpath(folder / with_home(path))
+
+
+def with_home(path: str) -> Path:
+    return Path(os.path.expanduser(path))  # noqa: PTH111 (Path's own raises on "~old" where no user has that name)
+
+
+class PublishConfig(Section):
+    url: Location
+    table: Text | None = None
+
+    @field_validator("url")
+    @classmethod
+    def _can_hold_a_table(cls, url: str) -> str:
+        if not url.startswith("${") and (reason := why_unfit(url)):
+            raise ValueError(reason)
+        return url
+
+    @field_validator("table")
+    @classmethod
+    def _is_a_name(cls, table: str | None) -> str | None:
+        if table and (not all(table.split(".")) or not table.isprintable() or set(table) & set('/\\"')):
+            raise ValueError(f"{table!r} is not a name such as evaluated_traces or analytics.evaluated_traces")
+        return table
+
+    def anchored(self, folder: Path) -> Self:
+        return self.model_copy(update={"url": anchored_location(self.url, folder)})
+
+
+def why_unfit(url: str) -> str | None:
+    if is_database(url) or url.startswith("s3://"):
+        return None
+    if "://" in url:
+        return f"{url.partition('://')[0]}:// is not supported; {_CHOICES}"
+    suffix = Path(url).suffix.lower()
+    if suffix in _DATABASE_FILES:
+        return f"write a database file as a URL, such as {_DATABASE_FILES[suffix]}:///results{suffix}"
+    return f"a {suffix} file cannot be kept up to date; {_CHOICES}" if suffix in _OTHER_FILES else None

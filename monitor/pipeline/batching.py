@@ -10,8 +10,8 @@ from monitor.judges.llm import batches as service
 from monitor.judges.llm.batches import Intent
 from monitor.judges.llm.providers import BatchError
 from monitor.judges.panel import is_free, judge_for
+from monitor.pipeline.context import Run
 from monitor.pipeline.judge_state import JudgeState
-from monitor.pipeline.run import Run
 from monitor.registry import batches, runs, spend
 from monitor.registry.batches import OpenBatch
 from monitor.warehouse.queue import Queue, Waiting

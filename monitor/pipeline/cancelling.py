@@ -14,7 +14,7 @@ from monitor.errors import Cause, Problem
 from monitor.judges.llm import batches as service
 from monitor.judges.llm.batches import Intent
 from monitor.judges.llm.providers import BatchError
-from monitor.pipeline.run import Run
+from monitor.pipeline.context import Run
 from monitor.registry import batches, selections
 from monitor.registry.batches import OpenBatch
 from monitor.sampling.selection import Selection

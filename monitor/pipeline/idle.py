@@ -7,17 +7,16 @@ from functools import partial
 
 import sqlalchemy as sa
 
-from monitor.alerts.closing import close_incidents, open_incidents
-from monitor.alerts.outbox import deliver
+from monitor.alerts.delivery import deliver
+from monitor.alerts.record import close_incidents, open_incidents
 from monitor.errors import Cause, MonitorError, Problem
-from monitor.pipeline.attempts import Attempts
 from monitor.pipeline.batching import Batching
 from monitor.pipeline.cancelling import wind_up_backfills
-from monitor.pipeline.erase import finish_erasures
+from monitor.pipeline.context import Run
 from monitor.pipeline.inboxes import prepare_inbox
 from monitor.pipeline.judge_state import JudgeState
-from monitor.pipeline.run import Run
-from monitor.pipeline.tidy import expire, sweep_is_due, tidy
+from monitor.pipeline.supervision import Attempts
+from monitor.pipeline.upkeep import expire, finish_erasures, sweep_is_due, tidy
 from monitor.registry import forgotten, leases, monitors, outbox, selections
 from monitor.registry.database import Registry
 from monitor.registry.monitors import StoredMonitor

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from monitor.common.inbox import Inbox, endpoints
 from monitor.common.shared_storage import open_inbox, shared_inbox
 from monitor.errors import MonitorError, StorageError
-from monitor.pipeline.run import Run
+from monitor.pipeline.context import Run
 from monitor.privacy.redact import Redactor, redactor_for
 from monitor.registry import leases, monitors
 from monitor.registry.database import Registry

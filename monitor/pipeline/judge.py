@@ -11,9 +11,9 @@ from monitor.judges.base import TaskResult
 from monitor.judges.halts import BUDGET, Halt
 from monitor.judges.panel import setup_halt
 from monitor.pipeline.batching import Batching
+from monitor.pipeline.context import Run
 from monitor.pipeline.judge_state import JudgeState
-from monitor.pipeline.run import Run
-from monitor.pipeline.select import LIVE, HeldBack
+from monitor.pipeline.sample import LIVE, HeldBack
 from monitor.registry.database import storable_text
 from monitor.registry.spend import DailyBudget
 from monitor.warehouse.queue import Queue, Waiting

@@ -17,7 +17,7 @@ from monitor.judges.functions import NotImported
 from monitor.judges.halts import Halt
 from monitor.judges.panel import judge_for
 from monitor.metrics.verdicts import Assessment, Outcome, Verdict
-from monitor.pipeline.run import Run
+from monitor.pipeline.context import Run
 from monitor.registry import judge_state, runs
 from monitor.warehouse.schema import StoredRequest
 

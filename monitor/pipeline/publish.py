@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from datetime import datetime
 
-from monitor.config.publish import PublishConfig
+from monitor.config.source import PublishConfig
 from monitor.errors import Problem, PublishError
-from monitor.pipeline.run import Run
+from monitor.pipeline.context import Run
 from monitor.publishing.publisher import Publisher, identity, open_target
 from monitor.publishing.target import Target
 from monitor.registry import publishing
@@ -20,7 +20,7 @@ PUBLISHING_SECONDS = 120.0
 
 def publish(run: Run) -> bool:
     """True if this run can do no more."""
-    config = run.monitor.config.publish
+    config = run.monitor.config.source
     if config is None:
         return True
     snapshot = Snapshot(run.lease.registry, run.monitor)
@@ -37,21 +37,21 @@ def publish(run: Run) -> bool:
 
 def remove_rows(lease: Lease, monitor: StoredMonitor, request_ids: Collection[str]) -> None:
     """Erase these requests from the published table. If that fails, the next publish does it."""
-    if monitor.config.publish and request_ids:
+    if monitor.config.source and request_ids:
         with lease.write() as db:
             earlier = publishing.load(db, monitor.id).remove_ids or []
             publishing.note(db, monitor.id, remove_ids=sorted({*earlier, *request_ids}))
-        with _after_removals(lease, monitor, monitor.config.publish):
+        with _after_removals(lease, monitor, monitor.config.source):
             pass
 
 
 def remove_before(lease: Lease, monitor: StoredMonitor, moment: datetime) -> None:
     """Remove older requests from the published table. If that fails, the next publish does it."""
-    if monitor.config.publish:
+    if monitor.config.source:
         with lease.write() as db:
             earlier = publishing.load(db, monitor.id).remove_before or moment
             publishing.note(db, monitor.id, remove_before=max(earlier, moment))
-        with _after_removals(lease, monitor, monitor.config.publish) as target:
+        with _after_removals(lease, monitor, monitor.config.source) as target:
             if not monitor.active and target.exists():  # nothing else deletes its old files
                 target.tidy()
 

@@ -10,7 +10,7 @@ from datetime import UTC, datetime, time, timedelta
 from monitor.common import clock, secrets
 from monitor.config.source import SourceConfig
 from monitor.errors import Cause, ConfigError, SourceError
-from monitor.pipeline.run import MOVE_UNDER_WAY, Run
+from monitor.pipeline.context import MOVE_UNDER_WAY, Run
 from monitor.privacy.redact import redactor_for
 from monitor.registry import forgotten, leases, publishing
 from monitor.registry.database import Registry

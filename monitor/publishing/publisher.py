@@ -13,8 +13,7 @@ from hashlib import sha256
 from pydantic import BaseModel
 
 from monitor.common import databases, secrets
-from monitor.config.locations import is_database
-from monitor.config.publish import PublishConfig, why_unfit
+from monitor.config.source import PublishConfig, is_database, why_unfit
 from monitor.errors import Cause, ConfigError, MonitorError, PublishError
 from monitor.publishing.changes import Basis, Changes, rows_by_day
 from monitor.publishing.database import open_database

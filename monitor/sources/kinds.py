@@ -7,8 +7,7 @@ from typing import NamedTuple
 import pyarrow.fs as pafs
 
 from monitor.common import databases, s3, secrets
-from monitor.config.locations import is_database
-from monitor.config.source import SourceConfig
+from monitor.config.source import SourceConfig, is_database
 from monitor.errors import ConfigError, Problem, SourceError
 from monitor.sources.base import Context, Slice
 from monitor.sources.delta import check_delta, read_delta

@@ -1,21 +1,25 @@
-"""A Spark application as a refresh's engine."""
+"""A Spark application as a refresh's engine, and reading a source on its executors."""
 
 import os
+import pickle
 import sys
-from collections.abc import Iterator, Sequence
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from py4j.protocol import Py4JError
-from pyspark import SparkConf, SparkContext
+from pyspark import SparkConf, SparkContext, StorageLevel
 from pyspark.errors import PySparkException
 
 from monitor.errors import MonitorError
 from monitor.judges.halts import Halt
-from monitor.pipeline.engine import Engine
+from monitor.pipeline.context import Engine
 from monitor.sources.base import Slice, UnitReader
 from monitor.spark.judging import judge_in_waves
-from monitor.spark.reading import read_in_waves
+
+_MOST_UNITS_A_CORE = 256
 
 
 @contextmanager
@@ -46,3 +50,29 @@ def _explained(task: str) -> Iterator[None]:
     except (Py4JError, PySparkException) as error:
         lines = str(error).partition("\n\tat ")[0].strip().splitlines()
         raise MonitorError(f"Spark could not {task}: {lines[-1].strip(': ')[:500]}") from error
+
+
+def read_in_waves(spark: SparkContext, reader: UnitReader, units: Sequence[Any]) -> Iterator[Slice]:
+    """In the order of the units. The first waves are small, so that first verdicts come soon."""
+    size = cores = spark.defaultParallelism
+    while units:
+        wave, units, size = units[:size], units[size:], min(size * 4, cores * _MOST_UNITS_A_CORE)
+        yield from _read_wave(spark, reader, wave)
+
+
+def _read_wave(spark: SparkContext, reader: UnitReader, units: Sequence[Any]) -> Iterator[Slice]:
+    groups = spark.parallelize(units, min(len(units), spark.defaultParallelism))
+    slices = groups.mapPartitions(partial(_read_group, reader)).persist(StorageLevel.DISK_ONLY)
+    try:
+        places = {key: place for place, key in enumerate(slices.keys().collect())}
+        # A partition each, because the driver holds a whole partition at once.
+        for _, piece in slices.partitionBy(len(places), places.__getitem__).toLocalIterator(prefetchPartitions=True):
+            yield pickle.loads(piece)
+    finally:
+        slices.unpersist()
+
+
+def _read_group(reader: UnitReader, units: Iterable[Any]) -> Iterator[tuple[str, bytes]]:
+    # If an executor is lost later, a second reading may cut its slices elsewhere. Its keys are then unknown, and the
+    # job fails, where a mix of the two readings could skip rows.
+    return ((uuid.uuid4().hex, pickle.dumps(piece)) for piece in reader(list(units)))

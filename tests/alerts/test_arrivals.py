@@ -7,7 +7,7 @@ from datetime import timedelta
 import pytest
 
 from monitor import replay_alert, update_monitor
-from monitor.alerts.arrivals import Minute, Progress, _follow
+from monitor.alerts.arrivals import Minute, SourceProgress, _follow
 from monitor.alerts.sql_rule import _earlier_window_ends
 from monitor.common import clock
 from tests.alerts.helpers import SAFETY, run, traffic
@@ -138,7 +138,7 @@ def silences(*arrivals):
     An arrival is the ages in hours of its oldest and newest row, or None.
     """
     now, found = 1.8e9, []
-    progress = Progress(now)
+    progress = SourceProgress(now)
     for ages in [*arrivals, *[None] * 8]:
         now += 900
         times = range(int(now - ages[0] * 3600), int(now - ages[1] * 3600) + 1, 60) if ages else []
@@ -216,7 +216,7 @@ def test_each_row_is_in_a_window_that_can_page_and_steady_traffic_never_looks_st
         (math.ceil(made / batch) * batch, made - delay) for made in range(int(start) - 7200, int(start) + 400_000, 300)
     ]
     coming = sorted((lands + (rng.random() < 0.02) * rng.uniform(0, 10 * 3600), dated) for lands, dated in coming)
-    now, progress = start, Progress(start)
+    now, progress = start, SourceProgress(start)
     while now < start + 300_000:
         new, coming = sorted(dated for lands, dated in coming if lands <= now), [row for row in coming if row[0] > now]
         arrivals = _follow(progress, [Minute(dated, dated, 1) for dated in new], now)

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from monitor import delete_monitor, pause_monitor, refresh, refresh_monitor, resume_monitor, update_monitor
-from monitor.alerts import outbox
+from monitor.alerts import delivery
 from tests.alerts.helpers import SAFETY, run, traffic
 from tests.alerts.test_scheduler import ALWAYS, scheduling
 from tests.helpers import NAME, append, rows, watch
@@ -73,7 +73,7 @@ def test_cron_tries_again(stop, incident, receiver, cli, caplog):
 
 
 def test_serve_tries_again(incident, receiver, monkeypatch):
-    monkeypatch.setattr(outbox, "FIRST_RETRY_SECONDS", 0.05)
+    monkeypatch.setattr(delivery, "FIRST_RETRY_SECONDS", 0.05)
     receiver.answers = [(500, {})] * 3
     delete_monitor(NAME)
     with scheduling():

@@ -7,7 +7,7 @@ import yaml
 
 from monitor import create_monitor, refresh_monitor, update_monitor
 from monitor.alerts.own_failures import PARTS
-from monitor.config.ready_made import defaults_of, ready_made_sql
+from monitor.config.alerts import defaults_of, ready_made_sql
 from tests.alerts.helpers import traffic
 from tests.helpers import append
 

@@ -8,7 +8,7 @@ import pytest
 import requests
 
 from monitor import pause_monitor, refresh_monitor, resume_monitor, scheduler, update_monitor
-from monitor.alerts import outbox
+from monitor.alerts import delivery
 from monitor.pipeline.ingest import Ingest
 from monitor.registry import leases, monitors, runs
 from monitor.registry.database import Registry
@@ -91,7 +91,7 @@ def test_a_stuck_monitor_holds_up_no_other_and_is_reported_as_stale(log, hang, r
 
 
 def test_a_notice_is_retried_between_runs(log, receiver, monkeypatch):
-    monkeypatch.setattr(outbox, "FIRST_RETRY_SECONDS", 0.05)
+    monkeypatch.setattr(delivery, "FIRST_RETRY_SECONDS", 0.05)
     receiver.answers = [(500, {})] * 3
     watch(log, metrics=[], alerts=[ALWAYS], notify=receiver.channel)
     with scheduling(), scheduling():

@@ -4,7 +4,7 @@ import pytest
 
 from monitor import ConfigError, get_monitor, list_monitors, replay_alert, update_monitor
 from monitor.common import clock
-from monitor.config.ready_made import ready_made_sql
+from monitor.config.alerts import ready_made_sql
 from tests.alerts.helpers import run, traffic
 from tests.helpers import NAME, watch
 from tests.model_server import error

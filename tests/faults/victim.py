@@ -10,7 +10,7 @@ from datetime import timedelta
 
 from monitor import StorageError, refresh, refresh_monitor
 from monitor.common import clock
-from monitor.pipeline import tidy
+from monitor.pipeline import upkeep
 from monitor.pipeline.ingest import Ingest
 from monitor.pipeline.judge import Judging
 from tests.helpers import NAME
@@ -18,7 +18,7 @@ from tests.helpers import NAME
 STEPS = {
     "ingest": (Ingest, "advance"),
     "judging": (Judging, "advance"),
-    "compaction": (tidy, "compact"),
+    "compaction": (upkeep, "compact"),
     "notification": (refresh, "evaluate_alerts"),
 }
 _processes = multiprocessing.get_context("forkserver")

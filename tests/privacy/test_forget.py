@@ -19,7 +19,7 @@ from monitor import (
     update_monitor,
 )
 from monitor.api.datasets import add_to_dataset, get_dataset
-from monitor.pipeline import erase
+from monitor.pipeline import upkeep
 from tests.helpers import NAME, append, row, rows, value, watch
 from tests.privacy.helpers import deliver, files_holding, span
 from tests.processes import eventually, serving
@@ -143,11 +143,11 @@ class Crash(BaseException):
 @pytest.mark.parametrize(
     ("owner", "step", "paused"),
     [
-        (erase, "_with_all_requests", False),
-        (erase.tables, "erase", True),
-        (erase.tables.Table, "rewrite_retired_files", False),
-        (erase, "remove_rows", False),
-        (erase.pruning, "wipe_deleted_rows", True),
+        (upkeep, "_with_all_requests", False),
+        (upkeep.tables, "erase", True),
+        (upkeep.tables.Table, "rewrite_retired_files", False),
+        (upkeep, "remove_rows", False),
+        (upkeep.pruning, "wipe_deleted_rows", True),
     ],
 )
 def test_the_next_run_finishes_what_a_crash_left(log, home, model_server, cli, monkeypatch, owner, step, paused):

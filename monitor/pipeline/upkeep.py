@@ -1,22 +1,29 @@
-"""Keeping the tables quick to read, and everything free of what has expired or is no longer needed."""
+"""Removing what has expired, was forgotten or is no longer needed, and keeping the tables quick to read."""
 
 import shutil
 import time
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, date, datetime, timedelta
 
 from monitor.common import clock
 from monitor.common.inbox import arrival_ns
 from monitor.common.shared_storage import all_inboxes
 from monitor.errors import Problem, PublishError
-from monitor.pipeline.publish import publish, remove_before
+from monitor.pipeline.context import Run
+from monitor.pipeline.publish import publish, remove_before, remove_rows
 from monitor.pipeline.remapping import finish_move
-from monitor.pipeline.run import Run
-from monitor.registry import feedback, pruning, publishing, runs
+from monitor.registry import feedback, forgotten, items, pruning, publishing, runs
+from monitor.registry.evaluations import recount
+from monitor.registry.forgotten import Erasure
 from monitor.registry.monitors import StoredMonitor
 from monitor.sampling.selection import id_hash
+from monitor.sources.inbox import erase_traces, traces_of_sessions
+from monitor.traces.merge import names_to_bar
+from monitor.warehouse import upkeep as tables
 from monitor.warehouse.table import READER_GRACE_HOURS
 from monitor.warehouse.upkeep import compact, drop_days_before, first_arrival, missing
+from monitor.warehouse.writer import namesake_ids, stored_traces
 
 SWEEP_INTERVAL = timedelta(hours=6)
 INBOX_OF_A_DELETED_MONITOR = timedelta(days=7)  # long enough to create it again
@@ -123,3 +130,62 @@ def _remove_abandoned_spills(run: Run) -> None:
         with suppress(FileNotFoundError):
             if time.time() - folder.stat().st_mtime > READER_GRACE_HOURS * 3600:
                 shutil.rmtree(folder)
+
+
+def finish_erasures(run: Run) -> bool:
+    """True if there was one, which makes whatever the run had read ahead out of date."""
+    with run.lease.registry.read() as db:
+        due = forgotten.unfinished(db, run.monitor.id)
+    for erasure in due:
+        try:
+            _erase(run, erasure)
+        except PublishError as error:
+            detail = f"{error} Forgotten requests stay in the published table until a run reaches it."
+            run.report.add_problem(Problem(error.cause, detail))
+    return bool(due)
+
+
+def _erase(run: Run, erasure: Erasure) -> None:
+    if erasure.request_ids or erasure.session_ids:
+        erasure = _with_all_requests(run, erasure)
+        _erase_from_registry(run, erasure)  # first, since quotes are found by the text in the tables
+        tables.erase(run.store, erasure.request_ids, erasure.session_ids, run.lease.renew)
+        for inbox in all_inboxes(run.lease.registry.home, run.monitor.endpoint_name):
+            erase_traces(inbox, set(erasure.request_ids))
+        try:
+            remove_rows(run.lease, run.monitor, erasure.request_ids)
+        except PublishError:
+            pruning.wipe_deleted_rows(run.lease.registry)
+            raise
+        with run.lease.write() as db:
+            forgotten.save(db, replace(erasure, request_ids=[], session_ids=[]))
+    pruning.wipe_deleted_rows(run.lease.registry)
+    with run.lease.write() as db:
+        forgotten.finish(db, erasure)
+
+
+def _with_all_requests(run: Run, erasure: Erasure) -> Erasure:
+    """Written down, because once their rows are gone nothing else says which requests an id or a session had."""
+    ids = {*erasure.request_ids, *namesake_ids(run.store, erasure.request_ids)}
+    if erasure.session_ids:
+        ids.update(tables.stored_ids(run.store, (), erasure.session_ids))
+        for inbox in all_inboxes(run.lease.registry.home, run.monitor.endpoint_name):
+            ids |= traces_of_sessions(inbox, erasure.session_ids)
+    erasure = replace(erasure, request_ids=sorted(ids))
+    other_names = [name for trace in stored_traces(run.store, ids).values() for name in names_to_bar(trace)]
+    with run.lease.write() as db:
+        forgotten.bar(db, run.monitor.id, "request", [*ids, *other_names])
+        forgotten.save(db, erasure)
+    return erasure
+
+
+def _erase_from_registry(run: Run, erasure: Erasure) -> None:
+    monitor, ids = run.monitor, erasure.request_ids
+    with run.lease.registry.read() as db:
+        lines = forgotten.quotable_lines(db, monitor.id)
+    quoting = forgotten.lines_quoting(lines, tables.stored_texts(run.store, ids))
+    with run.lease.write() as db:
+        forgotten.blank_quotes(db, monitor.id, quoting)
+        pruning.remove_notes_on(db, monitor.id, ids, list(map(id_hash, ids)))
+        if items.forget(db, monitor.endpoint_name, ids, erasure.session_ids):
+            recount(db)

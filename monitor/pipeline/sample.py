@@ -10,7 +10,7 @@ from monitor.config.judge import JudgeConfig
 from monitor.errors import Cause, Problem
 from monitor.judges.llm.batches import DISCOUNT
 from monitor.judges.panel import expected_cost, is_free, missing_setup
-from monitor.pipeline.run import Run
+from monitor.pipeline.context import Run
 from monitor.registry import batches, selections, spend
 from monitor.sampling.risk import Bands, bands_for, still_fit
 from monitor.sampling.selection import Selection

@@ -1,27 +1,31 @@
-"""What the steps of one refresh share."""
+"""What the steps of one refresh share: its lease, monitor, report and tables, and the engine for heavy steps."""
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
+from typing import Any, Protocol
 
 import sqlalchemy as sa
 
 from monitor.common import clock
+from monitor.config.judge import JudgeConfig
 from monitor.config.schedule import longest_pause
 from monitor.errors import StorageError
+from monitor.judges.base import Budget, Rejections, Tag, Task, TaskResult
+from monitor.judges.halts import Halt
+from monitor.judges.runner import judge_traces
 from monitor.metrics.verdicts import Check, checks_for
-from monitor.pipeline.engine import THIS_MACHINE, Engine
 from monitor.privacy.redact import redactor_for
 from monitor.registry import intake, monitors, runs, selections
 from monitor.registry.database import Registry
 from monitor.registry.leases import Lease
 from monitor.registry.monitors import StoredMonitor
 from monitor.report import RefreshReport
+from monitor.sources.base import Spread
 from monitor.warehouse.queue import Queue
 from monitor.warehouse.store import Store
 from monitor.warehouse.views.selected import asked_checks
@@ -31,6 +35,33 @@ _EDIT_POLL_SECONDS = 1.0
 _LONGEST_STEP = timedelta(hours=12)
 _RUNS_THAT_SHOW_A_HABIT, _LONGEST_HABIT = 6, timedelta(days=1)
 _SET_BACK_SECONDS = 3600  # more than the clocks of two machines differ
+
+
+class JudgeTraces(Protocol):
+    """`judge_traces`, or another way to do the same."""
+
+    def __call__(
+        self,
+        config: JudgeConfig,
+        tasks: Iterable[Task[Tag]],
+        *,
+        expected: int,
+        budget: Budget,
+        save: Callable[[list[TaskResult[Tag]]], None],
+        stop: Callable[[], bool],
+        rejections: Rejections,
+    ) -> Halt | None: ...
+
+
+@dataclass(frozen=True, slots=True)
+class Engine:
+    judge: JudgeTraces
+    # The budget is drawn for this many reservations at once: fewer writes, and the most that a kill leaves reserved.
+    reservations_ahead: int
+    spread: Spread | None = None
+
+
+THIS_MACHINE = Engine(judge_traces, reservations_ahead=32)
 
 
 @dataclass

@@ -1,7 +1,9 @@
-"""Running a refresh's steps so that one which fails stops no other, and knowing which parts are known to work."""
+"""Around a refresh's steps: runs start a few at a time, a step that fails stops no other, and failures are told."""
 
 import logging
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import TypeVar
 
@@ -13,6 +15,11 @@ Result = TypeVar("Result")
 _UNFORESEEN = Cause(None, "The run failed with an unforeseen error.")
 
 log = logging.getLogger(__name__)
+
+AT_ONCE = 4
+HEAD_START_SECONDS = 3.0  # after this a run gives its place up, so that a slow one holds up no other
+
+_places = threading.Semaphore(AT_ONCE)
 
 
 class Attempts:
@@ -52,3 +59,21 @@ class Attempts:
             log.exception("The refresh of %r failed", self._report.endpoint_name)
             problem = Problem(_UNFORESEEN, f"The run failed: {error!r}.")
         self._report.add_problem(replace(problem, cause=replace(problem.cause, part=problem.cause.part or part)))
+
+
+@contextmanager
+def staggered() -> Iterator[None]:
+    given_up = threading.Lock()
+
+    def give_up_the_place() -> None:
+        if given_up.acquire(blocking=False):
+            _places.release()
+
+    timer = threading.Timer(HEAD_START_SECONDS, give_up_the_place)
+    _places.acquire()
+    try:
+        timer.start()
+        yield
+    finally:
+        timer.cancel()
+        give_up_the_place()

@@ -1,4 +1,4 @@
-"""Delivering queued notices. One that fails stays queued, and is sent again with the same id."""
+"""Delivering queued notices and the heartbeat. A notice that fails stays queued, and is tried again."""
 
 import time
 from collections.abc import Sequence
@@ -6,18 +6,23 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 from monitor.alerts.channels import send
-from monitor.alerts.channels.transport import DeliveryError
+from monitor.alerts.channels.transport import DeliveryError, call
 from monitor.common import clock
 from monitor.config.channels import Channel
+from monitor.errors import Cause, ConfigError, Problem
+from monitor.judges.halts import HELD_UP
 from monitor.registry import outbox
 from monitor.registry.database import Registry
 from monitor.registry.monitors import StoredMonitor
 from monitor.registry.outbox import Undelivered
+from monitor.report import RefreshReport
 
 GIVE_UP_AFTER = timedelta(days=7)
 FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS = 5.0, 300.0
 _SHORT_WAIT_SECONDS, _LONGEST_WAIT_SECONDS = 3.0, 3600.0
 _TRIES_ONCE_REMOVED = 3
+
+_MISSED = Cause(None, "The heartbeat was not delivered.")
 
 
 def deliver(registry: Registry, monitor: StoredMonitor, *, by_run: bool, retry: bool = True) -> list[str]:
@@ -77,3 +82,12 @@ def _failure_of(channel: Channel, item: Undelivered) -> DeliveryError | None:
         time.sleep(failure.retry_after)  # Slack takes a message a second, and under cron the next try is far off
         return send(channel, notice)
     return failure
+
+
+def beat(url: str | None, report: RefreshReport) -> None:
+    is_passing_halt = report.by_cause.keys() == {HELD_UP}  # told as a failure of the judge if it repeats
+    if url and (report.status == "ok" or is_passing_halt):
+        try:
+            call("GET", url)
+        except (DeliveryError, ConfigError) as error:
+            report.add_problem(Problem(_MISSED, f"The heartbeat was not delivered: {error}"))
