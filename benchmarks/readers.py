@@ -16,8 +16,8 @@ from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
 from monitor.traces.cells.jsontext import parse_json
 from monitor.traces.rows.reader import RowReader
+from monitor.traces.spans.assembly import trace_from_spans
 from monitor.traces.spans.otlp import decode_spans
-from monitor.traces.spans.stored import trace_from_spans
 
 ROWS, TRACES, REPEATS = 10_000, 1_000, 5
 START = 1_798_900_000

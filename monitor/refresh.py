@@ -11,10 +11,9 @@ from monitor.alerts.evaluate import evaluate_alerts
 from monitor.alerts.own_failures import is_stale, report_failures, report_if_runs_keep_dying, report_if_stale
 from monitor.common import clock
 from monitor.errors import Cause, LeaseLostError, Part, Problem
+from monitor.pipeline.between_runs import UNDELIVERED, prepare_inbox, wind_down_if_idle
 from monitor.pipeline.cancelling import wind_up_backfills
 from monitor.pipeline.context import THIS_MACHINE, Engine, Run
-from monitor.pipeline.idle import UNDELIVERED, wind_down_if_idle
-from monitor.pipeline.inboxes import prepare_inbox
 from monitor.pipeline.ingest import Ingest
 from monitor.pipeline.judge import Judging
 from monitor.pipeline.publish import publish

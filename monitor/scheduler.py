@@ -17,8 +17,7 @@ from monitor.alerts.own_failures import is_stale, report_if_stale
 from monitor.common import clock
 from monitor.config.schedule import trigger_for
 from monitor.errors import MonitorError, MonitorNotFoundError
-from monitor.pipeline.idle import tidy_idle_monitors
-from monitor.pipeline.inboxes import prepare_local_inboxes
+from monitor.pipeline.between_runs import prepare_local_inboxes, tidy_idle_monitors
 from monitor.refresh import refresh
 from monitor.registry import alerts, monitors, outbox, runs
 from monitor.registry.database import Registry

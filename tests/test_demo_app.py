@@ -10,7 +10,8 @@ from monitor.judges.local.judge import LocalRater
 from monitor.metrics.verdicts import Check
 from monitor.traces.model import Chunk, Trace
 from monitor.traces.rows.reader import RowReader
-from monitor.traces.spans.stored import describe, in_tree_order, spans_of
+from monitor.traces.spans.stored import describe, spans_of
+from monitor.traces.spans.tree import in_tree_order
 
 NOW = datetime(2026, 3, 14, 9, 30, tzinfo=UTC)
 

@@ -12,9 +12,9 @@ from monitor.judges.llm.batches import DISCOUNT
 from monitor.judges.panel import destination, is_free, judge_for, rubric_version
 from monitor.metrics.verdicts import checks_for
 from monitor.pipeline.batching import DIRECT_ROWS
+from monitor.pipeline.between_runs import between_runs
 from monitor.pipeline.cancelling import wind_up_backfills
 from monitor.pipeline.context import queue_of
-from monitor.pipeline.idle import between_runs
 from monitor.pipeline.sample import usual_row_cost
 from monitor.refresh import refresh
 from monitor.registry import monitors, selections

@@ -158,8 +158,8 @@ def _follow_up(registry: Registry, monitor: StoredMonitor) -> None:
         for problem in deliver(registry, monitor, by_run=False):
             log.warning("%s: %s", monitor.endpoint_name, problem)
     if has_cancelled:
+        from monitor.pipeline.between_runs import between_runs
         from monitor.pipeline.cancelling import wind_up_backfills
-        from monitor.pipeline.idle import between_runs
 
         between_runs(registry, monitor, wind_up_backfills)
 

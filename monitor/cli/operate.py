@@ -32,8 +32,7 @@ def run(
     as_json: JsonFlag = False,
 ) -> None:
     """Refresh once, for cron. Exits with 1 if there is a problem."""
-    from monitor.pipeline.idle import tidy_idle_monitors
-    from monitor.pipeline.inboxes import prepare_local_inboxes
+    from monitor.pipeline.between_runs import prepare_local_inboxes, tidy_idle_monitors
     from monitor.registry.discovery import open_registry
 
     registry = open_registry()

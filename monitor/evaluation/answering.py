@@ -28,8 +28,8 @@ from monitor.traces.cells.jsontext import as_text
 from monitor.traces.model import Trace
 from monitor.traces.rows.exchange import fill_from
 from monitor.traces.rows.reader import RowReader
+from monitor.traces.spans.assembly import trace_from_spans
 from monitor.traces.spans.span import Span
-from monitor.traces.spans.stored import trace_from_spans
 from monitor.tracing import Tracer, active
 from monitor.tracing.active import captured
 from monitor.tracing.attributes import failure

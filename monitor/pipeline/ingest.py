@@ -29,7 +29,8 @@ from monitor.sources.kinds import read_source
 from monitor.traces.cells.jsontext import to_json
 from monitor.traces.merge import other_names
 from monitor.traces.model import Trace
-from monitor.traces.spans.stored import Span, spans_of
+from monitor.traces.spans.span import Span
+from monitor.traces.spans.stored import spans_of
 from monitor.warehouse.copies import originals
 from monitor.warehouse.writer import Intake, add_requests, have_ended, stored_times, traces_logged_as
 

@@ -1,4 +1,4 @@
-"""What every source hands to ingest."""
+"""What every source is given by ingest, and the slices of rows that it hands back."""
 
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence

@@ -17,7 +17,7 @@ from monitor.traces.cells.values import read_id
 from monitor.traces.spans.assembly import SESSION_KEYS
 from monitor.traces.spans.otlp import decode_spans
 from monitor.traces.spans.span import Span
-from monitor.traces.spans.stored import Span, spans_in
+from monitor.traces.spans.stored import spans_in
 
 QUIET = timedelta(minutes=5)
 ORIGIN = "inbox"

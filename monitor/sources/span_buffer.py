@@ -11,9 +11,10 @@ from monitor.errors import BadRowError
 from monitor.sources.base import Context, Found, Slice
 from monitor.sources.formats.records import LARGEST_ROW_BYTES, TOO_LARGE
 from monitor.traces.cells.jsontext import to_json
+from monitor.traces.spans.assembly import trace_from_spans
 from monitor.traces.spans.conventions import read_step
 from monitor.traces.spans.span import EPOCH, Span
-from monitor.traces.spans.stored import spans_of, trace_from_spans
+from monitor.traces.spans.stored import spans_of
 from monitor.traces.spans.tree import has_root, separate_traces
 
 MOST_SPANS_HELD = 20_000  # a trace that never ends is stored as it stands, and added to later

@@ -9,7 +9,7 @@ from fastapi.testclient import TestClient
 from monitor import MonitorError, connect, query, refresh_monitor
 from monitor.common.inbox import Inbox
 from monitor.common.shared_storage import open_inbox
-from monitor.pipeline.inboxes import prepare_local_inboxes
+from monitor.pipeline.between_runs import prepare_local_inboxes
 from monitor.registry import monitors
 from monitor.registry.database import Registry
 from monitor.traces.cells.jsontext import to_json

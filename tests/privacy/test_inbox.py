@@ -11,14 +11,15 @@ from monitor import delete_monitor, forget, pause_monitor, refresh_monitor, resu
 from monitor.common.inbox import Inbox
 from monitor.common.s3 import S3Path
 from monitor.config.privacy import CustomPattern
-from monitor.pipeline.inboxes import prepare_local_inboxes
+from monitor.pipeline.between_runs import prepare_local_inboxes
 from monitor.privacy.redact import Redactor, pseudonym
 from monitor.registry import leases
 from monitor.registry.database import Registry
 from monitor.traces.cells.jsontext import to_json
+from monitor.traces.spans.assembly import trace_from_spans
 from monitor.traces.spans.otlp import decode_spans
 from monitor.traces.spans.span import event_of
-from monitor.traces.spans.stored import spans_of, trace_from_spans
+from monitor.traces.spans.stored import spans_of
 from tests.alerts.test_scheduler import scheduling
 from tests.cluster.conftest import shared  # noqa: F401
 from tests.core import test_otlp as otlp

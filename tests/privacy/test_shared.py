@@ -8,7 +8,7 @@ from pyarrow.fs import FileSelector
 
 from monitor import add_feedback, forget, refresh_monitor
 from monitor.common import s3
-from monitor.pipeline.inboxes import prepare_local_inboxes
+from monitor.pipeline.between_runs import prepare_local_inboxes
 from monitor.registry.database import Registry
 from monitor.registry.schema import metadata
 from tests.cluster.conftest import shared  # noqa: F401

@@ -6,7 +6,8 @@ import pytest
 
 from monitor.traces.model import Turn
 from monitor.traces.rows.reader import RowReader
-from monitor.traces.spans.stored import spans_of, trace_from_spans
+from monitor.traces.spans.assembly import trace_from_spans
+from monitor.traces.spans.stored import spans_of
 from tests.traces.test_payloads import ONE, TWO, read, say
 from tests.traces.test_spans import call, found, span, text
 

@@ -11,9 +11,9 @@ from monitor.traces.payloads.reply import Reply
 from monitor.traces.rows import tables
 from monitor.traces.rows.tables.table import Table
 from monitor.traces.spans import conventions
+from monitor.traces.spans.assembly import trace_from_spans
 from monitor.traces.spans.conventions.step import Step
 from monitor.traces.spans.span import Span
-from monitor.traces.spans.stored import trace_from_spans
 from tests.helpers import rows
 
 

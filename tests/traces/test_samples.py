@@ -14,8 +14,9 @@ import pytest
 
 from monitor.traces.cells.jsontext import parse_json
 from monitor.traces.rows.reader import RowReader
+from monitor.traces.spans.assembly import trace_from_spans
 from monitor.traces.spans.otlp import decode_spans, endpoint_of, has_root, is_otlp_json
-from monitor.traces.spans.stored import describe, spans_of, trace_from_spans
+from monitor.traces.spans.stored import describe, spans_of
 
 SAMPLES = Path(__file__).parent.parent / "samples"
 ROW_FILES = [

@@ -7,7 +7,9 @@ from collections import defaultdict
 
 from monitor.common import inbox
 from monitor.common.home import home_path
-from monitor.traces.spans.stored import in_tree_order, spans_of, trace_from_spans
+from monitor.traces.spans.assembly import trace_from_spans
+from monitor.traces.spans.stored import spans_of
+from monitor.traces.spans.tree import in_tree_order
 from monitor.tracing import Tracer, flush
 
 

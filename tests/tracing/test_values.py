@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from pydantic import BaseModel, SecretStr
 
 from monitor.traces.cells.jsontext import to_json
+from monitor.traces.spans.assembly import trace_from_spans
 from monitor.traces.spans.otlp import decode_spans
-from monitor.traces.spans.stored import trace_from_spans
 from monitor.tracing import LlmMetadata, Tracer, diagnostics, dropped_spans, trace
 from monitor.tracing.active import captured
 from monitor.tracing.otlp import encoded

@@ -1,4 +1,4 @@
-"""Spans to a Trace, a stored trace back to spans, and one span as a page shows it."""
+"""The spans in a stored trace or a payload, and one span as a page shows it."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -6,13 +6,9 @@ from typing import Any
 from monitor.traces.cells.jsontext import as_dict, as_mapping, as_text, decoded, dicts_in
 from monitor.traces.model import Chunk
 from monitor.traces.payloads.messages import Message
-from monitor.traces.spans.assembly import trace_from_spans
 from monitor.traces.spans.conventions import read_step
 from monitor.traces.spans.otlp import decode_spans, is_otlp_json
 from monitor.traces.spans.span import Span, span_from_dict
-from monitor.traces.spans.tree import in_tree_order
-
-__all__ = ["Span", "SpanView", "describe", "in_tree_order", "spans_in", "spans_of", "trace_from_spans"]
 
 
 @dataclass(slots=True)

@@ -13,8 +13,9 @@ from monitor.metrics import METRICS, metric_of
 from monitor.registry.schema import feedback
 from monitor.traces.cells.jsontext import to_json
 from monitor.traces.model import Chunk, Trace
-from monitor.traces.spans.span import merged
-from monitor.traces.spans.stored import Span, SpanView, describe, in_tree_order, spans_of
+from monitor.traces.spans.span import Span, merged
+from monitor.traces.spans.stored import SpanView, describe, spans_of
+from monitor.traces.spans.tree import in_tree_order
 from monitor.warehouse.reader import Period, Reader, Row
 from monitor.warehouse.views.evaluated import CHUNK_LISTS, OVERALL, column_name
 from monitor.warehouse.writer import stored_traces
