@@ -9,11 +9,11 @@ demo: .venv/.installed
 	$(BIN)/monitor demo
 
 test: .venv/.installed-dev
-	$(BIN)/pytest -q -n auto --maxprocesses 8 -m "not slow"
+	$(BIN)/pytest -q -n auto --maxprocesses 8 -m "not slow and not integration"
 
-# Also needs PostgreSQL's server programs, Chromium and Java 17.
+# Also needs PostgreSQL's server programs, Chromium, Java 17 and git.
 test-all: test .venv/.installed-spark
-	$(BIN)/pytest -q -n 2 -m slow
+	$(BIN)/pytest -q -n 2 -m "slow or integration"
 
 lint: .venv/.installed-dev .venv/.installed-spark
 	$(BIN)/ruff check .

@@ -1,4 +1,4 @@
-# From the project's root: docker build -f jobs/Dockerfile -t agent-monitor:0.1.0 .
+# From the project's root: docker build -f jobs/Dockerfile -t agent-monitor:0.2.0 .
 FROM python:3.11-slim
 COPY pyproject.toml constraints.txt README.md /src/
 COPY monitor /src/monitor

@@ -36,7 +36,7 @@ spec:
             fsGroupChangePolicy: OnRootMismatch
           containers:
             - name: run
-              image: agent-monitor:0.1.0
+              image: agent-monitor:0.2.0
               command: [sh, -c, "monitor apply /etc/agent-monitor/monitors.yaml && exec monitor run"]
               env:
                 - {name: MONITOR_HOME, value: /data/home}

@@ -21,10 +21,10 @@ from monitor.api.datasets import add_to_dataset
 from monitor.common import clock
 from monitor.common.inbox import Inbox
 from monitor.registry.schema import REVISION
+from tests.e2e.test_stored_homes import ARCHIVES, contents
 from tests.helpers import append, row
 from tests.model_server import KEY, ModelServer
 from tests.privacy.helpers import deliver, files_holding, span
-from tests.upkeep.test_stored_homes import ARCHIVES, contents
 
 ROOT = Path(__file__).resolve().parents[1]
 CONFIG = {

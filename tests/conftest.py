@@ -18,7 +18,15 @@ CREDENTIAL_PREFIXES = ("ANTHROPIC_", "OPENAI_", "AWS_", "GOOGLE_", "CLOUD_ML_", 
 
 
 def pytest_addoption(parser):
-    parser.addoption("--faults", type=int, default=12, help="how many faults of each kind tests/faults injects")
+    parser.addoption("--faults", type=int, default=12, help="how many faults of each kind tests/e2e injects")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A test that takes a log or a command through real storage costs about half a second."""
+    for item in items:
+        if {"log", "cli"} & set(item.fixturenames) and not item.get_closest_marker("smoke"):
+            item.add_marker(pytest.mark.integration)
 
 
 @pytest.fixture(autouse=True)

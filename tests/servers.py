@@ -99,3 +99,10 @@ def s3_bucket(s3_server, home, monkeypatch):
     name = f"test-{uuid.uuid4().hex}"
     boto3.Session().client("s3").create_bucket(Bucket=name)
     return f"s3://{name}"
+
+
+@pytest.fixture
+def shared(postgres_url, s3_bucket, monkeypatch):
+    """The registry in PostgreSQL, and the tables and inbox on S3."""
+    monkeypatch.setenv("MONITOR_REGISTRY_URL", postgres_url)
+    monkeypatch.setenv("MONITOR_TABLES_URL", f"{s3_bucket}/team a")

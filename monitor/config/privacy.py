@@ -5,9 +5,8 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag
 
 from monitor.config.base import Section, one_or_many, unknown
-from monitor.privacy.personal_data import KINDS
+from monitor.privacy.personal_data import ALL, KINDS
 
-ALL = "all"
 MOST_ENTRIES = 100
 
 

@@ -4,6 +4,7 @@ from importlib import import_module
 
 from monitor.metrics.base import TRACE_FIELDS, Metric
 from monitor.metrics.custom import CUSTOM
+from monitor.traces.model import Trace
 
 GUIDELINES = "guideline_adherence"  # the one metric that is made of several checks, one for each guideline
 
@@ -30,7 +31,8 @@ def usual_metrics() -> list[str]:
     return [name for name, metric in METRICS.items() if metric.usual]
 
 
-def judged_fields() -> list[str]:
-    """The fields of a Trace that can change a verdict, apart from its spans."""
+def judges_see_a_change(before: Trace, after: Trace) -> bool:
+    """Whether to judge the request again on every metric, which a span that changes no other field is not worth."""
     read = {section for metric in (*METRICS.values(), CUSTOM) for section in metric.reads}
-    return ["error", *(field for section, field in TRACE_FIELDS.items() if section in read)]
+    fields = ["error", *(field for section, field in TRACE_FIELDS.items() if section in read)]
+    return any(getattr(before, field) != getattr(after, field) for field in fields)

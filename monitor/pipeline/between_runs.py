@@ -3,20 +3,15 @@
 import logging
 import threading
 from collections.abc import Callable
-from functools import partial
 
 import sqlalchemy as sa
 
-from monitor.alerts.delivery import deliver
-from monitor.alerts.record import close_incidents, open_incidents
+from monitor.alerts.record import open_incidents
 from monitor.common.inbox import Inbox, endpoints
 from monitor.common.shared_storage import open_inbox, shared_inbox
-from monitor.errors import Cause, MonitorError, Problem, StorageError
-from monitor.pipeline.batching import Batching
-from monitor.pipeline.cancelling import wind_up_backfills
+from monitor.errors import MonitorError, StorageError
 from monitor.pipeline.context import Run
-from monitor.pipeline.judge_state import JudgeState
-from monitor.pipeline.supervision import Attempts
+from monitor.pipeline.supervision import Supervisor, wind_down_if_idle
 from monitor.pipeline.upkeep import expire, finish_erasures, sweep_is_due, tidy
 from monitor.privacy.redact import Redactor, redactor_for
 from monitor.registry import forgotten, leases, monitors, outbox, selections
@@ -24,8 +19,6 @@ from monitor.registry.database import Registry
 from monitor.registry.monitors import StoredMonitor
 from monitor.report import RefreshReport
 from monitor.sources.inbox import is_masked, mask_inbox
-
-UNDELIVERED = Cause(None, "A notice was not delivered.")
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +39,7 @@ def between_runs(registry: Registry, monitor: StoredMonitor, *steps: Callable[[R
                 run = Run(lease, monitor, report, threading.Event(), lambda _: None)
                 run.reload()
                 for step in steps:
-                    Attempts(report).whole(partial(step, run))
+                    Supervisor(run).guard(step, run)
     except MonitorError as error:
         report.add_problem(error.problem)
     for problem in report.problems:
@@ -62,22 +55,6 @@ def _sweep(run: Run) -> None:
 def _has_work(db: sa.Connection, monitor: StoredMonitor) -> bool:
     left_over = (forgotten.unfinished, open_incidents, outbox.undelivered, selections.cancelled)
     return sweep_is_due(monitor) or bool(monitor.config.redact) or any(find(db, monitor.id) for find in left_over)
-
-
-def wind_down_if_idle(run: Run) -> None:
-    """Also for the end of a run, which may have opened an incident just after the monitor was paused or deleted."""
-    run.reload()
-    if run.monitor.active:
-        return
-    with run.lease.write() as db:
-        close_incidents(db, monitors.reload(db, run.monitor.id))
-    for problem in deliver(run.lease.registry, run.monitor, by_run=True):
-        run.report.add_problem(Problem(UNDELIVERED, problem))
-    with run.lease.registry.read() as db:
-        has_cancelled = selections.cancelled(db, run.monitor.id)
-    if has_cancelled:
-        Batching(run, JudgeState(run)).collect()
-        wind_up_backfills(run)
 
 
 def prepare_inbox(run: Run) -> None:

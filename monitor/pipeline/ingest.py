@@ -34,6 +34,7 @@ from monitor.traces.spans.stored import spans_of
 from monitor.warehouse.copies import originals
 from monitor.warehouse.writer import Intake, add_requests, have_ended, stored_times, traces_logged_as
 
+FIRST_ROUND_SECONDS, ROUND_SECONDS = 5.0, 60.0  # the first is short, so that first verdicts come soon
 _NO_ROW_READ = Cause("source", "No row of the source could be read.")
 
 
@@ -42,6 +43,8 @@ class Ingest:
 
     def __init__(self, run: Run) -> None:
         self._run = run
+        self.has_more = False
+        self._seconds = FIRST_ROUND_SECONDS
         self._slices: Iterator[Slice] | None = None
         self._settings: dict[str, Any] | None = None
         self._admission = Admission(run)
@@ -55,9 +58,10 @@ class Ingest:
             with run.lease.write() as db:
                 run.note(db, first_run_at=clock.now())
 
-    def advance(self, seconds: float) -> bool:
-        """Store what is new, for about this long. True if that was all."""
-        run, deadline = self._run, time.monotonic() + seconds
+    def advance(self) -> bool:
+        """Store what is new, for one round. True if there is more."""
+        run, deadline = self._run, time.monotonic() + self._seconds
+        self._seconds, self.has_more = ROUND_SECONDS, False
         if self._slices is None or self._settings != self._source_settings():
             self._slices = self._open()
         with collecting_seldom(), ThreadPoolExecutor(1, "commit") as committer:
@@ -76,7 +80,8 @@ class Ingest:
             self._slices = None
             self._conclude_the_watch()
             self._refuse_an_empty_success()
-        return finished
+        self.has_more = not finished
+        return self.has_more
 
     def _source_settings(self) -> dict[str, Any]:
         config, earlier = self._run.monitor.config, self._run.monitor.cursors_for or {}

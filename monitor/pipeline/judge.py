@@ -19,6 +19,7 @@ from monitor.registry.spend import DailyBudget
 from monitor.warehouse.queue import Queue, Waiting
 from monitor.warehouse.schema import StoredRequest
 
+ROUND_SECONDS, ROWS_A_ROUND, ROWS_WHILE_INGESTING = 240.0, 100_000, 200
 _BUDGET_SPENT = Cause(
     "budget",
     "The daily budget of ${budget:g} is spent, or kept for today's new requests. "
@@ -37,11 +38,11 @@ class Judging:
         self._halted_at_revision: int | None = None
         self._deadline = 0.0
 
-    def advance(self, held_back: HeldBack, *, seconds: float, most_rows: int) -> bool:
-        """Judge for about this long. True if this run can do no more."""
-        run, now = self._run, clock.now()
+    def advance(self, held_back: HeldBack, *, briefly: bool) -> bool:
+        """Judge for one round, which is brief while rows are still to be ingested. True if this run can do more."""
+        run, now, most_rows = self._run, clock.now(), ROWS_WHILE_INGESTING if briefly else ROWS_A_ROUND
         # A round ends at midnight, so that each call is charged to the day on which it was made.
-        self._deadline = time.monotonic() + min(seconds, clock.until_midnight(now).total_seconds())
+        self._deadline = time.monotonic() + min(ROUND_SECONDS, clock.until_midnight(now).total_seconds())
         if not self._collected:
             self._batching.collect()
             self._collected = True
@@ -59,7 +60,7 @@ class Judging:
                     break
             run.report.waiting = queue.count()
         self._conclude(halt)
-        return halt is not None or not more
+        return more and not halt
 
     def _conclude(self, halt: Halt | None) -> None:
         run, judge = self._run, self._run.monitor.config.judge

@@ -19,39 +19,39 @@ PUBLISHING_SECONDS = 120.0
 
 
 def publish(run: Run) -> bool:
-    """True if this run can do no more."""
-    config = run.monitor.config.source
+    """Send the rows that have changed, for one round. True if more remain."""
+    config = run.monitor.config.publish
     if config is None:
-        return True
+        return False
     snapshot = Snapshot(run.lease.registry, run.monitor)
     snapshot.store = run.store
     try:
         with _after_removals(run.lease, run.monitor, config) as target:
             publisher = Publisher(run.lease, snapshot, target, identity(config))
-            return publisher.advance(PUBLISHING_SECONDS, run.interrupted)
+            return not publisher.advance(PUBLISHING_SECONDS, run.interrupted)
     except PublishError as error:
         detail = f"{error} Nothing is lost: the next run that succeeds catches up."
         run.report.add_problem(Problem(error.cause, detail))
-        return True
+        return False
 
 
 def remove_rows(lease: Lease, monitor: StoredMonitor, request_ids: Collection[str]) -> None:
     """Erase these requests from the published table. If that fails, the next publish does it."""
-    if monitor.config.source and request_ids:
+    if monitor.config.publish and request_ids:
         with lease.write() as db:
             earlier = publishing.load(db, monitor.id).remove_ids or []
             publishing.note(db, monitor.id, remove_ids=sorted({*earlier, *request_ids}))
-        with _after_removals(lease, monitor, monitor.config.source):
+        with _after_removals(lease, monitor, monitor.config.publish):
             pass
 
 
 def remove_before(lease: Lease, monitor: StoredMonitor, moment: datetime) -> None:
     """Remove older requests from the published table. If that fails, the next publish does it."""
-    if monitor.config.source:
+    if monitor.config.publish:
         with lease.write() as db:
             earlier = publishing.load(db, monitor.id).remove_before or moment
             publishing.note(db, monitor.id, remove_before=max(earlier, moment))
-        with _after_removals(lease, monitor, monitor.config.source) as target:
+        with _after_removals(lease, monitor, monitor.config.publish) as target:
             if not monitor.active and target.exists():  # nothing else deletes its old files
                 target.tidy()
 

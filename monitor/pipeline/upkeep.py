@@ -58,7 +58,7 @@ def _bring_back(run: Run, first_day: date) -> None:
             publishing.note(db, run.monitor.id, progress=None)
     for table in (run.store.assessments, requests):
         table.start_at(first_day, run.lease.renew)
-    while returning and not run.monitor.active and not (publish(run) or run.interrupted()):
+    while returning and not run.monitor.active and publish(run) and not run.interrupted():
         pass  # no refresh would do it
 
 

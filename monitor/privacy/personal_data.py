@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import re2
 
+ALL = "all"  # in `redact`, every kind
 _MEMORY_BYTES = 64 * 2**20
 # A number goes on through a dash or a point, as in a UUID, a decimal fraction or a long version.
 _JOINED_BEFORE = re.compile(rb"(?:[0-9][.-]|(?<![A-Za-z])[A-Fa-f]{1,2}-|[0-9][A-Fa-f]{3}-)\Z")

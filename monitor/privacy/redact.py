@@ -8,11 +8,21 @@ from dataclasses import replace
 from functools import lru_cache
 from hashlib import sha256
 from itertools import chain
+from typing import Protocol
 
-from monitor.config.privacy import ALL, CustomPattern
-from monitor.privacy.personal_data import KINDS, Finder, Hit, Shape
+from monitor.privacy.personal_data import ALL, KINDS, Finder, Hit, Shape
 from monitor.traces.model import Chunk, ToolCall, Trace, Turn
 from monitor.traces.spans.assembly import SESSION_KEYS
+
+
+class NamedPattern(Protocol):
+    @property
+    def name(self) -> str: ...
+    @property
+    def pattern(self) -> str: ...
+
+
+Entry = str | NamedPattern  # a kind of personal data, or a pattern of the user's own
 
 _DEEPEST_JSON_IN_JSON = 8
 _LIKELY_TO_RECUR = 100  # bytes
@@ -42,10 +52,10 @@ _NAME_IN_A_CONVENTION = re.compile(
 class Redactor:
     """Masking twice gives what masking once does, so a stored trace can be added to and masked again."""
 
-    def __init__(self, entries: Sequence[str | CustomPattern]) -> None:
+    def __init__(self, entries: Sequence[Entry]) -> None:
         kinds = [kind for kind in KINDS if kind in entries or ALL in entries]
         shapes = [(shape, _mask(kind)) for kind in kinds for shape in KINDS[kind]]
-        custom = [entry for entry in entries if isinstance(entry, CustomPattern)]
+        custom = [entry for entry in entries if not isinstance(entry, str)]
         self._finders = [Finder(shapes), *(Finder([(Shape(own.pattern), _mask(own.name))]) for own in custom)]
         self._labelled = Finder([(shape, mask) for shape, mask in shapes if shape.labelled])
         self._people = Finder([(shape, b"") for kind in kinds if kind in _NAMES_A_PERSON for shape in KINDS[kind]])
@@ -170,7 +180,7 @@ class Redactor:
         return b"".join([*parts, text[done:]])
 
 
-def redactor_for(entries: Sequence[str | CustomPattern]) -> Redactor | None:
+def redactor_for(entries: Sequence[Entry]) -> Redactor | None:
     return _redactor(tuple(entries)) if entries else None
 
 
@@ -179,7 +189,7 @@ def pseudonym(session_id: str) -> str:
 
 
 @lru_cache(maxsize=64)
-def _redactor(entries: tuple[str | CustomPattern, ...]) -> Redactor:
+def _redactor(entries: tuple[Entry, ...]) -> Redactor:
     return Redactor(entries)
 
 

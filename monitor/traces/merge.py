@@ -6,7 +6,6 @@ from datetime import time, timedelta
 from hashlib import sha256
 from zlib import crc32
 
-from monitor.metrics import judged_fields
 from monitor.traces.model import Trace
 from monitor.traces.spans.stored import spans_of
 from monitor.traces.spans.tree import ONE_REQUEST, separate_traces
@@ -157,8 +156,3 @@ def _spans_held(trace: Trace) -> tuple[int, ...]:
 
 def _progress(trace: Trace) -> tuple[bool, bool, bool]:
     return trace.has_reply and not trace.error, trace.error is not None, trace.response is not None
-
-
-def judges_see_a_change(before: Trace, after: Trace) -> bool:
-    """Whether to judge the request again on every metric, which a span that changes no other field is not worth."""
-    return any(getattr(before, name) != getattr(after, name) for name in judged_fields())

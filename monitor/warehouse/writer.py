@@ -12,9 +12,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from monitor.common import clock
+from monitor.metrics import judges_see_a_change
 from monitor.sampling.risk import risk_of
 from monitor.sampling.selection import id_hash
-from monitor.traces.merge import DERIVED_SUFFIX, checksum, derived_ids, judges_see_a_change, merged, same_request
+from monitor.traces.merge import DERIVED_SUFFIX, checksum, derived_ids, merged, same_request
 from monitor.traces.model import Trace
 from monitor.traces.spans.span import EPOCH
 from monitor.warehouse.duckdb import literal, scan

@@ -21,9 +21,9 @@ from monitor import (
 from monitor.api.datasets import add_to_dataset, get_dataset
 from monitor.pipeline import upkeep
 from tests.helpers import NAME, append, row, rows, value, watch
+from tests.pipeline.helpers import in_registry, table_folder
 from tests.privacy.helpers import deliver, files_holding, span
 from tests.processes import eventually, serving
-from tests.upkeep.helpers import in_registry, table_folder
 
 SESSION, TRACE = "chat-of-zelda", "abcdef12" * 4
 WORDS = ("zelda", TRACE)

@@ -21,13 +21,12 @@ from monitor.traces.spans.otlp import decode_spans
 from monitor.traces.spans.span import event_of
 from monitor.traces.spans.stored import spans_of
 from tests.alerts.test_scheduler import scheduling
-from tests.cluster.conftest import shared  # noqa: F401
-from tests.core import test_otlp as otlp
-from tests.core.test_otlp import client  # noqa: F401
 from tests.helpers import NAME, rows, value, watch
 from tests.privacy.helpers import deliver, files_holding, span
 from tests.privacy.test_redact import MAIL, SAMPLES
 from tests.processes import eventually
+from tests.web import test_otlp as otlp
+from tests.web.test_otlp import client  # noqa: F401
 
 TRACE = "a" * 32
 

@@ -11,11 +11,10 @@ from monitor.common import s3
 from monitor.pipeline.between_runs import prepare_local_inboxes
 from monitor.registry.database import Registry
 from monitor.registry.schema import metadata
-from tests.cluster.conftest import shared  # noqa: F401
 from tests.helpers import NAME, append, row, watch
+from tests.pipeline.helpers import keep_running
 from tests.privacy.helpers import deliver, files_holding, readable, span
 from tests.privacy.test_forget import SESSION, TRACE, WORDS, ids, private
-from tests.upkeep.helpers import keep_running
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("shared")]
 

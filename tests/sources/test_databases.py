@@ -12,8 +12,9 @@ import pytest
 import sqlalchemy as sa
 
 from monitor import ConfigError, create_monitor, update_monitor
-from monitor import refresh as refreshing
 from monitor.common import clock, databases
+from monitor.pipeline import ingest
+from monitor.pipeline.judge import Judging
 from monitor.sources import sql
 from monitor.sources.sql import units
 from tests.helpers import NAME, value
@@ -190,10 +191,9 @@ def test_the_application_can_write_while_a_backlog_is_judged(sqlite, small_slice
     def judge(*_, **__):
         with closing(sqlite3.connect(tmp_path / "app.db", timeout=0)) as application:
             rounds.append(application.execute("begin exclusive"))
-        return True
 
-    monkeypatch.setattr(refreshing, "FIRST_INGEST_SECONDS", 0)
-    monkeypatch.setattr(refreshing.Judging, "advance", judge)
+    monkeypatch.setattr(ingest, "FIRST_ROUND_SECONDS", 0)
+    monkeypatch.setattr(Judging, "advance", judge)
     assert counts(sqlite.follow()) == (8, 0, 0)
     assert len(rounds) > 1
 

@@ -9,8 +9,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from monitor import refresh as refreshing
 from monitor import update_monitor
+from monitor.pipeline import ingest
+from monitor.pipeline.judge import Judging
 from monitor.sources.formats import json_document
 from monitor.sources.formats.records import LARGEST_ROW_BYTES
 from tests.helpers import NAME, append, row
@@ -219,8 +220,8 @@ def test_a_backlog_is_read_in_rounds_with_the_newest_file_first(log, small_slice
     settle(append(log.with_name("old.jsonl"), [row(f"old{n}", age=timedelta(days=9)) for n in range(8)]))
     append(log, [row(n) for n in range(4)])
     seen = []
-    monkeypatch.setattr(refreshing, "FIRST_INGEST_SECONDS", 0)
-    monkeypatch.setattr(refreshing.Judging, "advance", lambda *_, **__: seen.append(stored()) or True)
+    monkeypatch.setattr(ingest, "FIRST_ROUND_SECONDS", 0)
+    monkeypatch.setattr(Judging, "advance", lambda *_, **__: seen.append(stored()))
     assert follow(log.parent).ingested == 12
     assert (seen[0], len(seen[-1])) == (ids(*range(4)), 12)
 

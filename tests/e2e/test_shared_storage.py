@@ -16,8 +16,8 @@ from monitor.traces.cells.jsontext import to_json
 from monitor.traces.spans.otlp import decode_spans
 from monitor.warehouse.store import Store
 from monitor.web.otlp import otlp_routes
-from tests.core.test_otlp import chat, post, stored
 from tests.helpers import NAME, append, row, rows, statuses, value, watch
+from tests.web.test_otlp import chat, post, stored
 
 
 def test_each_machine_goes_on_where_another_stopped(shared, move_to, log, model_server, tmp_path):

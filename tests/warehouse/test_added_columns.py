@@ -10,7 +10,7 @@ from monitor.warehouse import store, upkeep
 from monitor.warehouse.duckdb import scan
 from monitor.warehouse.table import Change, repetitive
 from monitor.warehouse.upkeep import compact
-from tests.upkeep.test_stored_homes import ARCHIVES
+from tests.e2e.test_stored_homes import ARCHIVES
 
 ADDED = [repetitive("tenant"), pa.field("tags", pa.map_(pa.string(), pa.string()))]
 

@@ -12,7 +12,7 @@ from monitor.warehouse.schema import StoredRequest, requests_to_arrow
 from monitor.warehouse.store import Store
 from monitor.warehouse.table import Change
 from tests.helpers import NAME, append, row, rows, value, watch
-from tests.upkeep.helpers import in_registry, keep_running, live_files, table_folder
+from tests.pipeline.helpers import in_registry, keep_running, live_files, table_folder
 
 
 def age(paths, days):

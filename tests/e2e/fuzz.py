@@ -1,6 +1,6 @@
 """Damaged copies of the sample logs, through a monitor and the OTLP receiver, in a process with capped memory.
 
-python -m tests.faults.fuzz FOLDER ROUNDS
+python -m tests.e2e.fuzz FOLDER ROUNDS
 """
 
 import gzip

@@ -10,8 +10,8 @@ from itertools import cycle, islice
 import pytest
 
 from monitor import refresh_monitor, update_monitor
-from tests.faults import victim
-from tests.faults.victim import STEPS, Fault, suffer
+from tests.e2e import victim
+from tests.e2e.victim import STEPS, Fault, suffer
 from tests.helpers import NAME, append, row, statuses, watch
 from tests.processes import eventually
 from tests.servers import PostgresServer

@@ -16,7 +16,7 @@ from monitor.judges.local.judge import LocalRater
 from monitor.metrics.verdicts import Check, Outcome
 from tests.helpers import append, row, rows, watch
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 CHECKS = [
     *map(Check, ["groundedness", "relevance_to_query", "chunk_relevance", "safety"]),
     Check("guideline_adherence", "english", ("The response must be in English",)),

@@ -6,8 +6,8 @@ from monitor import ConfigError, add_feedback, delete_monitor, pause_monitor, re
 from monitor.common import clock
 from monitor.common.inbox import Inbox
 from tests.helpers import NAME, append, row, rows, value, watch
+from tests.pipeline.helpers import in_registry, keep_running
 from tests.privacy.helpers import files_holding
-from tests.upkeep.helpers import in_registry, keep_running
 
 
 def ids(view="evaluated_traces"):

@@ -16,8 +16,8 @@ from monitor.common.inbox import Inbox
 from monitor.sampling.selection import id_hash, sampling_key
 from monitor.traces.cells.jsontext import to_json
 from monitor.traces.spans.otlp import decode_spans
-from tests.core.test_otlp import chat
 from tests.helpers import NAME, append, row, rows, value, watch
+from tests.web.test_otlp import chat
 
 SAMPLE, METRICS = 0.5, ["groundedness", "safety"]
 # It changes state with nearly every run, so that there is always a notice to lose.
@@ -120,3 +120,9 @@ def scene(home, log, model_server):
 @pytest.fixture
 def faults(request):
     return request.config.getoption("--faults")
+
+
+@pytest.fixture
+def move_to(tmp_path, monkeypatch):
+    """Go on as another machine: one with a home folder of its own."""
+    return lambda machine: monkeypatch.setenv("MONITOR_HOME", str(tmp_path / machine))

@@ -13,9 +13,9 @@ from monitor.common.shared_storage import TABLES_URL
 from monitor.errors import MonitorError
 from monitor.registry.database import URL_VARIABLE
 from tests.helpers import NAME, append, row, rows, statuses, value, watch
+from tests.pipeline.helpers import in_registry, keep_running
 from tests.privacy.helpers import deliver, files_holding, span
 from tests.publishing.targets import Delta, Sqlite
-from tests.upkeep.helpers import in_registry, keep_running
 
 VIEWS = ("evaluated_traces", "verdicts", "assessments", "feedback", "set_aside_rows", "judge_spend")
 
