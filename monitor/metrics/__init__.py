@@ -31,8 +31,12 @@ def usual_metrics() -> list[str]:
     return [name for name, metric in METRICS.items() if metric.usual]
 
 
+def judged_fields() -> list[str]:
+    """The fields of a Trace that can change a verdict, apart from its spans."""
+    read = {section for metric in (*METRICS.values(), CUSTOM) for section in metric.reads}
+    return ["error", *(field for section, field in TRACE_FIELDS.items() if section in read)]
+
+
 def judges_see_a_change(before: Trace, after: Trace) -> bool:
     """Whether to judge the request again on every metric, which a span that changes no other field is not worth."""
-    read = {section for metric in (*METRICS.values(), CUSTOM) for section in metric.reads}
-    fields = ["error", *(field for section, field in TRACE_FIELDS.items() if section in read)]
-    return any(getattr(before, field) != getattr(after, field) for field in fields)
+    return any(getattr(before, field) != getattr(after, field) for field in judged_fields())

@@ -3,7 +3,7 @@
 import json
 import re
 from bisect import bisect_right
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from hashlib import sha256
@@ -15,7 +15,7 @@ from monitor.traces.model import Chunk, ToolCall, Trace, Turn
 from monitor.traces.spans.assembly import SESSION_KEYS
 
 
-class NamedPattern(Protocol):
+class NamedPattern(Hashable, Protocol):
     @property
     def name(self) -> str: ...
     @property

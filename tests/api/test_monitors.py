@@ -31,6 +31,8 @@ from monitor.registry.database import VERSION_TABLE, Registry
 from monitor.registry.schema import metadata
 from tests.helpers import NAME, append, row, rows, statuses, value, watch
 
+pytestmark = pytest.mark.integration
+
 GUIDELINES = {"english": ["The response must be in English"], "clarity": ["The response must be clear"]}
 
 

@@ -22,6 +22,8 @@ from tests.alerts.conftest import receiver  # noqa: F401
 from tests.helpers import NAME, append, row, watch
 from tests.processes import eventually
 
+pytestmark = pytest.mark.integration
+
 ENDLESS = "with recursive n(i) as (select 1 union all select i + 1 from n) select i from n where i < {}"
 
 

@@ -15,6 +15,8 @@ from monitor.registry.schema import REVISION, metadata
 from tests.helpers import append, row, rows, value
 from tests.privacy.helpers import deliver, span
 
+pytestmark = pytest.mark.integration
+
 ARCHIVES = Path(__file__).parent / "stored_homes"
 VIEWS = ("verdicts", "assessments", "feedback", "set_aside_rows", "judge_spend", "alert_events")
 

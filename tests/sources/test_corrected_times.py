@@ -15,6 +15,8 @@ from tests.publishing.targets import Delta, Sqlite
 from tests.sources.helpers import follow, refresh, save, slow_but, stored
 from tests.sources.test_remapping import refused, table  # noqa: F401 (a fixture)
 
+pytestmark = pytest.mark.integration
+
 ZONE = "America/Bogota"  # five hours behind UTC
 JUDGED = {"metrics": ["safety"], "sample": 1, "judge": {"batch": False}}
 

@@ -20,6 +20,8 @@ from monitor.sources.sql import units
 from tests.helpers import NAME, value
 from tests.sources.helpers import follow, ids, refresh, set_aside, slow_but, stored
 
+pytestmark = pytest.mark.integration
+
 COLUMNS = "request_id text, created_at timestamptz, question text, answer text"
 
 

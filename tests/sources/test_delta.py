@@ -17,6 +17,8 @@ from monitor.common import clock, s3
 from tests.helpers import row
 from tests.sources.helpers import encoded, follow, ids, refresh, stored, without
 
+pytestmark = pytest.mark.integration
+
 
 @pytest.fixture
 def folder(tmp_path):

@@ -2,9 +2,13 @@
 
 import json
 
+import pytest
+
 from monitor import evaluate, forget, get_evaluation
 from tests.helpers import NAME
 from tests.web.helpers import BASE, Page, visit
+
+pytestmark = pytest.mark.integration
 
 
 def add(client, *ids, dataset="failures"):

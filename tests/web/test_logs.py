@@ -12,6 +12,8 @@ from monitor.web.pages import logs
 from tests.helpers import NAME, append, row, watch
 from tests.web.helpers import BASE, listed, visit
 
+pytestmark = pytest.mark.integration
+
 LOGS = f"{BASE}/logs"
 
 

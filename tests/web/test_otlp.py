@@ -27,6 +27,8 @@ from monitor.web import otlp
 from tests.helpers import rows, statuses, value, watch
 from tests.processes import eventually, serving
 
+pytestmark = pytest.mark.integration
+
 SAMPLES = Path(__file__).parents[1] / "samples"
 PROTOBUF = {"content-type": "application/x-protobuf"}
 
