@@ -82,3 +82,14 @@ def test_a_request_whose_text_was_not_logged_still_counts(nothing):
 def test_a_repr_with_too_many_values_stays_text():
     many = str(["a b"] + [1] * 60_000)
     assert RowReader().read({"request": "q", "chunks": many}).chunks == [Chunk(many)]
+
+
+def test_what_an_agent_said_before_a_tool_s_result_is_not_taken_for_a_reply_that_was_not_logged():
+    call = {"id": "1", "type": "function", "function": {"name": "find_order", "arguments": "{}"}}
+    messages = [
+        {"role": "user", "content": "Where is my order?"},
+        {"role": "assistant", "content": "Let me look.", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "1", "content": "shipped"},
+    ]
+    trace = RowReader().read({"request": {"messages": messages}, "renamed": "It has shipped."})
+    assert (trace.request, trace.response, trace.has_reply) == ("Where is my order?", None, False)

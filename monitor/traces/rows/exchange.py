@@ -48,7 +48,8 @@ def add_exchange(trace: Trace, cells: dict[str, Any], prices: Prices) -> Usage |
 
     if asked or reply:
         answered = reply.messages if reply else []
-        if "response" not in cells and (answered := this_turn(asked)):  # one column holds the whole conversation
+        # One column may hold the whole conversation. If that ends in a tool's result, the reply is not in it.
+        if "response" not in cells and not (asked and asked[-1].results) and (answered := this_turn(asked)):
             asked = asked[: -len(answered)]
         add_conversation(trace, asked, answered)
     if not asked and not trace.chunks and trace.request:
