@@ -7,11 +7,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import psycopg
 import sqlalchemy as sa
-from psycopg.abc import AdaptContext, Buffer
-from psycopg.adapt import Loader
-from psycopg.pq import Format
 
 from monitor.common import databases
 from monitor.config.source import SourceConfig
@@ -55,7 +51,7 @@ def connected(source: SourceConfig) -> Iterator[sa.Connection]:
         if db.dialect.driver == "pysqlite":  # which would fail a whole query for one broken byte
             driver.text_factory = partial(str, encoding="utf-8", errors="replace")
         elif db.dialect.driver == "psycopg":
-            from monitor.sources.sql.relation import read_odd_times_as_text
+            from monitor.sources.sql.postgres import read_odd_times_as_text  # psycopg is an optional extra
 
             read_odd_times_as_text(driver)
         yield db
@@ -116,22 +112,3 @@ def _relation(source: SourceConfig) -> sa.FromClause:
     # A colon is the user's text and no parameter, and the last line may be a comment.
     text = _END_OF_STATEMENT.sub("", source.query or "").replace(":", r"\:")
     return sa.text(f"{text}\n").columns().subquery("source")
-
-
-class _TimeOrText(Loader):
-    def __init__(self, oid: int, context: AdaptContext | None = None) -> None:
-        super().__init__(oid, context)
-        usual = psycopg.adapters.get_loader(oid, Format.TEXT)
-        assert usual
-        self._usual = usual(oid, context)
-
-    def load(self, data: Buffer) -> Any:
-        try:
-            return self._usual.load(data)
-        except psycopg.DataError:
-            return bytes(data).decode()
-
-
-def read_odd_times_as_text(connection: Any) -> None:
-    for kind in ("date", "timestamp", "timestamptz"):
-        connection.adapters.register_loader(kind, _TimeOrText)
