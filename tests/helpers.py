@@ -1,9 +1,11 @@
-"""Logs to monitor, and short ways to read the results."""
+"""Logs to monitor, short ways to read the results, and the manual's examples."""
 
 import json
+import re
 import subprocess
 import sys
 from datetime import timedelta
+from pathlib import Path
 
 from monitor import create_monitor, query
 from monitor.common import clock
@@ -51,3 +53,13 @@ def command(*arguments, **options):
     """Run `monitor` in a process of its own."""
     words = [sys.executable, "-m", "monitor", *map(str, arguments)]
     return subprocess.run(words, capture_output=True, text=True, timeout=120, check=False, **options)
+
+
+def page_text(page):
+    """A page of the manual, by its path from the repository's root."""
+    return (Path(__file__).parents[1] / page).read_text(encoding="utf-8")
+
+
+def code_blocks(page, language):
+    """The fenced examples in this language on a page of the manual."""
+    return re.findall(rf"```{language}\n(.*?)```", page_text(page), re.DOTALL)

@@ -7,14 +7,10 @@ from pathlib import Path
 import pytest
 
 from monitor import query
-from tests.helpers import append, row
+from tests.helpers import append, code_blocks, row
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
-
-
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(encoding="utf-8"), re.S | re.M)
 
 
 def anchors(page):
@@ -38,17 +34,17 @@ def test_the_readme_lists_every_page():
 @pytest.mark.parametrize("name", ["quick-start", "configuration", "tables", "databricks"])
 def test_examples_run(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    examples = blocks(f"docs/{name}.md", "python")
+    examples = code_blocks(f"docs/{name}.md", "python")
     assert examples
     exec("\n".join(examples), {})
-    for sql in blocks(f"docs/{name}.md", "sql"):
+    for sql in code_blocks(f"docs/{name}.md", "sql"):
         query(sql)
 
 
 def test_the_commands_of_the_readme_and_of_a_backfill_run(tmp_path, log, monkeypatch, cli, model_server):
     monkeypatch.chdir(tmp_path)
     append(log, map(row, range(100)))
-    lines = "".join(blocks("README.md", "sh") + blocks("docs/sampling.md", "sh")).splitlines()
+    lines = "".join(code_blocks("README.md", "sh") + code_blocks("docs/sampling.md", "sh")).splitlines()
     commands = [shlex.split(line, comments=True)[1:] for line in lines if re.match("monitor (?!serve)", line)]
     outputs = {words[0]: cli(*words) for words in commands}
     assert {name: ran.code for name, ran in outputs.items()} == {"create": 0, "run": 0, "sql": 0, "backfill": 0}

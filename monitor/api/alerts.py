@@ -19,7 +19,7 @@ from monitor.config.channels import Channel
 from monitor.config.monitoring import checked_name
 from monitor.errors import ConfigError
 from monitor.pipeline.row_watch import accept_set_aside
-from monitor.registry import alerts, intake, monitors
+from monitor.registry import alerts, monitors, source_state
 from monitor.registry.database import Registry
 from monitor.registry.discovery import open_registry
 from monitor.registry.monitors import StoredMonitor
@@ -134,8 +134,8 @@ def accept_lost_sight(endpoint_name: str) -> list[str]:
         memory = alerts.check_memory(db, monitor.id)
         memory["sight"], accepted = sight.accept(memory.get("sight", {}))
         alerts.save_check_memory(db, monitor.id, memory)
-        if tallies := accept_set_aside(intake.load_tallies(db, monitor.id)):
-            intake.save_tallies(db, monitor.id, tallies)
+        if tallies := accept_set_aside(source_state.load_tallies(db, monitor.id)):
+            source_state.save_tallies(db, monitor.id, tallies)
             accepted.append("the share of rows that are set aside")
     return accepted
 

@@ -20,7 +20,7 @@ from monitor.judges.panel import expected_cost, judge_for
 from monitor.metrics import usual_metrics
 from monitor.metrics.verdicts import checks_for
 from monitor.privacy.redact import redactor_for
-from monitor.registry.intake import BadRow
+from monitor.registry.source_state import BadRow
 from monitor.sampling.selection import id_hash
 from monitor.sources.base import Context, Slice
 from monitor.sources.kinds import read_source

@@ -10,7 +10,7 @@ from monitor.config.alerts import OWN
 from monitor.config.schedule import trigger_for
 from monitor.errors import StorageError
 from monitor.pipeline.context import queue_of
-from monitor.registry import alerts, intake, leases, runs, spend
+from monitor.registry import alerts, leases, runs, source_state, spend
 from monitor.registry.database import Registry
 from monitor.registry.monitors import StoredMonitor
 from monitor.registry.runs import StoredRun
@@ -41,7 +41,7 @@ def status_of(registry: Registry, monitor: StoredMonitor) -> Status:
         history = runs.latest(db, monitor.id, 2)
         today = spend.spend_on(db, monitor.id, now.date())
         rules = alerts.states(db, monitor.id)
-        set_aside = intake.count_set_aside(db, monitor.id)
+        set_aside = source_state.count_set_aside(db, monitor.id)
     last = next((run for run in history if run.report), None)
     problems = list(last.report["problems"]) if last and last.report else gaps(registry, monitor)
     if history and not running and not monitor.config.paused:

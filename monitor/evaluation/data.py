@@ -77,8 +77,8 @@ def _rows_in(data: Any) -> Iterable[Any]:
 
 
 def read_items(path: Path, prices: Prices) -> list[Item]:
+    from monitor.sources.base import UnknownColumnsError
     from monitor.sources.files.folders import UNREADABLE
-    from monitor.sources.tables import UnknownColumnsError
 
     reader = row_reader(prices)
     try:

@@ -20,7 +20,7 @@ from monitor.judges.halts import Halt
 from monitor.judges.runner import judge_traces
 from monitor.metrics.verdicts import Check, checks_for
 from monitor.privacy.redact import redactor_for
-from monitor.registry import intake, monitors, runs, selections
+from monitor.registry import monitors, runs, selections, source_state
 from monitor.registry.database import Registry
 from monitor.registry.leases import Lease
 from monitor.registry.monitors import StoredMonitor
@@ -114,7 +114,7 @@ class Run:
         readings = clock.with_reading(earlier, clock.now(), self.longest_step)
         with self.lease.write() as db:
             if readings[-1][0] < earlier[-1][0] - _SET_BACK_SECONDS:  # it was ahead, and may have had rows skipped
-                intake.start_over(db, monitor.id, retry_bad_rows=False)
+                source_state.start_over(db, monitor.id, retry_bad_rows=False)
             self.note(db, clock_readings=readings)
         return datetime.fromtimestamp(readings[0][0], UTC)
 

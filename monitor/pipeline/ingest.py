@@ -19,8 +19,8 @@ from monitor.pipeline.context import Run
 from monitor.pipeline.remapping import follow_remapping
 from monitor.pipeline.row_watch import RowWatch
 from monitor.privacy.redact import Redactor, redactor_for
-from monitor.registry import forgotten, intake, runs
-from monitor.registry.intake import BadRow
+from monitor.registry import forgotten, runs, source_state
+from monitor.registry.source_state import BadRow
 from monitor.sampling.selection import id_hash
 from monitor.sources.base import CLOCK_SKEW, Context, Found, Slice
 from monitor.sources.files.cursors import log_name
@@ -100,11 +100,11 @@ class Ingest:
             # Read everything again: rows that were bad or too old may now be good, and ids keep the others single.
             same_place = (monitor.cursors_for or {}).get("url") == self._settings.get("url")
             with run.lease.write() as db:
-                intake.start_over(db, monitor.id, retry_bad_rows=same_place)
+                source_state.start_over(db, monitor.id, retry_bad_rows=same_place)
                 run.note(db, cursors_for=self._settings)
             self._from_the_start = True
         with run.lease.registry.read() as db:
-            saved = intake.load_cursors(db, monitor.id)
+            saved = source_state.load_cursors(db, monitor.id)
         self._watch, self._table_version = RowWatch(), run.store.requests.version
         cursors = {secrets.revealed(key, self._settings.get("url", "")): state for key, state in saved.items()}
         home, earliest = run.lease.registry.home, self._earliest()
@@ -129,7 +129,7 @@ class Ingest:
         run, after = self._run, ""
         while True:
             with run.lease.registry.read() as db:
-                due = intake.held_rows(db, run.monitor.id, after=after, due_by=self._now() + CLOCK_SKEW)
+                due = source_state.held_rows(db, run.monitor.id, after=after, due_by=self._now() + CLOCK_SKEW)
             if not due:
                 return
             found = [Found(row.held, row.file, row.line) for row in due.values() if row.held]
@@ -138,7 +138,7 @@ class Ingest:
 
     def _release(self, digests: Collection[str]) -> None:
         with self._run.lease.write() as db:
-            intake.remove_set_aside(db, self._run.monitor.id, digests)
+            source_state.remove_set_aside(db, self._run.monitor.id, digests)
 
     def _now(self) -> datetime:
         return max(clock.now(), self._latest_run_at)
@@ -167,8 +167,8 @@ class Ingest:
         if piece.bad_rows or piece.cursors:
             cursors = {secrets.hidden(key, url): state for key, state in piece.cursors.items()}
             with run.lease.write() as db:
-                bad_rows = intake.put_aside(db, run.monitor.id, self._admission.bad_rows(piece.bad_rows))
-                intake.save_cursors(db, run.monitor.id, cursors)
+                bad_rows = source_state.put_aside(db, run.monitor.id, self._admission.bad_rows(piece.bad_rows))
+                source_state.save_cursors(db, run.monitor.id, cursors)
         if piece.when_stored:
             piece.when_stored()
         self._watch.count([] if piece.pushed else stored.added, bad_rows, self._now())
@@ -218,8 +218,8 @@ class Ingest:
     def _conclude_the_watch(self) -> None:
         run = self._run
         with run.lease.write() as db:
-            tallies = self._watch.conclude(intake.load_tallies(db, run.monitor.id), clock.now())
-            intake.save_tallies(db, run.monitor.id, tallies)
+            tallies = self._watch.conclude(source_state.load_tallies(db, run.monitor.id), clock.now())
+            source_state.save_tallies(db, run.monitor.id, tallies)
         for problem in self._watch.problems():
             run.report.add_problem(problem)
 
@@ -238,7 +238,7 @@ class Ingest:
             report.add_problem(Problem(_NO_ROW_READ, self._why_empty))
         if empty or (report.set_aside and self._from_the_start):
             with run.lease.registry.read() as db:
-                if example := intake.latest_set_aside(db, run.monitor.id):
+                if example := source_state.latest_set_aside(db, run.monitor.id):
                     detail = f"No {'' if empty else 'new '}row of the source could be read. {example}."
                     report.add_problem(Problem(_NO_ROW_READ, detail))
         if empty and report.ok and run.monitor.config.source:

@@ -8,7 +8,7 @@ from math import log
 from typing import Any
 
 from monitor.errors import Cause, Problem
-from monitor.registry.intake import BadRow
+from monitor.registry.source_state import BadRow
 
 _TRICKLE, _FEWEST_ROWS, _Z = 0.05, 10, 3.29
 _MOST_ROWS = 1000  # older ones fade from the count

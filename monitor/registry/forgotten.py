@@ -9,8 +9,7 @@ from urllib.parse import unquote_plus
 
 import sqlalchemy as sa
 
-from monitor.registry import intake
-from monitor.registry.intake import BadRow
+from monitor.registry import source_state
 from monitor.registry.schema import (
     alert_events,
     alert_states,
@@ -22,6 +21,7 @@ from monitor.registry.schema import (
     runs,
     set_aside,
 )
+from monitor.registry.source_state import BadRow
 from monitor.sampling.selection import id_hash
 from monitor.traces.model import Trace
 
@@ -166,8 +166,10 @@ def blank_quotes(db: sa.Connection, monitor_id: int, quotes: set[str]) -> None:
 
 def _remove_held_rows(db: sa.Connection, monitor_id: int, barred: Forgotten) -> None:
     after = ""
-    while page := intake.held_rows(db, monitor_id, after=after):
-        intake.remove_set_aside(db, monitor_id, [key for key, row in page.items() if row.held and barred.has(row.held)])
+    while page := source_state.held_rows(db, monitor_id, after=after):
+        source_state.remove_set_aside(
+            db, monitor_id, [key for key, row in page.items() if row.held and barred.has(row.held)]
+        )
         after = max(page)
 
 

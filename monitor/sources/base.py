@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 from monitor.config.source import SourceConfig
 from monitor.errors import BadRowError, Cause, Problem, SourceError
 from monitor.registry.database import storable_text
-from monitor.registry.intake import EXCERPT_CHARACTERS, BadRow
-from monitor.traces.cells.jsontext import clean
+from monitor.registry.source_state import EXCERPT_CHARACTERS, BadRow
+from monitor.traces.cells.jsontext import clean, listed
 from monitor.traces.model import Trace
-from monitor.traces.rows.reader import RowReader
+from monitor.traces.rows.reader import CONTENT, RowReader
 from monitor.traces.spans.span import Span
 from monitor.traces.usage import Prices
 
@@ -126,3 +126,24 @@ class Slice:
 
 def row_reader(source: SourceConfig, prices: Prices) -> RowReader:
     return RowReader(source.columns, source.timezone, source.date_order, prices)
+
+
+class UnknownColumnsError(SourceError):
+    cause = Cause("source", "No column of the source is recognised as a request or a response; set source.columns.")
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self.columns = listed(names)
+        super().__init__(
+            f"no column was recognised as request, response or trace among: {self.columns}; "
+            "name yours in the source's `columns`"
+        )
+
+
+def recognised(reader: RowReader, names: Sequence[str]) -> dict[str, str]:
+    known = reader.recognise(names)
+    if not known.keys() & CONTENT:
+        raise UnknownColumnsError(names)
+    for ours, theirs in reader.unfound(dict.fromkeys(names)).items():
+        if ours not in known:
+            raise SourceError(f"source.columns.{ours} names {theirs!r}, which is not among: {listed(names)}")
+    return known

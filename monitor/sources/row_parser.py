@@ -65,6 +65,18 @@ class MadeIds:
         return [trace for trace, _, _ in waiting]
 
 
+class TableIds(MadeIds):
+    """From what was read of a row, so that a column added or renamed later does not make every row a new one."""
+
+    def __init__(self, telling_column: str | None = None) -> None:
+        super().__init__(first_row="table")
+        self._telling_column = telling_column
+
+    def want(self, trace: Trace, row: Any) -> None:
+        content = (trace.timestamp, trace.request_raw, trace.response, trace.error, trace.session_id)
+        super().want(trace, (*content, row.get(self._telling_column)))
+
+
 def _digest(text: str) -> int:
     return int.from_bytes(sha256(text.encode()).digest()[:12])
 

@@ -11,7 +11,7 @@ from opentelemetry import context
 from monitor.traces.cells.jsontext import as_dict, dicts_in, to_json
 from monitor.traces.payloads import read_response
 from monitor.traces.payloads.conversation import final_text
-from monitor.traces.payloads.reply import CUT_SHORT, Reply
+from monitor.traces.payloads.reply import CUT_SHORT, ParsedResponse
 from monitor.tracing.attributes import DOCUMENTS_OF, Attributes, label, of_output, of_usage
 from monitor.tracing.diagnostics import failed
 from monitor.tracing.step import Step
@@ -78,7 +78,7 @@ def _piece(event: dict[str, Any]) -> str | None:
     return next((text for holder in holders for key in _TEXT_KEYS if isinstance(text := holder.get(key), str)), None)
 
 
-def _reply_output(reply: Reply, cut: str) -> Any:
+def _reply_output(reply: ParsedResponse, cut: str) -> Any:
     text = (final_text(reply.messages) or "") + cut
     calls = [{"name": call.name, "arguments": call.arguments} for said in reply.messages for call in said.calls or ()]
     return {"role": "assistant", "content": text, "tool_calls": calls} if calls else text

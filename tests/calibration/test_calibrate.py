@@ -9,10 +9,9 @@ import polars as pl
 import pytest
 
 from monitor import add_feedback, refresh_monitor
-from tests.helpers import append, row, value, watch
+from tests.helpers import append, code_blocks, row, value, watch
 from tests.model_server import KEY, error, refusal
 
-MANUAL = (Path(__file__).parents[2] / "docs" / "calibration.md").read_text(encoding="utf-8")
 HAIKU, SONNET = "claude-haiku-5-5", "claude-sonnet-5-5"
 
 
@@ -207,7 +206,7 @@ def test_a_mistake_gets_one_sentence(cli, file, log, monkeypatch, arguments, mes
 
 def test_the_manuals_examples_work(cli, claude, log, tmp_path, monkeypatch):
     def examples(language):
-        return "".join(re.findall(rf"```{language}\n(.*?)```", MANUAL, re.DOTALL))
+        return "".join(code_blocks("docs/calibration.md", language))
 
     monkeypatch.chdir(tmp_path)
     watch(append(log, [row(1)]), "support-bot")

@@ -1,6 +1,5 @@
 import json
 import os
-import re
 import shutil
 import subprocess
 import sys
@@ -11,12 +10,13 @@ import yaml
 
 from monitor import compare
 from monitor.config.evaluation import EvaluationConfig
+from tests.helpers import code_blocks
 
 ROOT = Path(__file__).parents[2]
 
 
 def example(language):
-    [text] = re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / "evaluation.md").read_text(), re.DOTALL)
+    [text] = code_blocks("docs/evaluation.md", language)
     return text
 
 

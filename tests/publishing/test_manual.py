@@ -1,18 +1,17 @@
 import re
-from pathlib import Path
 
 import yaml
 
 from monitor import update_monitor
 from monitor.publishing.sql_table import column_name
-from tests.helpers import append, row
+from tests.helpers import append, code_blocks, page_text, row
 from tests.publishing.targets import Sqlite
 
-PAGE = (Path(__file__).parents[2] / "docs" / "publishing.md").read_text(encoding="utf-8")
+PAGE = "docs/publishing.md"
 
 
 def example(language):
-    [text] = re.findall(rf"```{language}\n(.*?)```", PAGE, re.DOTALL)
+    [text] = code_blocks(PAGE, language)
     return text
 
 
@@ -30,5 +29,5 @@ def test_the_examples_work(model_server, log, tmp_path, monkeypatch):
 
 
 def test_the_names_are_as_shown():
-    shown = re.findall(r"\| `(guideline_adherence/.*?)` \| `(.*?)` \|", PAGE)
+    shown = re.findall(r"\| `(guideline_adherence/.*?)` \| `(.*?)` \|", page_text(PAGE))
     assert [column_name(f"response/llm_judged/{name}", 63) for name, _ in shown] == [short for _, short in shown] != []

@@ -8,7 +8,7 @@ import pytest
 from monitor import forget
 from monitor.common import clock
 from monitor.pipeline.row_watch import RowWatch
-from monitor.registry.intake import BadRow
+from monitor.registry.source_state import BadRow
 from tests.helpers import NAME, append, row, rows
 from tests.sources.helpers import add_bytes, follow, ids, refresh, set_aside, stored
 

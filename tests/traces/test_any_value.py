@@ -15,8 +15,9 @@ from monitor.errors import BadRowError
 from monitor.traces.cells.jsontext import decoded, parse_json, to_json
 from monitor.traces.rows.reader import RowReader
 from monitor.traces.spans.assembly import trace_from_spans
-from monitor.traces.spans.otlp import decode_logs, decode_spans, has_root
+from monitor.traces.spans.otlp import decode_logs, decode_spans
 from monitor.traces.spans.stored import describe, spans_of
+from monitor.traces.spans.tree import has_root
 from tests.traces.test_samples import OTLP_FILES, ROW_FILES, SAMPLES, rows_of, spans_by_trace
 
 ODD = [

@@ -7,12 +7,12 @@ from monitor.sources import formats
 from monitor.sources.formats.records import Position, Record
 from monitor.traces import payloads
 from monitor.traces.payloads.messages import Message
-from monitor.traces.payloads.reply import Reply
+from monitor.traces.payloads.reply import ParsedResponse
 from monitor.traces.rows import tables
-from monitor.traces.rows.tables.table import Table
+from monitor.traces.rows.tables.table import KnownTable
 from monitor.traces.spans import conventions
 from monitor.traces.spans.assembly import trace_from_spans
-from monitor.traces.spans.conventions.step import Step
+from monitor.traces.spans.conventions.step import GenAiStep
 from monitor.traces.spans.span import Span
 from tests.helpers import rows
 
@@ -36,7 +36,7 @@ def test_a_file_format(log, monkeypatch):
 
 def test_a_payload(log, monkeypatch):
     def read_body(body):
-        return Reply([Message("assistant", body["utterance"])]) if "utterance" in body else None
+        return ParsedResponse([Message("assistant", body["utterance"])]) if "utterance" in body else None
 
     monkeypatch.setattr(payloads, "_APIS", (*payloads._APIS, (read_body, None)))
     row = {"request": "Why?", "response": {"utterance": "Because.", "mood": "calm"}}
@@ -45,7 +45,7 @@ def test_a_payload(log, monkeypatch):
 
 def test_a_table(log, monkeypatch):
     holds = {"request": "col_a", "response": "col_b"}
-    table = Table(("col_a", "col_b"), holds, lambda row: {field: row[column] for field, column in holds.items()})
+    table = KnownTable(("col_a", "col_b"), holds, lambda row: {field: row[column] for field, column in holds.items()})
     monkeypatch.setattr(tables, "_TABLES", (*tables._TABLES, table))
     assert ingested(log, '{"col_a": "Why?", "col_b": "Because."}\n') == [("Why?", "Because.")]
 
@@ -53,7 +53,7 @@ def test_a_table(log, monkeypatch):
 def test_a_span_convention(monkeypatch):
     def read_step(span):
         if "acme.in" in span.attributes:
-            return Step("chain", input=span.attributes["acme.in"], output=span.attributes["acme.out"])
+            return GenAiStep("chain", input=span.attributes["acme.in"], output=span.attributes["acme.out"])
         return None
 
     monkeypatch.setattr(conventions, "_CONVENTIONS", (*conventions._CONVENTIONS, read_step))

@@ -15,8 +15,9 @@ import pytest
 from monitor.traces.cells.jsontext import parse_json
 from monitor.traces.rows.reader import RowReader
 from monitor.traces.spans.assembly import trace_from_spans
-from monitor.traces.spans.otlp import decode_spans, endpoint_of, has_root, is_otlp_json
+from monitor.traces.spans.otlp import decode_spans, endpoint_of, is_otlp_json
 from monitor.traces.spans.stored import describe, spans_of
+from monitor.traces.spans.tree import has_root
 
 SAMPLES = Path(__file__).parent.parent / "samples"
 ROW_FILES = [

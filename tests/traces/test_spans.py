@@ -8,9 +8,10 @@ from monitor.config.judge import Price
 from monitor.errors import BadRowError
 from monitor.traces.cells.jsontext import to_json
 from monitor.traces.spans.assembly import trace_from_spans
-from monitor.traces.spans.otlp import decode_logs, decode_spans, endpoint_of, has_root
+from monitor.traces.spans.otlp import decode_logs, decode_spans, endpoint_of
 from monitor.traces.spans.span import Span
 from monitor.traces.spans.stored import describe, spans_of
+from monitor.traces.spans.tree import has_root
 
 TRACE_ID, SPAN_ID = "ab" * 16, "cd" * 8
 

@@ -1,16 +1,14 @@
 """The examples in docs/tracing.md, as they are written."""
 
 import re
-from pathlib import Path
 
 import pytest
 
 from monitor.tracing import flush
-from tests.helpers import rows
+from tests.helpers import code_blocks, rows
 from tests.tracing.helpers import ask, only, tree
 
-MANUAL = (Path(__file__).parents[2] / "docs" / "tracing.md").read_text(encoding="utf-8")
-START, JUDGING, BLOCKS, COLLECTORS, LLAMA_INDEX = re.findall(r"```python\n(.*?)```", MANUAL, re.S)
+START, JUDGING, BLOCKS, COLLECTORS, LLAMA_INDEX = code_blocks("docs/tracing.md", "python")
 
 
 def test_the_first_example_ends_up_judged(model_server):

@@ -10,14 +10,13 @@ from typing import Any
 from monitor.common import secrets
 from monitor.config.source import SourceConfig
 from monitor.errors import BadRowError, SourceError
-from monitor.sources.base import Context, Slice, row_reader
+from monitor.sources.base import Context, Slice, recognised, row_reader
 from monitor.sources.delta.occurrences import numbered, overlapping
 from monitor.sources.delta.snapshots import DeltaFile, DeltaSnapshot, Fields, physical_name
 from monitor.sources.files.folders import opened
 from monitor.sources.formats.parquet import read_parquet
 from monitor.sources.formats.records import Position, ReadOptions, Records
-from monitor.sources.row_parser import RowParser
-from monitor.sources.tables import TableIds, recognised
+from monitor.sources.row_parser import RowParser, TableIds
 from monitor.traces.cells.times import read_time
 from monitor.traces.rows.reader import RowReader
 from monitor.traces.usage import Prices

@@ -10,6 +10,7 @@ from typing import IO
 
 from monitor.common.process_state import shared_change
 from monitor.errors import BadRowError, Cause, SourceError
+from monitor.sources.base import UnknownColumnsError
 from monitor.sources.formats.records import (
     LARGEST_ROW_BYTES,
     ROW_TOO_LARGE,
@@ -22,11 +23,10 @@ from monitor.sources.formats.records import (
     WrongEncodingError,
     row_too_large,
 )
-from monitor.sources.tables import CONTENT, UnknownColumnsError
 from monitor.traces.cells.jsontext import MISENCODED, WRONG_ENCODING, clean
 from monitor.traces.cells.values import read_count, read_id
 from monitor.traces.rows.columns import RowWithDecimalCommas, has_decimal_commas
-from monitor.traces.rows.reader import RowReader
+from monitor.traces.rows.reader import CONTENT, RowReader
 
 HEADER_SEARCH_LINES = 30
 _ROWS_THAT_SHOW_THE_DECIMAL_MARK = 200
@@ -254,7 +254,7 @@ def _candidates(stream: IO[bytes], settled: bool) -> list[Header]:
 def _may_be_header(header: Header, candidates: list[Header], reader: RowReader) -> bool:
     """A row of data is none, although a cell of it, or a line in a cell, is a word such as `answer`."""
     known = reader.recognise(header.names)
-    if not CONTENT & known.keys() or any(map(_TIME.search, header.names)):
+    if not known.keys() & CONTENT or any(map(_TIME.search, header.names)):
         return False
     above = (line.names for line in candidates if line.after < header.after)
     wider = (cells for cells in above if len(_without_trailing_blanks(cells)) > max(2, len(header.names) - 1))

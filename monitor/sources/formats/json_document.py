@@ -18,7 +18,7 @@ from monitor.sources.formats.records import (
     WrongEncodingError,
     row_too_large,
 )
-from monitor.traces.rows.reader import RowReader
+from monitor.traces.rows.reader import CONTENT, RowReader
 from monitor.traces.spans.otlp import is_otlp_json
 
 _BETWEEN_VALUES = re.compile(r"[\s,]*")
@@ -87,9 +87,7 @@ def _wrapping_key(value: Any, reader: RowReader) -> str | None:
     """The `data` of {"data": [rows], "has_more": false}."""
 
     def is_row(candidate: Any) -> bool:
-        return isinstance(candidate, dict) and bool(
-            {"request", "response", "trace"} & reader.recognise(candidate).keys()
-        )
+        return isinstance(candidate, dict) and bool(reader.recognise(candidate).keys() & CONTENT)
 
     if not isinstance(value, dict) or is_otlp_json(value):
         return None

@@ -16,11 +16,10 @@ from monitor.config.source import SourceConfig
 from monitor.sources import base
 from monitor.sources.base import Context, Slice, row_reader
 from monitor.sources.formats.records import LARGEST_ROW_BYTES, Record, row_too_large
-from monitor.sources.row_parser import RowParser
+from monitor.sources.row_parser import RowParser, TableIds
 from monitor.sources.sql.listing import Listing, ListingProgress
 from monitor.sources.sql.relation import Layout, connected, layout_of, origin, rows_of, select
 from monitor.sources.sql.units import QueryUnit
-from monitor.sources.tables import TableIds
 from monitor.traces.cells.jsontext import shown, to_json
 from monitor.traces.model import Trace
 from monitor.traces.usage import Prices

@@ -12,8 +12,8 @@ import sqlalchemy as sa
 from monitor.common import databases
 from monitor.config.source import SourceConfig
 from monitor.errors import SourceError
-from monitor.sources.base import row_reader
-from monitor.sources.tables import listed, recognised
+from monitor.sources.base import recognised, row_reader
+from monitor.traces.cells.jsontext import listed
 from monitor.traces.rows.columns import column_named
 
 # In order of preference: one that moves with every update shows most.

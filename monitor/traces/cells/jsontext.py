@@ -4,7 +4,7 @@ import base64
 import json
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import date, time
 from decimal import Decimal
 from typing import Any
@@ -174,3 +174,8 @@ def shown(value: Any) -> str:
     """A value as an error message quotes it."""
     text = clean(as_text(value))
     return repr(text if len(text) <= 60 else text[:60] + "…")
+
+
+def listed(names: Sequence[Any]) -> str:
+    """Names of columns or tables as an error message lists them."""
+    return clean(", ".join(as_text(name)[:60] for name in names[:40])) + (", …" if len(names) > 40 else "")

@@ -7,7 +7,7 @@ from monitor.traces.cells.jsontext import as_dict, as_list, decoded, dicts_in, f
 from monitor.traces.payloads import anthropic_messages, frameworks, openai_chat, openai_responses
 from monitor.traces.payloads.conversation import this_turn
 from monitor.traces.payloads.messages import Message, read_message, read_messages
-from monitor.traces.payloads.reply import Body, Reply
+from monitor.traces.payloads.reply import Body, ParsedResponse
 
 # Each API's reader of a response body and of a stream of events. A reader returns None for another API's payload.
 _APIS = (
@@ -61,7 +61,7 @@ def _preamble(request: Body) -> list[Message]:
     return [message, *earlier] if message else earlier
 
 
-def read_response(value: Any) -> Reply | None:
+def read_response(value: Any) -> ParsedResponse | None:
     """What a parsed response, a list of events or the text of an event stream holds; None if it is no payload."""
     if isinstance(value, dict):
         if "body" in value and ("status_code" in value or "headers" in value):  # a logged HTTP response
@@ -85,4 +85,4 @@ def read_response(value: Any) -> Reply | None:
     if events[-1].get("error") and (reply := frameworks.read_body(events[-1])):
         return reply
     messages = read_messages(events) if any("content" in event or "parts" in event for event in events) else []
-    return Reply(this_turn(messages)) if messages else None
+    return ParsedResponse(this_turn(messages)) if messages else None

@@ -2,17 +2,17 @@
 
 from monitor.traces.cells.jsontext import as_dict, as_str, as_text
 from monitor.traces.payloads.messages import read_message
-from monitor.traces.payloads.reply import CUT_SHORT, Body, Reply, reply_of
+from monitor.traces.payloads.reply import CUT_SHORT, Body, ParsedResponse, reply_of
 
 
-def read_body(body: Body) -> Reply | None:
+def read_body(body: Body) -> ParsedResponse | None:
     if not isinstance(body.get("content"), list) or not (body.get("type") == "message" or "stop_reason" in body):
         return None
     message = read_message(body, "assistant")
     return reply_of(body, [message] if message else [])
 
 
-def read_stream(events: list[Body]) -> Reply | None:
+def read_stream(events: list[Body]) -> ParsedResponse | None:
     if not any(event.get("type") in ("message_start", "content_block_delta") for event in events):
         return None
     body: Body = {}
@@ -41,7 +41,9 @@ def read_stream(events: list[Body]) -> Reply | None:
             block["text" if block.get("type") == "text" else "input"] = text
     content = [block for block, _ in blocks.values()]
     # The counts at a stream's start are not the call's usage.
-    reply = read_body(body | {"type": "message", "content": content, "usage": usage if finished else None}) or Reply([])
+    reply = read_body(
+        body | {"type": "message", "content": content, "usage": usage if finished else None}
+    ) or ParsedResponse([])
     if not finished:
         reply.error = reply.error or CUT_SHORT
     return reply

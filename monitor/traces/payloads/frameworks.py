@@ -5,7 +5,7 @@ from monitor.traces.cells.values import read_error
 from monitor.traces.payloads.conversation import this_turn
 from monitor.traces.payloads.documents import DOCUMENT_LIST_KEYS, read_documents
 from monitor.traces.payloads.messages import Message, read_message, read_messages
-from monitor.traces.payloads.reply import Body, Reply, reply_of
+from monitor.traces.payloads.reply import Body, ParsedResponse, reply_of
 from monitor.traces.usage import read_usage
 
 ANSWER_KEYS = (
@@ -26,7 +26,7 @@ _ERROR_KEYS = frozenset(
 )
 
 
-def read_body(body: Body) -> Reply | None:
+def read_body(body: Body) -> ParsedResponse | None:
     if messages := read_messages(body.get("messages")):
         return with_documents(reply_of(body, this_turn(messages)), body)
     message = read_message(body.get("message"))
@@ -48,19 +48,19 @@ def read_body(body: Body) -> Reply | None:
     keys = {key for key, value in body.items() if value is not None}
     only_error = keys <= _ERROR_KEYS | _ENVELOPE_KEYS or "message" in as_dict(body.get("error"))
     if body.get("object") == "error" or (only_error and read_error(first_of(body, ("error", "error_code")))):
-        return Reply([], read_error(body))
+        return ParsedResponse([], read_error(body))
     # Only known companions show that the object is an envelope, rather than an answer written in JSON.
     answers = keys - _ENVELOPE_KEYS
     return read_envelope(body, (*ANSWER_KEYS, *VAGUE_ANSWER_KEYS)) if len(keys) > 1 and len(answers) == 1 else None
 
 
-def read_envelope(body: Body, keys: tuple[str, ...] = ANSWER_KEYS) -> Reply | None:
+def read_envelope(body: Body, keys: tuple[str, ...] = ANSWER_KEYS) -> ParsedResponse | None:
     """The text that an app wrapped in an object of its own."""
     text = first_of(body, keys)
     return with_documents(reply_of(body, [Message("assistant", text)]), body) if isinstance(text, str) else None
 
 
-def with_documents(reply: Reply, body: Body) -> Reply:
+def with_documents(reply: ParsedResponse, body: Body) -> ParsedResponse:
     documents = first_of(body, DOCUMENT_LIST_KEYS)
     if isinstance(documents, list | str):
         reply.documents = read_documents(documents)

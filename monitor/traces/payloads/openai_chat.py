@@ -5,10 +5,10 @@ from typing import Any
 from monitor.traces.cells.jsontext import as_dict, as_str, as_text, dicts_in
 from monitor.traces.model import ToolCall
 from monitor.traces.payloads.messages import Message, read_message
-from monitor.traces.payloads.reply import CUT_SHORT, Body, Reply, reply_of
+from monitor.traces.payloads.reply import CUT_SHORT, Body, ParsedResponse, reply_of
 
 
-def read_body(body: Body) -> Reply | None:
+def read_body(body: Body) -> ParsedResponse | None:
     choices = dicts_in(body.get("choices"))
     if not choices:
         embeds = body.get("object") == "list" and any("embedding" in item for item in dicts_in(body.get("data"))[:1])
@@ -21,7 +21,7 @@ def read_body(body: Body) -> Reply | None:
     return None
 
 
-def read_stream(events: list[Body]) -> Reply | None:
+def read_stream(events: list[Body]) -> ParsedResponse | None:
     if not any("delta" in choice or "finish_reason" in choice for e in events for choice in dicts_in(e.get("choices"))):
         return None
     body: Body = {}

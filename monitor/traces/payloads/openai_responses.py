@@ -2,12 +2,12 @@
 
 from monitor.traces.cells.jsontext import as_dict, as_str, dicts_in
 from monitor.traces.payloads.messages import Message, read_messages
-from monitor.traces.payloads.reply import CUT_SHORT, Body, Reply, reply_of
+from monitor.traces.payloads.reply import CUT_SHORT, Body, ParsedResponse, reply_of
 
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed")
 
 
-def read_body(body: Body) -> Reply | None:
+def read_body(body: Body) -> ParsedResponse | None:
     messages = read_messages(body.get("output"))
     if not messages and body.get("object") != "response":
         return None
@@ -17,7 +17,7 @@ def read_body(body: Body) -> Reply | None:
     return reply
 
 
-def read_stream(events: list[Body]) -> Reply | None:
+def read_stream(events: list[Body]) -> ParsedResponse | None:
     if not any(as_str(event.get("type")).startswith("response.") for event in events):
         return None
     body: Body = {}
@@ -38,7 +38,7 @@ def read_stream(events: list[Body]) -> Reply | None:
         finished = finished or kind in _LAST_EVENTS
     output = dicts_in(body.get("output"))
     whole = body | {"object": "response", "output": output or items, "error": error or body.get("error")}
-    reply = read_body(whole) or Reply([])
+    reply = read_body(whole) or ParsedResponse([])
     if pending and not output:
         reply.messages.append(Message("assistant", "".join(pending)))
     # An agent's stream has neither an opening nor a closing event: only its items.

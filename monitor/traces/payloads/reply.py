@@ -14,7 +14,7 @@ Body = dict[Any, Any]
 
 
 @dataclass(slots=True)
-class Reply:
+class ParsedResponse:
     messages: list[Message]
     error: str | None = None
     model: str | None = None
@@ -24,9 +24,9 @@ class Reply:
     documents: list[Chunk] | None = None
 
 
-def reply_of(body: Body, messages: list[Message]) -> Reply:
+def reply_of(body: Body, messages: list[Message]) -> ParsedResponse:
     """The APIs agree on the names of everything but the messages."""
     model = read_label(body.get("model"))
     error = read_error(body["error"]) if body.get("error") else None
     created = body.get("created") or body.get("created_at")
-    return Reply(messages, error, model, read_usage(body.get("usage"), model), body.get("id"), created)
+    return ParsedResponse(messages, error, model, read_usage(body.get("usage"), model), body.get("id"), created)

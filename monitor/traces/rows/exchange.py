@@ -15,7 +15,7 @@ from monitor.traces.payloads.conversation import add_conversation, this_turn
 from monitor.traces.payloads.frameworks import read_envelope
 from monitor.traces.payloads.messages import Message
 from monitor.traces.payloads.prompts import documents_in_prompt
-from monitor.traces.payloads.reply import Reply
+from monitor.traces.payloads.reply import ParsedResponse
 from monitor.traces.rows.tables import databricks, mlflow
 from monitor.traces.spans.assembly import assemble
 from monitor.traces.spans.span import merged
@@ -89,7 +89,7 @@ def _is_for_an_app(request: Any, asked: list[Message]) -> bool:
     return bool(asked) and isinstance(request, dict) and "model" not in request
 
 
-def _add_response(trace: Trace, response: Any, from_app: bool) -> tuple[Any, Reply | None]:
+def _add_response(trace: Trace, response: Any, from_app: bool) -> tuple[Any, ParsedResponse | None]:
     body = structured(response)
     reply = read_response(body) or (read_envelope(body) if from_app and isinstance(body, dict) else None)
     if reply:

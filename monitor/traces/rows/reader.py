@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from zoneinfo import ZoneInfo
 
 from monitor.errors import BadRowError, Cause
-from monitor.traces.cells.jsontext import as_mapping, as_text, clean, decoded, shown
+from monitor.traces.cells.jsontext import as_mapping, as_text, decoded, listed, shown
 from monitor.traces.cells.times import DateOrder, read_time
 from monitor.traces.cells.values import (
     half_width,
@@ -37,14 +37,14 @@ from monitor.traces.rows.columns import (
 )
 from monitor.traces.rows.exchange import add_exchange
 from monitor.traces.rows.tables import table_with
-from monitor.traces.rows.tables.table import Table
+from monitor.traces.rows.tables.table import KnownTable
 from monitor.traces.usage import Prices, Usage, cost_of, read_usage
 
 _Number = TypeVar("_Number", int, float)
 
 _MAX_LAYOUTS = 256
 _END_TIMES = ("end_time", "ended_at", "finished_at", "completed_at")
-_CONTENT = ("request", "response", "trace")
+CONTENT = ("request", "response", "trace")  # a source must have a column for one of these
 _NOT_AN_OBJECT = Cause("source", "They are not objects with named fields; log one JSON object for each request.")
 _EMPTY = Cause("source", "Their request and response are empty; check the app's logging, and source.columns.")
 _NOT_RECOGNISED = Cause("source", "No request or response is recognised in them; name those in source.columns.")
@@ -63,7 +63,7 @@ class _Layout:
     second_status: str | None
     success: str | None
     usage: str | None
-    table: Table | None
+    table: KnownTable | None
     vague_context: bool  # a column named `context` may hold anything
 
 
@@ -241,15 +241,15 @@ class RowReader:
         return number
 
     def _refuse_unless_it_counts(self, trace: Trace, names: tuple[Any, ...], layout: _Layout) -> None:
-        content = [shown(".".join(layout.paths[ours])) for ours in _CONTENT if ours in layout.paths]
+        content = [shown(".".join(layout.paths[ours])) for ours in CONTENT if ours in layout.paths]
         if content and (trace.error or (trace.request_id and trace.timestamp and trace.status_code)):
             return  # a request that was served, or failed, although none of its text was logged
-        found = clean(", ".join(as_text(name)[:60] for name in names[:40])) + (", …" if len(names) > 40 else "")
+        found = listed(names)
         if content:
             raise BadRowError(
                 f"no request, response or trace in {', '.join(content)}; the columns are: {found}", cause=_EMPTY
             )
-        absent = [f"{self._columns[ours]!r}" for ours in _CONTENT if self._columns.get(ours)]
+        absent = [f"{self._columns[ours]!r}" for ours in CONTENT if self._columns.get(ours)]
         fix = (
             f"the source's `columns` names {', '.join(absent)}, which this row lacks"
             if absent

@@ -17,14 +17,14 @@ from monitor.traces.payloads.conversation import (
 )
 from monitor.traces.payloads.frameworks import ANSWER_KEYS, VAGUE_ANSWER_KEYS
 from monitor.traces.payloads.messages import Message, ToolResult
-from monitor.traces.spans.conventions.step import Step
+from monitor.traces.spans.conventions.step import GenAiStep
 from monitor.traces.spans.tree import Node, outermost
 
 _QUESTION_NAME = re.compile(r"question|query|message|prompt|input|text|^q$|^args?$", re.I)
 _MAX_WRAPPING = 4
 
 
-def asked_in(step: Step) -> list[Message]:
+def asked_in(step: GenAiStep) -> list[Message]:
     """Empty unless a question can be told apart."""
     spelt_out = step.prompt if step.prompt and latest_question(step.prompt) >= 0 else []
     if spelt_out and step.kind == "llm":
@@ -65,7 +65,7 @@ def _only_text(value: Any) -> str | None:
     return candidates[0] if len(candidates) == 1 else None
 
 
-def answered_in(step: Step, model_said: str | None = None) -> list[Message]:
+def answered_in(step: GenAiStep, model_said: str | None = None) -> list[Message]:
     """Empty if the output is missing or unreadable. `model_said` is the last model call's text."""
     if step.completion and any(message.text or message.calls for message in step.completion):
         return step.completion
@@ -107,7 +107,7 @@ def _holds_repr(value: Any) -> bool:
     return is_repr(value[0] if value and isinstance(value, list) else value)
 
 
-def failure_in(step: Step) -> str | None:
+def failure_in(step: GenAiStep) -> str | None:
     """The error that a step returned, rather than raised."""
     output = decoded(step.output)
     reply = read_response(output) if isinstance(output, dict) else None

@@ -9,9 +9,6 @@ from monitor.errors import BadRowError, Cause
 from monitor.traces.cells.jsontext import as_dict, as_str, clean, dicts_in, shown
 from monitor.traces.cells.values import read_count, read_label
 from monitor.traces.spans.span import Span, event_of, failure_of, span_id_of
-from monitor.traces.spans.tree import has_root
-
-__all__ = ["decode_logs", "decode_spans", "endpoint_of", "has_root", "is_otlp_json"]
 
 MAX_ATTRIBUTE_NESTING = 64
 

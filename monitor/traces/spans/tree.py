@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from monitor.traces.spans.conventions import read_step
-from monitor.traces.spans.conventions.step import Step
+from monitor.traces.spans.conventions.step import GenAiStep
 from monitor.traces.spans.span import Span
 
 # Steps that serve a request, and whose own input and output are not the request's.
@@ -17,7 +17,7 @@ class Node:
     """A gen-AI span. Other spans are left out, and their children move up."""
 
     span: Span
-    step: Step
+    step: GenAiStep
     parent: "Node | None"
     supporting: bool  # it is a supporting step, or inside one
     children: int = 0

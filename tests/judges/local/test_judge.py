@@ -14,7 +14,7 @@ from monitor import MonitorError, refresh_monitor
 from monitor.judges.local.embedding import FILES, FOLDER_VARIABLE, REPOSITORY, REVISION
 from monitor.judges.local.judge import LocalRater
 from monitor.metrics.verdicts import Check, Outcome
-from tests.helpers import append, row, rows, watch
+from tests.helpers import append, code_blocks, row, rows, watch
 
 ROOT = Path(__file__).parents[3]
 CHECKS = [
@@ -37,8 +37,7 @@ def test_any_text_gets_a_rating_or_a_reason(judge, question, response, chunk):
 
 
 def test_the_manuals_monitor_judges_a_log(log):
-    manual = (ROOT / "docs" / "local-judge.md").read_text(encoding="utf-8")
-    config = yaml.safe_load(re.search(r"```yaml\n(.*?)```", manual, re.DOTALL)[1])
+    config = yaml.safe_load(code_blocks("docs/local-judge.md", "yaml")[0])
     cells = {"request": "How long do refunds take?", "retrieved_context": ["Refunds take 5 days."]}
     watch(append(log, [row(n, response=f"Refunds take {n} days.", **cells) for n in (5, 9)]), **config)
     assert refresh_monitor("bot").ok

@@ -4,10 +4,10 @@ from collections.abc import Collection
 from typing import Any
 
 from monitor.traces.rows.tables import databricks, mlflow, nat
-from monitor.traces.rows.tables.table import Table
+from monitor.traces.rows.tables.table import KnownTable
 
 _TABLES = (*mlflow.TABLES, nat.TABLE, databricks.TABLE)
 
 
-def table_with(columns: Collection[Any]) -> Table | None:
+def table_with(columns: Collection[Any]) -> KnownTable | None:
     return next((table for table in _TABLES if all(name in columns for name in table.needs)), None)

@@ -3,9 +3,9 @@
 from typing import Any
 
 from monitor.traces.cells.jsontext import as_dict, as_mapping
-from monitor.traces.rows.tables.table import Table
+from monitor.traces.rows.tables.table import KnownTable
 
-TABLE = Table(
+TABLE = KnownTable(
     ("databricks_request_id", "request_metadata"),
     {"app_version": "request_metadata.model_version"},
     lambda row: {"app_version": as_mapping(row["request_metadata"]).get("model_version")},

@@ -8,9 +8,9 @@ from monitor.traces.cells.times import time_or_none
 from monitor.traces.cells.values import read_id, read_label, read_milliseconds, read_status
 from monitor.traces.model import Trace
 from monitor.traces.payloads.conversation import add_conversation
-from monitor.traces.rows.tables.table import Table
+from monitor.traces.rows.tables.table import KnownTable
 from monitor.traces.spans.contents import answered_in, asked_in
-from monitor.traces.spans.conventions.step import Step
+from monitor.traces.spans.conventions.step import GenAiStep
 from monitor.traces.usage import read_usage
 
 _SEARCH_TEXT = ("trace", "spans", "request", "response")
@@ -31,9 +31,9 @@ def _search_cells(row: dict[str, Any]) -> dict[str, Any]:
 
 _HOLDS = {"trace": "spans", "request": "request", "response": "response"}
 TABLES = (
-    Table(("info", "data"), {"trace": "data"}, _trace_cells),
+    KnownTable(("info", "data"), {"trace": "data"}, _trace_cells),
     *(
-        Table((*_SEARCH_TEXT[1:], "tags", labels), _HOLDS, _search_cells, reads=_SEARCH_TEXT)
+        KnownTable((*_SEARCH_TEXT[1:], "tags", labels), _HOLDS, _search_cells, reads=_SEARCH_TEXT)
         for labels in ("trace_metadata", "request_metadata")
     ),
 )
@@ -58,7 +58,7 @@ def add_info(trace: Trace, mlflow_trace: dict[Any, Any]) -> None:
         trace.input_tokens, trace.output_tokens = usage.input_tokens, usage.output_tokens
     if not trace.span_count:  # the previews in `info` are cut short, so they are never judged
         data = as_mapping(mlflow_trace.get("data"))
-        step = Step("chain", data.get("request"), data.get("response"))
+        step = GenAiStep("chain", data.get("request"), data.get("response"))
         add_conversation(trace, asked_in(step), answered_in(step))
     if as_str(state) == "IN_PROGRESS":
         trace.response, trace.tool_calls = None, []

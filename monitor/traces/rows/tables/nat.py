@@ -5,7 +5,7 @@ from typing import Any
 from monitor.traces.cells.jsontext import as_dict, as_str, as_text, dicts_in
 from monitor.traces.cells.pyrepr import structured
 from monitor.traces.cells.values import read_id, read_number
-from monitor.traces.rows.tables.table import Table
+from monitor.traces.rows.tables.table import KnownTable
 
 
 def _cells(row: dict[str, Any]) -> dict[str, Any]:
@@ -45,4 +45,4 @@ def _span(span_id: str, step: dict[Any, Any]) -> dict[str, Any]:
     }
 
 
-TABLE = Table(("question", "generated_answer", "intermediate_steps"), {"trace": "intermediate_steps"}, _cells)
+TABLE = KnownTable(("question", "generated_answer", "intermediate_steps"), {"trace": "intermediate_steps"}, _cells)

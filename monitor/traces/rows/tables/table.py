@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 
-class Table(NamedTuple):
+class KnownTable(NamedTuple):
     needs: tuple[str, ...]  # the columns by which it is recognised
     holds: dict[str, str]  # for each of our fields, the column that it comes from
     cells: Callable[[dict[str, Any]], dict[str, Any]]  # turns a row into our fields' values

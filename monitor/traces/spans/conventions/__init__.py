@@ -6,13 +6,13 @@ from monitor.traces.cells.values import read_label
 from monitor.traces.payloads import read_request, read_response
 from monitor.traces.payloads.documents import read_documents
 from monitor.traces.spans.conventions import genai, mlflow, nat, openinference
-from monitor.traces.spans.conventions.step import Step
+from monitor.traces.spans.conventions.step import GenAiStep
 from monitor.traces.spans.span import Span
 
 _CONVENTIONS = (nat.read_step, mlflow.read_step, openinference.read_step, genai.read_step)
 
 
-def read_step(span: Span) -> Step | None:
+def read_step(span: Span) -> GenAiStep | None:
     """None unless it is a gen-AI span. One that follows two conventions is read by the first that finds text."""
     step = None
     for read in _CONVENTIONS:
@@ -30,7 +30,7 @@ def read_step(span: Span) -> Step | None:
     return step
 
 
-def _add_payloads(step: Step) -> None:
+def _add_payloads(step: GenAiStep) -> None:
     """A model call's input and output are often the API's own request and response."""
     if not (step.prompt and step.model):
         request = decoded(step.input)

@@ -7,7 +7,7 @@ from monitor.traces.cells.values import read_label
 from monitor.traces.payloads.conversation import latest_question
 from monitor.traces.payloads.documents import read_documents
 from monitor.traces.payloads.messages import Message, read_message, read_messages
-from monitor.traces.spans.conventions.step import Step, indexed, usage_of
+from monitor.traces.spans.conventions.step import GenAiStep, indexed, usage_of
 from monitor.traces.spans.span import Span
 from monitor.traces.usage import Usage
 
@@ -35,7 +35,7 @@ _MARKERS = frozenset(
 _EVENT_ROLES = {f"gen_ai.{role}.message": role for role in ("system", "user", "assistant", "tool")}
 
 
-def read_step(span: Span) -> Step | None:
+def read_step(span: Span) -> GenAiStep | None:
     attributes = span.attributes
     events = [event for event in span.events if event["name"].startswith("gen_ai.")]
     if (not events and _MARKERS.isdisjoint(attributes)) or attributes.get("gen_ai.operation.name") == "create_agent":
@@ -44,7 +44,7 @@ def read_step(span: Span) -> Step | None:
         if event["name"].startswith(("gen_ai.client.", "gen_ai.content.")):  # these carry the span's own attributes
             attributes = event["attributes"] | attributes
     model = read_label(first_of(attributes, _MODEL))
-    step = Step(_kind(attributes, model), first_of(attributes, _INPUT), first_of(attributes, _OUTPUT), model=model)
+    step = GenAiStep(_kind(attributes, model), first_of(attributes, _INPUT), first_of(attributes, _OUTPUT), model=model)
     step.usage = _usage(attributes)
     if step.kind == "tool":
         step.tool = read_label(first_of(attributes, ("gen_ai.tool.name", "traceloop.entity.name")))
@@ -80,7 +80,7 @@ def _usage(attributes: dict[str, Any]) -> Usage | None:
     )
 
 
-def _add_messages(step: Step, attributes: dict[str, Any], events: list[dict[str, Any]]) -> None:
+def _add_messages(step: GenAiStep, attributes: dict[str, Any], events: list[dict[str, Any]]) -> None:
     get = attributes.get
     prompt = read_messages(decoded(get("gen_ai.input.messages"))) or _flattened(attributes, "gen_ai.prompt.", "user")
     completion = read_messages(decoded(get("gen_ai.output.messages")), "assistant")[: 1 if step.kind == "llm" else None]

@@ -6,14 +6,14 @@ from monitor.errors import BadRowError
 from monitor.traces.cells.jsontext import as_dict, as_str, parse_json
 from monitor.traces.cells.values import read_cost, read_label
 from monitor.traces.payloads.messages import read_messages
-from monitor.traces.spans.conventions.step import Step
+from monitor.traces.spans.conventions.step import GenAiStep
 from monitor.traces.spans.span import Span
 from monitor.traces.usage import read_usage
 
 _KINDS = {"chat_model": "llm", "unknown": "chain", "": "chain"}
 
 
-def read_step(span: Span) -> Step | None:
+def read_step(span: Span) -> GenAiStep | None:
     attributes = span.attributes
     if not ("mlflow.spanType" in attributes or "mlflow.spanInputs" in attributes):
         return None
@@ -26,7 +26,7 @@ def read_step(span: Span) -> Step | None:
             return value
 
     kind = as_str(get("mlflow.spanType")).lower()
-    step = Step(_KINDS.get(kind, kind), get("mlflow.spanInputs"), get("mlflow.spanOutputs"))
+    step = GenAiStep(_KINDS.get(kind, kind), get("mlflow.spanInputs"), get("mlflow.spanOutputs"))
     streamed = isinstance(step.output, list) and any(event["name"].startswith("mlflow.chunk.") for event in span.events)
     if streamed and all(isinstance(piece, str) for piece in step.output):
         step.output = "".join(step.output)

@@ -4,18 +4,18 @@ from monitor.traces.cells.jsontext import as_str
 from monitor.traces.cells.pyrepr import structured
 from monitor.traces.payloads.messages import read_messages
 from monitor.traces.spans.conventions import openinference
-from monitor.traces.spans.conventions.step import Step
+from monitor.traces.spans.conventions.step import GenAiStep
 from monitor.traces.spans.span import Span
 
 _TOOL_CALLS = "\n\nTool calls: "
 
 
-def read_step(span: Span) -> Step | None:
+def read_step(span: Span) -> GenAiStep | None:
     get = span.attributes.get
     event = as_str(get("nat.event_type")).partition("_")[0]
     if not event:
         return None
-    step = openinference.read_step(span) or Step("chain")
+    step = openinference.read_step(span) or GenAiStep("chain")
     if event in ("LLM", "TOOL", "RETRIEVER"):
         step.kind = event.lower()
     # A framework's inner steps are FUNCTION spans too, but they carry the name of the function around them.

@@ -7,11 +7,11 @@ from monitor.traces.cells.values import read_label
 from monitor.traces.model import Chunk
 from monitor.traces.payloads.documents import read_documents
 from monitor.traces.payloads.messages import Message, read_messages
-from monitor.traces.spans.conventions.step import Step, indexed, usage_of
+from monitor.traces.spans.conventions.step import GenAiStep, indexed, usage_of
 from monitor.traces.spans.span import Span
 
 
-def read_step(span: Span) -> Step | None:
+def read_step(span: Span) -> GenAiStep | None:
     attributes = span.attributes
     get = attributes.get
     kind = as_str(get("openinference.span.kind")).lower()
@@ -21,7 +21,7 @@ def read_step(span: Span) -> Step | None:
         kind = "llm" if "llm.model_name" in attributes else "chain"
     if kind == "llm" and span.name.endswith("write_response_to_history"):  # LlamaIndex's; it calls no model
         return None
-    step = Step(kind, get("input.value"), get("output.value"))
+    step = GenAiStep(kind, get("input.value"), get("output.value"))
     step.model = read_label(get("llm.model_name") or get("embedding.model_name") or get("reranker.model_name"))
     step.usage = usage_of(
         get("llm.token_count.prompt"),

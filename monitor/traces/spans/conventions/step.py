@@ -10,7 +10,7 @@ from monitor.traces.usage import Usage
 
 
 @dataclass(slots=True)
-class Step:
+class GenAiStep:
     kind: str  # llm, agent, chain, retriever, reranker, embedding, tool, guardrail, evaluator, or the app's own word
     input: Any = None  # as logged
     output: Any = None
