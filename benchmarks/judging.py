@@ -18,8 +18,8 @@ from benchmarks.parts.peers import run_peer
 from monitor import create_monitor, query, refresh_monitor
 from monitor.common.pricing import CACHE_READ_FACTOR, CACHE_WRITE_FACTOR, token_cost
 from monitor.config.judge import JudgeConfig, Questions
+from monitor.judges import batches
 from monitor.judges.base import Task
-from monitor.judges.llm import batches
 from monitor.metrics.verdicts import checks_for
 from monitor.traces.model import Chunk, Trace
 

@@ -8,7 +8,7 @@ from monitor.common import clock
 from monitor.config.base import parse_moment
 from monitor.config.monitoring import checked_name
 from monitor.errors import ConfigError
-from monitor.judges.llm.batches import DISCOUNT
+from monitor.judges.batches import DISCOUNT
 from monitor.judges.panel import destination, is_free, judge_for, rubric_version
 from monitor.metrics.verdicts import checks_for
 from monitor.pipeline.batching import DIRECT_ROWS

@@ -86,7 +86,7 @@ def _add(seen: Survey, piece: Slice, earliest: datetime) -> None:
 
 
 @dataclass(frozen=True, slots=True)
-class Estimate:
+class Forecast:
     requests: int
     disk_bytes: int
     judged: int
@@ -104,8 +104,8 @@ class Estimate:
 class Preview:
     columns: dict[str, list[str]]  # each of the source's, with what it is read as
     rows: list[dict[str, Any]]
-    backlog: Estimate  # the look-back period
-    day: Estimate | None  # None if the times that were read span less than an hour
+    backlog: Forecast  # the look-back period
+    day: Forecast | None  # None if the times that were read span less than an hour
     share_read: float  # below 1, the figures are scaled up from this part
     too_old: int
     set_aside: int
@@ -159,7 +159,7 @@ def preview(
         causes = seen.problems or [f"No row of the source could be read. {bad}." for bad in seen.bad_rows]
         raise SourceError(safe(next(iter(causes), seen.why_empty or "The source has no rows yet.")))
     backlog, per_day = len(seen.times) / seen.share_read, _per_day(seen)
-    estimate = _Estimator(config, seen.examples, now)
+    estimate = _Forecaster(config, seen.examples, now)
     return Preview(
         first.columns,
         [_row(redactor.trace(trace) if redactor else trace) for trace in first.first],
@@ -176,7 +176,7 @@ def preview(
     )
 
 
-class _Estimator:
+class _Forecaster:
     def __init__(self, config: MonitorConfig, examples: list[Trace], now: datetime) -> None:
         requests = [StoredRequest(replace(t, timestamp=now), hash(t.request_id), 0, 1, now, 1) for t in examples]
         empty, full = (parquet_content(requests_to_arrow(some), REQUESTS).size for some in ([], requests))
@@ -187,10 +187,10 @@ class _Estimator:
         self._priced = not judge_for(config.judge).missing_price()
         self._usd = fmean([expected_cost(config.judge, Task(trace, checks)) for trace in judgeable] or [0])
 
-    def __call__(self, requests: float) -> Estimate:
+    def __call__(self, requests: float) -> Forecast:
         judged = requests * self._share
         usd = judged * self._usd if self._priced else None
-        return Estimate(round(requests), round(requests * self._bytes), round(judged), usd)
+        return Forecast(round(requests), round(requests * self._bytes), round(judged), usd)
 
 
 def _per_day(seen: Survey) -> float | None:
@@ -199,7 +199,7 @@ def _per_day(seen: Survey) -> float | None:
     return (len(times) - 1) / (span / timedelta(days=1)) if span >= _SHORTEST_SPAN else None
 
 
-def _notes(config: MonitorConfig, seen: Survey, day: Estimate) -> list[str]:
+def _notes(config: MonitorConfig, seen: Survey, day: Forecast) -> list[str]:
     notes, budget = list(seen.notes), config.judge.daily_budget_usd
     if seen.too_old:
         notes.append(f"Rows from before the look-back period: {seen.too_old:,}. Raise lookback_days to take them.")

@@ -13,23 +13,6 @@ from pydantic import BeforeValidator, field_validator, model_validator
 from monitor.common import secrets
 from monitor.config.base import Duration, Section, Text, unknown
 
-SOURCE_COLUMNS = (
-    "request_id",
-    "timestamp",
-    "request",
-    "response",
-    "status_code",
-    "execution_time_ms",
-    "retrieved_context",
-    "trace",
-    "app_version",
-    "session_id",
-    "error",
-    "model",
-    "input_tokens",
-    "output_tokens",
-    "cost_usd",
-)
 _CREDENTIALS = re.compile(r"^[\w+]+:\S*@|(?:^|[\s;])(?:password|pwd) ?=", re.IGNORECASE)
 
 Location = Annotated[Text, BeforeValidator(lambda url: os.fspath(url) if isinstance(url, os.PathLike) else url)]
@@ -64,11 +47,11 @@ class SourceConfig(Section):
     @field_validator("columns")
     @classmethod
     def _maps_our_names(cls, columns: dict[str, str | None]) -> dict[str, str | None]:
+        from monitor.traces.rows.columns import COLUMN_NAMES
+
         for ours in columns:
-            if ours not in SOURCE_COLUMNS:
-                raise ValueError(
-                    f"the keys are our names and the values yours: {unknown('name', ours, SOURCE_COLUMNS)}"
-                )
+            if ours not in COLUMN_NAMES:
+                raise ValueError(f"the keys are our names and the values yours: {unknown('name', ours, COLUMN_NAMES)}")
         return columns
 
     @field_validator("timezone")

@@ -56,7 +56,7 @@ class Judge(ABC):
     The defaults suit a judge that costs nothing and needs no setting up.
     """
 
-    takes_batches = False  # whether `llm.batches` can send it tasks, at a discount
+    takes_batches = False  # whether `judges.batches` can send it tasks, at a discount
     joins_checks = False  # whether it answers several checks in one call, where each may sway another
     tasks_at_once = 4
 

@@ -5,9 +5,9 @@ from dataclasses import replace
 from datetime import timedelta
 
 from monitor.common import clock
+from monitor.judges import batches as service
+from monitor.judges.batches import Intent
 from monitor.judges.halts import BUDGET, Halt
-from monitor.judges.llm import batches as service
-from monitor.judges.llm.batches import Intent
 from monitor.judges.llm.providers import BatchError
 from monitor.judges.panel import is_free, judge_for
 from monitor.pipeline.context import Run

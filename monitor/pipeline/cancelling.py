@@ -11,8 +11,8 @@ from itertools import groupby
 from operator import itemgetter
 
 from monitor.errors import Cause, Problem
-from monitor.judges.llm import batches as service
-from monitor.judges.llm.batches import Intent
+from monitor.judges import batches as service
+from monitor.judges.batches import Intent
 from monitor.judges.llm.providers import BatchError
 from monitor.pipeline.context import Run
 from monitor.registry import batches, selections

@@ -8,7 +8,7 @@ from statistics import fmean
 from monitor.common import clock
 from monitor.config.judge import JudgeConfig
 from monitor.errors import Cause, Problem
-from monitor.judges.llm.batches import DISCOUNT
+from monitor.judges.batches import DISCOUNT
 from monitor.judges.panel import expected_cost, is_free, missing_setup
 from monitor.pipeline.context import Run
 from monitor.registry import batches, selections, spend

@@ -8,9 +8,8 @@ from datetime import timedelta
 import pytest
 
 from monitor.config.judge import JudgeConfig
-from monitor.judges import halts
-from monitor.judges.llm import batches
-from monitor.judges.llm.batches import Intent, Lookup, cancel, collect, find_submitted, poll, prepare, submit
+from monitor.judges import batches, halts
+from monitor.judges.batches import Intent, Lookup, cancel, collect, find_submitted, poll, prepare, submit
 from monitor.judges.llm.providers import BatchError, claude_batches
 from monitor.judges.panel import judge_for
 from monitor.metrics.verdicts import Check

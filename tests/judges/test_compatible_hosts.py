@@ -6,7 +6,7 @@ from monitor.config.judge import JudgeConfig
 from monitor.judges import halts
 from monitor.judges.base import SpendCap
 from monitor.judges.llm.budget import cost_of
-from monitor.judges.llm.providers import Usage
+from monitor.judges.llm.providers import BilledTokens
 from monitor.judges.panel import is_free, setup_halt
 from monitor.metrics.verdicts import Outcome
 from tests.judges.helpers import SAFE, judge, task
@@ -46,7 +46,7 @@ def test_a_public_host_needs_a_price(url):
 def test_a_model_that_is_sold_has_its_listed_price(model, url):
     config = JudgeConfig(model=f"openai/{model}", base_url=url)
     assert (is_free(config), setup_halt(config)) == (False, None)
-    assert 0.01 < cost_of(config, Usage(100_000, 100_000)) < 5
+    assert 0.01 < cost_of(config, BilledTokens(100_000, 100_000)) < 5
 
 
 @pytest.mark.parametrize("host", ["localhost", "[::1]", "10.1.2.3", "ollama", "host.docker.internal", "vllm.ml.svc"])

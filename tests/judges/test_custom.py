@@ -8,10 +8,9 @@ import pytest
 
 from monitor.config.judge import JudgeConfig, Questions
 from monitor.errors import ConfigError
-from monitor.judges import functions
+from monitor.judges import batches, functions
 from monitor.judges.base import SpendCap
 from monitor.judges.functions import unusable_functions
-from monitor.judges.llm import batches
 from monitor.judges.panel import destination, is_free, missing_setup, rubric_version
 from monitor.metrics.verdicts import Check, Outcome, checks_for
 from tests.judges.helpers import ENGLISH, SAFE, judge, task

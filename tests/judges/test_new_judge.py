@@ -7,7 +7,7 @@ import pytest
 from monitor import query, refresh_monitor
 from monitor.config.judge import JUDGES, PROVIDERS, ModelProvider
 from monitor.judges.base import Judge, Session, digest
-from monitor.judges.llm.providers import Reply, Usage
+from monitor.judges.llm.providers import BilledTokens, Completion
 from monitor.metrics.verdicts import Verdict
 from tests.helpers import append, row, watch
 
@@ -35,7 +35,7 @@ class Naysayer:
 
     async def complete(self, prompt):
         form = {name: {"rationale": "No.", "rating": "no"} for name in prompt.form.names}
-        return Reply(json.dumps(form), "finished", "", Usage(1000, 10))
+        return Completion(json.dumps(form), "finished", "", BilledTokens(1000, 10))
 
     async def close(self):
         pass

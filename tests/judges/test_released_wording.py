@@ -11,7 +11,7 @@ import pytest
 
 from monitor.config.judge import EvaluationQuestions, JudgeConfig
 from monitor.judges.base import Task
-from monitor.judges.llm.batches import prepare
+from monitor.judges.batches import prepare
 from monitor.judges.panel import rubric_version
 from monitor.metrics.verdicts import checks_for
 from monitor.traces.cells.jsontext import to_json

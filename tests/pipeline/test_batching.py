@@ -4,7 +4,7 @@ import pytest
 
 from monitor import refresh_monitor, update_monitor
 from monitor.common import clock
-from monitor.judges.llm import batches
+from monitor.judges import batches
 from monitor.pipeline import batching
 from monitor.registry import batches as records
 from tests.helpers import append, row, rows, statuses, value, watch

@@ -10,9 +10,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from monitor.config.source import SOURCE_COLUMNS
 from monitor.errors import BadRowError
 from monitor.traces.cells.jsontext import decoded, parse_json, to_json
+from monitor.traces.rows.columns import COLUMN_NAMES
 from monitor.traces.rows.reader import RowReader
 from monitor.traces.spans.assembly import trace_from_spans
 from monitor.traces.spans.otlp import decode_logs, decode_spans
@@ -88,7 +88,7 @@ def damaged(value, rng):
 def test_any_value_in_any_column(value):
     parse_json(to_json(value))
     read(value)
-    for column in SOURCE_COLUMNS:
+    for column in COLUMN_NAMES:
         read({"request": "q", column: value})
         read({"request": "q", column: to_json(value)})
 
@@ -142,5 +142,5 @@ def test_damaged_protobuf():
 def test_nesting_up_to_the_limit(opening):
     closing = "".join({"[": "]", "{": "}"}.get(char, "") for char in reversed(opening))
     value = parse_json(opening * (1000 // len(closing)) + "1" + closing * (1000 // len(closing)))
-    for column in SOURCE_COLUMNS:
+    for column in COLUMN_NAMES:
         read({"request": "q", column: value})

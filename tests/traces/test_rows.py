@@ -6,7 +6,6 @@ from pathlib import Path
 import pytest
 
 from monitor.config.judge import Price
-from monitor.config.source import SOURCE_COLUMNS
 from monitor.errors import BadRowError
 from monitor.traces.model import Chunk
 from monitor.traces.rows.columns import COLUMN_NAMES
@@ -19,7 +18,7 @@ def read(**cells):
 
 def test_recognises_our_names_in_any_spelling():
     for spell in (str, str.upper, lambda n: f" {n.replace('_', ' ').title()} ", lambda n: n.title().replace("_", "")):
-        assert RowReader().recognise(map(spell, SOURCE_COLUMNS)) == {name: spell(name) for name in SOURCE_COLUMNS}
+        assert RowReader().recognise(map(spell, COLUMN_NAMES)) == {name: spell(name) for name in COLUMN_NAMES}
 
 
 def test_the_manual_lists_every_recognised_name_in_order():
@@ -84,7 +83,7 @@ def test_ids():
 
 
 def test_an_empty_cell_is_null():
-    assert read(**dict.fromkeys(SOURCE_COLUMNS[4:], "")) == read(**dict.fromkeys(SOURCE_COLUMNS[4:])) == read()
+    assert read(**dict.fromkeys(list(COLUMN_NAMES)[4:], "")) == read(**dict.fromkeys(list(COLUMN_NAMES)[4:])) == read()
 
 
 @pytest.mark.parametrize(

@@ -1,1 +1,1 @@
-"""A language model as the judge: its prompts, its calls, its budget and its batches."""
+"""A language model as the judge: its prompts, its calls and its budget."""

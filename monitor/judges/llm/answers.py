@@ -8,7 +8,7 @@ from typing import Any
 
 from monitor.judges.base import Judge, Task, TaskResult
 from monitor.judges.llm.prompt import MOST_CHUNKS_RATED, Call, Form, Transcript
-from monitor.judges.llm.providers import Reply
+from monitor.judges.llm.providers import Completion
 from monitor.metrics.base import PASS_MARK, Scale, is_blank
 from monitor.metrics.verdicts import Check, ChunkVerdict, Outcome, Verdict
 from monitor.traces.cells.jsontext import clean
@@ -56,7 +56,7 @@ class AnswerSheet:
         result.assessments += [judge.assessment(c, v, self.billed_usd / len(verdicts)) for c, v in verdicts.items()]
         result.cost_usd, result.failure = self.charged_usd, self.failure
 
-    def answered(self, call: Call, reply: Reply, transcript: Transcript) -> None:
+    def answered(self, call: Call, reply: Completion, transcript: Transcript) -> None:
         """Raises NoAnswerError, and writes nothing, unless the reply is a whole form."""
         for check, given in _read(call, reply, transcript).items():
             if check.definition.per_chunk:
@@ -94,7 +94,7 @@ class AnswerSheet:
             self.verdicts[check] = verdict
 
 
-def _read(call: Call, reply: Reply, transcript: Transcript) -> dict[Check, list[_Answer]]:
+def _read(call: Call, reply: Completion, transcript: Transcript) -> dict[Check, list[_Answer]]:
     if reply.stop == "refused":
         raise NoAnswerError(f"The judge refused to rate this trace ({reply.detail}).", Outcome.REFUSED)
     if reply.stop != "finished":

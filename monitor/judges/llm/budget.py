@@ -7,7 +7,7 @@ from monitor.config.judge import JudgeConfig
 from monitor.judges.base import Budget, StopSignal
 from monitor.judges.halts import BUDGET, Halt
 from monitor.judges.llm.prompt import Prompt
-from monitor.judges.llm.providers import Usage
+from monitor.judges.llm.providers import BilledTokens
 from monitor.judges.llm.providers.service import listed_as, listed_window, usually_thinks
 
 _HIDDEN_PROMPT_TOKENS = 1000  # what the service adds to explain a schema
@@ -16,7 +16,7 @@ _USUAL_VERDICT_TOKENS = 50
 _USUAL_THINKING_TOKENS = 200
 
 
-def cost_of(config: JudgeConfig, usage: Usage) -> float:
+def cost_of(config: JudgeConfig, usage: BilledTokens) -> float:
     cost = token_cost(
         listed_as(config),
         usage.input_tokens,
@@ -35,7 +35,7 @@ def most_it_can_cost(config: JudgeConfig, prompt: Prompt) -> float:
     tokens = prefix + len(prompt.text.encode())
     tokens = min(tokens, listed_window(config) or tokens)  # judge.context_tokens is an aim, which dense text passes
     written = min(prefix, tokens) if prompt.cache else 0
-    return cost_of(config, Usage(tokens, prompt.max_tokens, 0, written, prompt.cache or "5m"))
+    return cost_of(config, BilledTokens(tokens, prompt.max_tokens, 0, written, prompt.cache or "5m"))
 
 
 def usual_cost(config: JudgeConfig, prompt: Prompt) -> float:
@@ -43,7 +43,7 @@ def usual_cost(config: JudgeConfig, prompt: Prompt) -> float:
     assert prompt.form
     cached, fresh = (int(size / _USUAL_CHARS_PER_TOKEN) for size in (prompt.form.size, len(prompt.text.encode())))
     output = prompt.form.verdict_count * _USUAL_VERDICT_TOKENS + usually_thinks(config.model) * _USUAL_THINKING_TOKENS
-    return cost_of(config, Usage(cached + fresh, output, cache_read_tokens=cached))
+    return cost_of(config, BilledTokens(cached + fresh, output, cache_read_tokens=cached))
 
 
 class BudgetGate:

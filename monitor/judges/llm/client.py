@@ -11,21 +11,18 @@ from collections import defaultdict
 from dataclasses import replace
 
 from monitor.config.judge import JudgeConfig
-from monitor.judges import halts
 from monitor.judges.base import StopSignal
-from monitor.judges.halts import Halt
 from monitor.judges.llm.answers import AnswerSheet
 from monitor.judges.llm.budget import BudgetGate, cost_of, most_it_can_cost
 from monitor.judges.llm.prompt import Form, Prompt
-from monitor.judges.llm.providers import CallError, Fault, Provider, Reply
-from monitor.judges.llm.providers.service import what_to_check
+from monitor.judges.llm.providers import CallError, Completion, Fault, Provider
+from monitor.judges.llm.providers.service import halt_for
 
 PATIENCE_SECONDS = 15.0  # with a service that fails every call
 LONGEST_WAIT_SECONDS = 150.0  # with one that asks us to wait: rate limits are per minute, and it may ask twice
 SILENCE_SECONDS = 8.0  # before a silent service is pinged, and again for its answer
 # Failures of one call after which the trace itself is suspected. Rate limits are rarely about one trace.
 _SUSPECT_AFTER = {Fault.REJECTED: 1, Fault.UNAVAILABLE: 3, Fault.RATE_LIMITED: 6}
-_CAUSE_BY_STATUS = {401: halts.KEY_REFUSED, 403: halts.KEY_REFUSED, 404: halts.UNKNOWN_MODEL}
 _PROBE = '<trace>\n<request>Hi</request>\n<chunk n="1">Hello.</chunk>\n<response>Hello.</response>\n</trace>'
 _PING = Prompt(None, "Hi", max_tokens=1)
 TRANSIENT = (Fault.RATE_LIMITED, Fault.UNAVAILABLE)
@@ -45,7 +42,7 @@ class RetryingClient:
         self._probing = asyncio.Lock()
         self._probe_failed_at: dict[Form | None, float] = {}
 
-    async def call(self, prompt: Prompt, sheet: AnswerSheet) -> Reply:
+    async def call(self, prompt: Prompt, sheet: AnswerSheet) -> Completion:
         """Raises CallError only for a fault of this prompt: it failed before and after one like it was answered."""
         vouched_for: Fault | None = None  # the fault that this prompt had while the service answered another
         failures = itertools.count(1)
@@ -106,22 +103,6 @@ class RetryingClient:
         return left if error.asks_to_wait else min(left, PATIENCE_SECONDS - (now - (client.down_since or now)))
 
 
-def halt_for(config: JudgeConfig, error: CallError) -> Halt:
-    """What to tell the user of a fault that no trace is to blame for."""
-    if error.fault is Fault.BILLING:
-        return Halt(halts.BILLING, f"The judge's account cannot pay ({error}); add credit or raise its spend limit.")
-    if error.fault is Fault.RATE_LIMITED:
-        advice = "run again later, and if it keeps happening lower sample or raise the account's limit"
-        return Halt(halts.RATE_LIMIT, f"The judge is rate limited ({error}); {advice}.")
-    if error.fault is Fault.UNAVAILABLE:
-        advice = "run again later, or check the network and judge.base_url"
-        return Halt(halts.OUTAGE, f"The judge's service is unavailable ({error}); {advice}.")
-    cause = halts.NO_KEY if error.fault is Fault.NO_CREDENTIALS else _CAUSE_BY_STATUS.get(error.status)
-    return Halt(
-        cause or halts.BAD_SETTING, f"The judge's service refuses every call ({error}); check {what_to_check(config)}."
-    )
-
-
 class ModelClient:
     """Makes single attempts, each one paced and paid for, and keeps what they show of the service's health."""
 
@@ -142,7 +123,7 @@ class ModelClient:
         """Seconds for which calls have been in flight with no word from the service."""
         return time.monotonic() - self._quiet_since if self._in_flight else 0.0
 
-    async def attempt(self, prompt: Prompt, sheet: AnswerSheet) -> Reply:
+    async def attempt(self, prompt: Prompt, sheet: AnswerSheet) -> Completion:
         if prompt.cache and prompt.form not in self.answered_at:
             async with self._warming[prompt.form]:  # until one call has written the cache, each would pay to
                 if prompt.form not in self.answered_at:
@@ -156,7 +137,7 @@ class ModelClient:
         elif self._gate.try_reserve(most := most_it_can_cost(self._config, _PING)):
             await self._paid(_PING, most, None)
 
-    async def _paced(self, prompt: Prompt, sheet: AnswerSheet) -> Reply:
+    async def _paced(self, prompt: Prompt, sheet: AnswerSheet) -> Completion:
         await self._throttle.acquire(sheet.rank)
         try:
             await self._gate.reserve(most := most_it_can_cost(self._config, prompt))
@@ -164,7 +145,7 @@ class ModelClient:
         finally:
             self._throttle.release()
 
-    async def _paid(self, prompt: Prompt, reserved: float, sheet: AnswerSheet | None) -> Reply:
+    async def _paid(self, prompt: Prompt, reserved: float, sheet: AnswerSheet | None) -> Completion:
         started = time.monotonic()
         if not self._in_flight:
             self._quiet_since = started

@@ -24,7 +24,7 @@ from monitor.judges.llm.prompt import (
     plan_calls,
     wording_version,
 )
-from monitor.judges.llm.providers import CallError, Fault, Reply, open_provider, service
+from monitor.judges.llm.providers import CallError, Completion, Fault, open_provider, service
 from monitor.metrics.verdicts import Check, Outcome, Verdict
 
 _CALLS_WORTH_CACHING = 3
@@ -154,7 +154,7 @@ class _ModelSession(Session):
         for call in calls:
             sheet.failed(call, refusal)
 
-    async def _whole_reply(self, call: Call, sheet: AnswerSheet, *, cache: bool) -> tuple[Reply, Transcript]:
+    async def _whole_reply(self, call: Call, sheet: AnswerSheet, *, cache: bool) -> tuple[Completion, Transcript]:
         """Asks again with a shorter trace or a higher token limit, when one of those stood in the way."""
         room, more_tokens = self._room, None
         while True:
@@ -172,14 +172,16 @@ class _ModelSession(Session):
             else:
                 return reply, transcript
 
-    async def _reply(self, prompt: Prompt, sheet: AnswerSheet) -> Reply:
+    async def _reply(self, prompt: Prompt, sheet: AnswerSheet) -> Completion:
         try:
             return await self._client.call(prompt, sheet)
         except CallError as error:
             if error.fault in TRANSIENT:
                 raise
             if error.fault in (Fault.TOO_LONG, Fault.FILTERED):
-                return Reply("", "refused" if error.fault is Fault.FILTERED else "out_of_context", str(error), None)
+                return Completion(
+                    "", "refused" if error.fault is Fault.FILTERED else "out_of_context", str(error), None
+                )
             raise NoAnswerError(f"The judge's service rejected this trace ({error}).", try_singly=False) from None
 
     def _halt_if_all_fail(self, sheet: AnswerSheet) -> None:

@@ -34,7 +34,7 @@ _LINES_A_PIECE = 500
 router = APIRouter()
 
 
-class Key(NamedTuple):
+class PageKey(NamedTuple):
     """A request's place in the list. The hash orders requests that have the same time."""
 
     time_us: int
@@ -48,21 +48,21 @@ class Key(NamedTuple):
         return f"{self.time_us}_{self.id_hash}"
 
 
-def parse_key(text: str | None) -> Key | None:
+def _parse_key(text: str | None) -> PageKey | None:
     if text and not re.fullmatch("[0-9]{1,16}_[0-9]{1,19}", text):
         raise ConfigError(f"{text!r:.60} is not a place in the list; go back to its first page.")
-    return Key(*map(int, text.split("_"))) if text else None
+    return PageKey(*map(int, text.split("_"))) if text else None
 
 
 @dataclass(frozen=True, slots=True)
 class Page:
     rows: list[Row]
     total: int | None  # counted on the first page alone, which has to look at the whole window for it
-    newer: Key | None
-    older: Key | None
+    newer: PageKey | None
+    older: PageKey | None
 
 
-def page_of(reader: Reader, window: Window, filters: Filters, before: Key | None, after: Key | None) -> Page:
+def page_of(reader: Reader, window: Window, filters: Filters, before: PageKey | None, after: PageKey | None) -> Page:
     total = None
     if after and len(keys := keys_past(reader, window, filters, after, PAGE_ROWS + 1, newer=True)) > PAGE_ROWS:
         keys, more = keys[PAGE_ROWS - 1 :: -1], True
@@ -76,11 +76,13 @@ def page_of(reader: Reader, window: Window, filters: Filters, before: Key | None
     return Page(_with_verdicts(reader, keys), total, newer, keys[-1] if more else None)
 
 
-def keys_past(reader: Reader, window: Window, filters: Filters, start: Key, most: int, *, newer: bool) -> list[Key]:
+def keys_past(
+    reader: Reader, window: Window, filters: Filters, start: PageKey, most: int, *, newer: bool
+) -> list[PageKey]:
     """The nearest keys on one side of `start`, looked for in ever longer stretches of time."""
     sign, beyond = (-1, ">") if newer else (1, "<")
     where = f"{filters.condition()} AND (epoch_us(timestamp), id_hash) {beyond} ({start.time_us}, {start.id_hash})"
-    keys: list[Key] = []
+    keys: list[PageKey] = []
     for stretch in _stretches(window, start.time, newer):
         keys += _first_keys(reader, stretch, where, filters, most - len(keys), sign)[1]
         if len(keys) == most:
@@ -102,16 +104,16 @@ def _stretches(window: Window, start: datetime, newer: bool) -> Iterator[Window]
 
 def _first_keys(
     reader: Reader, window: Window, where: str, filters: Filters, most: int, sign: int
-) -> tuple[int, list[Key]]:
+) -> tuple[int, list[PageKey]]:
     """How many requests match, and the first of them: the newest if `sign` is 1, and the oldest if it is -1."""
     sql = f"""
         SELECT count(*) AS total, max([{sign} * epoch_us(timestamp), {sign} * id_hash], {most}) AS keys
         FROM requests WHERE {where}"""
     [found] = reader.rows(sql, window, **filters.query)
-    return found["total"], [Key(sign * time_us, sign * hashed) for time_us, hashed in found["keys"] or ()]
+    return found["total"], [PageKey(sign * time_us, sign * hashed) for time_us, hashed in found["keys"] or ()]
 
 
-def _with_verdicts(reader: Reader, keys: list[Key]) -> list[Row]:
+def _with_verdicts(reader: Reader, keys: list[PageKey]) -> list[Row]:
     """The requests at these keys, each with its verdicts, or else with the reason that it has none."""
     if not keys:
         return []
@@ -139,7 +141,7 @@ def logs(request: Request, reader: TheReader) -> Response:
         window=window,
         datasets=dataset_names(reader.registry),
         filters=filters,
-        page=page_of(reader, window, filters, parse_key(params.get("before")), parse_key(params.get("after"))),
+        page=page_of(reader, window, filters, _parse_key(params.get("before")), _parse_key(params.get("after"))),
         metrics={metric: metric_title(metric) for metric in metrics_of(reader.monitor)},
         statuses=STATUSES,
         versions={version: version for version in versions},

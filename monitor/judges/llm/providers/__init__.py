@@ -13,7 +13,7 @@ from monitor.judges.llm.prompt import CacheTime, Prompt
 
 
 @dataclass(frozen=True, slots=True)
-class Usage:
+class BilledTokens:
     input_tokens: int  # cached ones included
     output_tokens: int
     cache_read_tokens: int = 0
@@ -26,11 +26,11 @@ class Usage:
 
 
 @dataclass(frozen=True, slots=True)
-class Reply:
+class Completion:
     text: str
     stop: Literal["finished", "out_of_tokens", "out_of_context", "refused", "broken"]
     detail: str  # the provider's own words for why it stopped
-    usage: Usage | None
+    usage: BilledTokens | None
 
 
 class Fault(Enum):
@@ -77,7 +77,7 @@ class Provider(Protocol):
     def thinks(self) -> bool:
         """Whether the model may spend output tokens before it answers."""
 
-    async def complete(self, prompt: Prompt) -> Reply:
+    async def complete(self, prompt: Prompt) -> Completion:
         """One attempt. Every failure is a CallError."""
 
     async def answers_for_free(self) -> bool:

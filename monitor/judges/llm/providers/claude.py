@@ -9,7 +9,7 @@ import orjson
 from monitor.config.judge import JudgeConfig
 from monitor.judges.base import Rejections
 from monitor.judges.llm.prompt import CacheTime, Prompt
-from monitor.judges.llm.providers import CallError, Fault, Reply, Usage, faults
+from monitor.judges.llm.providers import BilledTokens, CallError, Completion, Fault, faults
 from monitor.judges.llm.providers.options import Options
 from monitor.judges.llm.providers.service import Service, can_stop_thinking, takes_effort, thinks_by_default
 
@@ -35,7 +35,7 @@ class Claude:
     def thinks(self) -> bool:
         return thinks_by_default(self._config.model) and "no_thinking" not in self._options.for_form(None)
 
-    async def complete(self, prompt: Prompt) -> Reply:
+    async def complete(self, prompt: Prompt) -> Completion:
         return await self._options.send(self._post, prompt)
 
     async def answers_for_free(self) -> bool:
@@ -44,7 +44,7 @@ class Claude:
     async def close(self) -> None:
         await self._client.close()
 
-    async def _post(self, prompt: Prompt, options: frozenset[str]) -> Reply:
+    async def _post(self, prompt: Prompt, options: frozenset[str]) -> Completion:
         body = parameters(self._config.model_id, prompt, options)
         # Bedrock's and Vertex's clients rewrite the body. Anthropic's takes bytes, and then spares copying it.
         sent: dict[str, Any] = (
@@ -123,20 +123,20 @@ def parameters(model_id: str, prompt: Prompt, options: frozenset[str]) -> dict[s
     return body
 
 
-def read_message(message: Any, cache: CacheTime = "5m") -> Reply:
+def read_message(message: Any, cache: CacheTime = "5m") -> Completion:
     """Raises one of MISSHAPEN if it is not a message. `cache` is what was asked for."""
     text = "".join(block["text"] for block in message["content"] if block["type"] == "text")
     reason = str(message["stop_reason"])
     category = (message.get("stop_details") or {}).get("category")
-    return Reply(text, _STOPS.get(reason, "broken"), str(category or reason), _usage(message.get("usage"), cache))
+    return Completion(text, _STOPS.get(reason, "broken"), str(category or reason), _usage(message.get("usage"), cache))
 
 
-def _usage(reported: Any, cache: CacheTime) -> Usage | None:
+def _usage(reported: Any, cache: CacheTime) -> BilledTokens | None:
     try:
         read, written = (int(reported.get(f"cache_{kind}_input_tokens") or 0) for kind in ("read", "creation"))
         if (reported.get("cache_creation") or {}).get("ephemeral_5m_input_tokens"):
             cache = "5m"
         tokens_in = int(reported["input_tokens"]) + read + written
-        return Usage(tokens_in, int(reported["output_tokens"]), read, written, cache)
+        return BilledTokens(tokens_in, int(reported["output_tokens"]), read, written, cache)
     except faults.MISSHAPEN:
         return None

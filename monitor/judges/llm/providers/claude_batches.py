@@ -11,10 +11,9 @@ import orjson
 from opentelemetry.instrumentation.utils import suppress_instrumentation
 
 from monitor.config.judge import JudgeConfig
-from monitor.judges.llm.client import halt_for
 from monitor.judges.llm.providers import BatchError, CallError, Fault, faults
 from monitor.judges.llm.providers.claude import client_settings
-from monitor.judges.llm.providers.service import Service
+from monitor.judges.llm.providers.service import Service, halt_for
 
 ANSWER_SECONDS = 30.0
 SUBMIT_SECONDS = 240.0

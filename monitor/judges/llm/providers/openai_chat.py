@@ -10,7 +10,7 @@ import orjson
 from monitor.config.judge import JudgeConfig
 from monitor.judges.base import Rejections
 from monitor.judges.llm.prompt import Prompt
-from monitor.judges.llm.providers import CallError, Fault, Reply, Usage, faults
+from monitor.judges.llm.providers import BilledTokens, CallError, Completion, Fault, faults
 from monitor.judges.llm.providers.options import Options
 from monitor.judges.llm.providers.service import (
     Service,
@@ -53,7 +53,7 @@ class OpenAIChat:
             http_client=openai.DefaultAioHttpClient(follow_redirects=False, event_hooks=hooks),
         )
 
-    async def complete(self, prompt: Prompt) -> Reply:
+    async def complete(self, prompt: Prompt) -> Completion:
         return await self._options.send(self._post, prompt)
 
     async def answers_for_free(self) -> bool:
@@ -76,7 +76,7 @@ class OpenAIChat:
             if "api-version" in request.url.params:  # Azure's older addresses take a key under this name
                 request.headers["api-key"] = self._service.key
 
-    async def _post(self, prompt: Prompt, options: frozenset[str]) -> Reply:
+    async def _post(self, prompt: Prompt, options: frozenset[str]) -> Completion:
         try:
             response = await self._client.post(
                 "/chat/completions",
@@ -114,7 +114,7 @@ class OpenAIChat:
                 body["response_format"] = {"type": "json_object"}
         return body
 
-    def _reply(self, completion: Any) -> Reply:
+    def _reply(self, completion: Any) -> Completion:
         choice, usage = completion["choices"][0], _usage(completion.get("usage"))
         message, reason = choice["message"], str(choice.get("finish_reason"))
         content = message.get("content") or ""
@@ -122,13 +122,13 @@ class OpenAIChat:
         blocks = [{"text": piece} if isinstance(piece, str) else piece for piece in pieces]
         kinds = [block.get("type", "text") for block in blocks]
         if message.get("refusal") or "refusal" in kinds:
-            return Reply("", "refused", "refusal", usage)
+            return Completion("", "refused", "refusal", usage)
         if completion.get("system_fingerprint") == "fp_ollama" and usage and _fills_a_context(usage.input_tokens):
-            return Reply("", "out_of_context", "prompt cut", usage)
+            return Completion("", "out_of_context", "prompt cut", usage)
         text = "".join(block["text"] for block, kind in zip(blocks, kinds, strict=True) if kind in _TEXT_BLOCKS)
         thoughts = message.get("reasoning_content") or message.get("reasoning")
         self.thinks |= bool(thoughts) or "thinking" in kinds or "think>" in text
-        return Reply(text, _STOPS.get(reason, "broken"), reason, usage)
+        return Completion(text, _STOPS.get(reason, "broken"), reason, usage)
 
 
 def _fills_a_context(tokens: int) -> bool:
@@ -136,12 +136,12 @@ def _fills_a_context(tokens: int) -> bool:
     return tokens >= 2048 and tokens % 1024 == 0
 
 
-def _usage(reported: Any) -> Usage | None:
+def _usage(reported: Any) -> BilledTokens | None:
     try:
         cached = int((reported.get("prompt_tokens_details") or {}).get("cached_tokens") or 0)
         tokens_in, tokens_out = int(reported["prompt_tokens"]), int(reported["completion_tokens"])
         # Gemini and Grok bill thinking as output, but count it only in the total.
         total = int(reported.get("total_tokens") or 0)
-        return Usage(tokens_in, max(tokens_out, total - tokens_in) if total else tokens_out, cached)
+        return BilledTokens(tokens_in, max(tokens_out, total - tokens_in) if total else tokens_out, cached)
     except faults.MISSHAPEN:
         return None

@@ -7,7 +7,7 @@ from opentelemetry.instrumentation.utils import suppress_instrumentation
 
 from monitor.judges.base import Rejections
 from monitor.judges.llm.prompt import Form, Prompt
-from monitor.judges.llm.providers import CallError, Fault, Reply
+from monitor.judges.llm.providers import CallError, Completion, Fault
 
 _REJECTS = (Fault.REJECTED, Fault.TOO_COMPLEX)
 
@@ -41,7 +41,7 @@ class Options:
                     return True
         return False
 
-    async def send(self, post: Callable[[Prompt, frozenset[str]], Awaitable[Reply]], prompt: Prompt) -> Reply:
+    async def send(self, post: Callable[[Prompt, frozenset[str]], Awaitable[Completion]], prompt: Prompt) -> Completion:
         known_before: Rejections | None = None
         while True:
             sent = self.for_form(prompt.form)

@@ -1,7 +1,4 @@
-"""What is known of a judge's model without calling it: its address and key, and what its name says it accepts.
-
-No SDK is imported here, and no network is used.
-"""
+"""A judge's service, as known without an SDK or a call: its address, key and options, and advice on its faults."""
 
 import ipaddress
 import os
@@ -15,10 +12,13 @@ from monitor.common import secrets
 from monitor.common.pricing import context_window, name_at
 from monitor.config.judge import PROVIDERS, JudgeConfig
 from monitor.errors import ConfigError
-from monitor.judges.halts import NO_KEY
+from monitor.judges import halts
+from monitor.judges.halts import NO_KEY, Halt
+from monitor.judges.llm.providers import CallError, Fault
 from monitor.traces.cells.jsontext import clean
 
 _LONGEST_MESSAGE = 300
+_CAUSE_BY_STATUS = {401: halts.KEY_REFUSED, 403: halts.KEY_REFUSED, 404: halts.UNKNOWN_MODEL}
 _USUAL_CONTEXT_TOKENS = 200_000
 _ROOM_CHARS_PER_TOKEN = 2.5  # cautious for prose; denser text is cut further when the model says it is too long
 # A name with no dot, or under a domain that is kept for private networks.
@@ -60,9 +60,8 @@ class Service:
         if config.provider == "vertex" and not project:
             raise ConfigError("Set judge.project to the Google Cloud project that Vertex bills.")
         url = base_url(config)
-        if "@" in urlsplit(url).netloc and (
-            key or not is_compatible_server(config)
-        ):  # both need the Authorization header
+        # A password in the address and a key would both need the Authorization header.
+        if "@" in urlsplit(url).netloc and (key or not is_compatible_server(config)):
             raise ConfigError("Take the user and password out of the judge's address: they cannot go with a key.")
         return cls(config, url, key or None, variable, _region(config), project)
 
@@ -111,7 +110,7 @@ def is_compatible_server(config: JudgeConfig) -> bool:
 
 def is_self_hosted(config: JudgeConfig) -> bool:
     """Whether an open model is served on this machine or a private network. Any public host may send a bill."""
-    if not is_compatible_server(config) or is_only_sold(config.model.rpartition("/")[2]):
+    if not is_compatible_server(config) or _is_only_sold(config.model.rpartition("/")[2]):
         return False
     try:
         name = (urlsplit(base_url(config)).hostname or "").rstrip(".")
@@ -128,7 +127,7 @@ def listed_as(config: JudgeConfig) -> str | None:
     if not is_compatible_server(config):
         return config.model
     name = config.model.rpartition("/")[2]
-    sold_as = name if is_only_sold(name) else None
+    sold_as = name if _is_only_sold(name) else None
     try:
         return name_at(base_url(config), config.model_id) or sold_as
     except ConfigError:
@@ -146,9 +145,20 @@ def readable_characters(config: JudgeConfig) -> int:
     return int((config.context_tokens or listed_window(config) or _USUAL_CONTEXT_TOKENS) * _ROOM_CHARS_PER_TOKEN)
 
 
-def what_to_check(config: JudgeConfig) -> str:
+def halt_for(config: JudgeConfig, error: CallError) -> Halt:
+    """The halt, with advice for the user, for a fault that no single trace is to blame for."""
+    if error.fault is Fault.BILLING:
+        return Halt(halts.BILLING, f"The judge's account cannot pay ({error}); add credit or raise its spend limit.")
+    if error.fault is Fault.RATE_LIMITED:
+        advice = "run again later, and if it keeps happening lower sample or raise the account's limit"
+        return Halt(halts.RATE_LIMIT, f"The judge is rate limited ({error}); {advice}.")
+    if error.fault is Fault.UNAVAILABLE:
+        advice = "run again later, or check the network and judge.base_url"
+        return Halt(halts.OUTAGE, f"The judge's service is unavailable ({error}); {advice}.")
+    cause = NO_KEY if error.fault is Fault.NO_CREDENTIALS else _CAUSE_BY_STATUS.get(error.status)
     own_key = config.api_key or is_compatible_server(config)
-    return f"{'judge.api_key' if own_key else PROVIDERS[config.provider].credentials}, judge.model and judge.base_url"
+    advice = f"{'judge.api_key' if own_key else PROVIDERS[config.provider].credentials}, judge.model and judge.base_url"
+    return Halt(cause or halts.BAD_SETTING, f"The judge's service refuses every call ({error}); check {advice}.")
 
 
 def _credential(config: JudgeConfig) -> tuple[str | None, str]:
@@ -218,10 +228,10 @@ def thinks_by_default(model: str) -> bool:
 
 
 def usually_thinks(model: str) -> bool:
-    """Even when it is asked not to."""
+    """Whether the model spends tokens on thinking even when it is asked not to."""
     return (thinks_by_default(model) and not can_stop_thinking(model)) or bool(_GEMINI_THINKS.search(model))
 
 
-def is_only_sold(name: str) -> bool:
+def _is_only_sold(name: str) -> bool:
     """Whether a server that offers this model must be a gateway to a paid service."""
     return bool(_NEVER_SELF_HOSTED.match(name))

@@ -21,7 +21,7 @@ from monitor.judges.halts import BAD_SETTING, OUTAGE, Halt
 from monitor.judges.llm.answers import AnswerSheet, NoAnswerError
 from monitor.judges.llm.budget import cost_of, most_it_can_cost
 from monitor.judges.llm.prompt import CacheTime, Call, Prompt, Transcript, plan_calls
-from monitor.judges.llm.providers import BatchError, CallError, Reply
+from monitor.judges.llm.providers import BatchError, CallError, Completion
 from monitor.judges.llm.providers.service import readable_characters, usually_thinks
 from monitor.judges.panel import divide, judge_for, setup_halt
 from monitor.judges.runner import judge_traces
@@ -266,12 +266,12 @@ def _service(intent: Intent) -> AbstractContextManager["BatchService"]:
     return batch_service(intent.judge)
 
 
-def _download(intent: Intent, batch_id: str) -> tuple[dict[str, Reply | CallError | None], dict[str, float]]:
+def _download(intent: Intent, batch_id: str) -> tuple[dict[str, Completion | CallError | None], dict[str, float]]:
     """By digest, the replies and their costs. None stands for an item that another batch may well answer."""
     from monitor.judges.llm.providers.claude import read_message
     from monitor.judges.llm.providers.faults import fault_of
 
-    replies: dict[str, Reply | CallError | None] = {}
+    replies: dict[str, Completion | CallError | None] = {}
     costs: dict[str, float] = {}
     with _service(intent) as service:
         for line in service.results(batch_id):
