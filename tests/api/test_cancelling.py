@@ -39,7 +39,7 @@ def begin(monkeypatch):
         advance, head = Judging.advance, Queue.head
         with monkeypatch.context() as patched:
             patched.setattr(Queue, "head", lambda queue, limit: head(queue, min(limit, judged)))
-            patched.setattr(Judging, "advance", lambda *args, **keywords: advance(*args, **keywords) or True)
+            patched.setattr(Judging, "advance", lambda *args, **keywords: advance(*args, **keywords) and False)
             assert backfill_monitor(NAME, "10d", **{"sample": 1} | options).report.judged == judged
 
     return begin
