@@ -50,7 +50,7 @@ _NAME_IN_A_CONVENTION = re.compile(
 
 
 class Redactor:
-    """Masking twice gives what masking once does, so a stored trace can be added to and masked again."""
+    """Masks the chosen kinds and patterns. Masking twice changes nothing, so a stored trace can be masked again."""
 
     def __init__(self, entries: Sequence[Entry]) -> None:
         kinds = [kind for kind in KINDS if kind in entries or ALL in entries]
@@ -66,7 +66,7 @@ class Redactor:
         self._one_look_tells = not any(_NEEDS_ITS_TEXT_ALONE(own.pattern) for own in custom)
 
     def trace(self, trace: Trace) -> Trace:
-        """Its id, its time, its numbers, its version and its model stay as they are."""
+        """A masked copy of the trace. Its id, time, numbers, version and model stay as they are."""
         masked = lru_cache(maxsize=None)(self.text)
 
         def optional(text: str | None) -> str | None:
@@ -92,12 +92,12 @@ class Redactor:
         return text if masked == plain else masked.decode(errors="replace")
 
     def excerpt(self, text: str) -> str:
-        """For text that may be cut short before a "…". Half a card number can be read, and cannot be found."""
+        """Mask text that may be cut short. The word before a "…" goes too: half a card number matches no pattern."""
         *cut, last = self.text(text).split("…")
         return "…".join([*map(_without_last_word, cut), last])
 
     def session_id(self, session_id: str) -> str:
-        """A mask would join everyone's conversations into one."""
+        """The id, or a pseudonym if it names a person. A mask would join everyone's conversations into one."""
         names_a_person = not _IS_PSEUDONYM(session_id) and any(self._people.hits(_encoded(session_id)))
         return pseudonym(session_id) if names_a_person else session_id
 
@@ -133,7 +133,7 @@ class Redactor:
         return masked_key + colon + (self._masked_value(value, name, spans, depth) if value else b"")
 
     def _masked_value(self, literal: bytes, key: bytes, spans: bool, depth: int) -> bytes:
-        """A string or number of JSON. What is masked becomes a string."""
+        """A JSON string or number, masked. A number that is masked becomes a string."""
         short = len(literal) + len(key) <= _LIKELY_TO_RECUR
         return (self._remembered if short else self._mask_value)(literal, key, spans, depth)
 
@@ -153,7 +153,7 @@ class Redactor:
         return chain.from_iterable(finder.hits(text) for finder in self._finders)
 
     def _hits_behind_escapes(self, text: bytes) -> list[Hit]:
-        """For what is JSON only in part, or a Python repr: search it with its escapes undone."""
+        """The hits that show once escapes are undone, for a Python repr or text that is only partly JSON."""
         places, shifts = [0], [0]
 
         def undo(escape: re.Match[bytes]) -> bytes:
@@ -168,7 +168,7 @@ class Redactor:
         return [Hit(original(hit.start), original(hit.end), hit.mask) for hit in self._hits(_ESCAPE.sub(undo, text))]
 
     def _replaced(self, text: bytes, hits: Iterable[Hit]) -> bytes:
-        """Hits that overlap become one, and a hit inside an earlier mask changes nothing."""
+        """The text with masks for the hits. Overlapping hits become one; one inside an earlier mask is ignored."""
         if not (found := list(hits)):
             return text
         earlier = [Hit(*mask.span(), mask[0]) for mask in self._masks.finditer(text)]
@@ -223,6 +223,6 @@ def _meaning(escape: re.Match[bytes]) -> bytes:
 
 
 def _without_last_word(text: str) -> str:
-    """Digits in groups count as one word."""
+    """The text up to its last word, where digits in groups count as one word."""
     word = re.match(r"[^\s\"'\[\]]*+(?:[ ]++[\d()+.-]++)*+", text[::-1])
     return text[: len(text) - len(word[0])] if word else text

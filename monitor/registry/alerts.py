@@ -1,16 +1,16 @@
-"""The state of each rule, its history, and silences."""
+"""The state of each alert, the history of its changes, and silences."""
 
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field
 from datetime import datetime
 from typing import Any
 
 import sqlalchemy as sa
 
 from monitor.common import clock
-from monitor.registry.database import upsert
+from monitor.registry.database import select_fields, upsert
 from monitor.registry.schema import alert_checks, alert_events, alert_silences, alert_states, monitors
 
-ALL = ""  # as the name in a silence
+ALL = ""  # the name of a silence that covers all of a monitor's alerts
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,7 +47,7 @@ def states(db: sa.Connection, monitor_id: int) -> dict[str, AlertState]:
 
 
 def in_error(db: sa.Connection, prefix: str) -> dict[str, list[str]]:
-    """By endpoint name, the alerts in ERROR whose names begin so."""
+    """By endpoint name, the alerts in ERROR whose names start with `prefix`."""
     names = sa.select(monitors.c.endpoint_name, alert_states.c.name).join_from(alert_states, monitors)
     found: dict[str, list[str]] = {}
     for row in db.execute(names.where(alert_states.c.state == "ERROR", alert_states.c.name.startswith(prefix))):
@@ -64,7 +64,7 @@ def forget_state(db: sa.Connection, monitor_id: int, name: str) -> None:
 
 
 def forget_monitor(db: sa.Connection, monitor_id: int) -> None:
-    """Its history stays, as its tables do, and so do the notices that are yet to be delivered."""
+    """Drop a deleted monitor's states and silences. Its history and its undelivered notices stay."""
     for table in (alert_states, alert_silences, alert_checks):
         db.execute(table.delete().where(table.c.monitor_id == monitor_id))
 
@@ -74,8 +74,8 @@ def add_event(db: sa.Connection, monitor_id: int, event: AlertEvent) -> None:
 
 
 def events(db: sa.Connection, monitor_id: int, most: int = 100) -> list[AlertEvent]:
-    """Newest first."""
-    columns = sa.select(*(alert_events.c[column.name] for column in fields(AlertEvent)))
+    """The latest changes of the monitor's alerts, newest first."""
+    columns = select_fields(alert_events, AlertEvent)
     latest = columns.where(alert_events.c.monitor_id == monitor_id).order_by(alert_events.c.id.desc()).limit(most)
     return [AlertEvent(*row) for row in db.execute(latest)]
 

@@ -1,7 +1,7 @@
 """Batches that were sent to the judge, or may have been, and whose results are yet to be stored."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
@@ -9,6 +9,7 @@ import sqlalchemy as sa
 
 from monitor.common import clock
 from monitor.registry import spend
+from monitor.registry.database import select_fields
 from monitor.registry.schema import batches
 from monitor.registry.spend import DaySpend
 
@@ -24,11 +25,10 @@ class OpenBatch:
     batch_id: str | None  # None until the service has confirmed it
 
 
-_COLUMNS = [batches.c[field.name] for field in fields(OpenBatch)]
-
-
 def open_batches(db: sa.Connection, monitor_id: int) -> list[OpenBatch]:
-    rows = db.execute(sa.select(*_COLUMNS).where(batches.c.monitor_id == monitor_id).order_by(batches.c.id))
+    rows = db.execute(
+        select_fields(batches, OpenBatch).where(batches.c.monitor_id == monitor_id).order_by(batches.c.id)
+    )
     return [OpenBatch(*row) for row in rows]
 
 
@@ -40,7 +40,8 @@ def record_intent(
     db: sa.Connection, monitor_id: int, intent: dict[str, Any], id_hashes: Sequence[int], most_usd: float
 ) -> OpenBatch:
     row = {"monitor_id": monitor_id, "intent": intent, "id_hashes": list(id_hashes), "reserved_usd": most_usd}
-    batch = OpenBatch(*db.execute(batches.insert().values(**row, sent_at=clock.now()).returning(*_COLUMNS)).one())
+    insert = batches.insert().values(**row, sent_at=clock.now())
+    batch = OpenBatch(*db.execute(insert.returning(*select_fields(batches, OpenBatch).selected_columns)).one())
     spend.add(db, monitor_id, batch.sent_at.date(), DaySpend(reserved_usd=most_usd))
     return batch
 
@@ -50,6 +51,6 @@ def confirm(db: sa.Connection, batch: OpenBatch, batch_id: str) -> None:
 
 
 def close(db: sa.Connection, batch: OpenBatch, cost_usd: float = 0.0, traces: int = 0) -> None:
-    """Charge it to the day on which it was sent, which holds its reservation."""
+    """Remove the batch, and charge its cost to the day on which it was sent, which holds its reservation."""
     db.execute(batches.delete().where(batches.c.id == batch.id))
     spend.add(db, batch.monitor_id, batch.sent_at.date(), DaySpend(cost_usd, -batch.reserved_usd, traces, cost_usd))

@@ -6,7 +6,7 @@ import os
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import fields, replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -32,6 +32,8 @@ _one_migration_at_a_time = threading.Lock()  # alembic keeps its state in global
 
 
 class Registry:
+    """The database of a home, created or migrated when it is opened. All access is through `read` or `write`."""
+
     def __init__(self, home: Path | None = None) -> None:
         self.home = private_folder(home or home_path())
         url = shared_setting(self.home, URL_VARIABLE)
@@ -141,18 +143,27 @@ def _is_sqlite(db: sa.Connection) -> bool:
 
 
 def storable_text(text: str) -> str:
-    """PostgreSQL holds no NUL, and no database a lone surrogate."""
+    """The text with U+FFFD for each NUL, which PostgreSQL cannot hold, and for each lone surrogate."""
     return clean(text).replace("\0", "\ufffd")
 
 
 def database_clock(db: sa.Connection) -> float:
-    """Epoch seconds by the one clock that all holders of a lease share."""
+    """Epoch seconds on the database's clock, which is the only one that all holders of a lease share."""
     now = "(julianday('now') - 2440587.5) * 86400" if _is_sqlite(db) else "extract(epoch FROM clock_timestamp())"
     return float(db.exec_driver_sql(f"SELECT {now}").scalar_one())
 
 
+def select_fields(table: sa.Table, record: type[Any]) -> sa.Select[*tuple[Any, ...]]:
+    """Select the columns that a dataclass has fields for, in their order, so that `record(*row)` builds it."""
+    return sa.select(*(table.c[field.name] for field in fields(record)))
+
+
 def upsert(db: sa.Connection, table: sa.Table, rows: Sequence[dict[str, Any]]) -> None:
+    """Insert the rows. Where a row's primary key is taken, update its other columns, if it has any."""
     if rows:
-        statement = import_module(f"sqlalchemy.dialects.{db.dialect.name}").insert(table)
-        changes = {name: statement.excluded[name] for name in rows[0] if name not in table.primary_key.columns}
-        db.execute(statement.on_conflict_do_update(index_elements=list(table.primary_key), set_=changes), rows)
+        insert, key = import_module(f"sqlalchemy.dialects.{db.dialect.name}").insert(table), table.primary_key
+        changes = {name: insert.excluded[name] for name in rows[0] if name not in key.columns}
+        if changes:
+            db.execute(insert.on_conflict_do_update(index_elements=list(key), set_=changes), rows)
+        else:
+            db.execute(insert.on_conflict_do_nothing(), rows)

@@ -1,4 +1,4 @@
-"""Named datasets."""
+"""Named datasets: ordered lists of items on which an app is evaluated."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -36,7 +36,7 @@ def items_of(
 
 
 def find_items(db: sa.Connection, name: str, ids: Collection[str]) -> dict[str, Item]:
-    return {item_id: item for item_id, (_, item) in items.find(db, dataset_items, _id_of(db, name), ids).items()}
+    return {item.id: item for _, item in items.find(db, dataset_items, _id_of(db, name), ids)}
 
 
 def create_if_missing(db: sa.Connection, name: str) -> None:
@@ -45,12 +45,12 @@ def create_if_missing(db: sa.Connection, name: str) -> None:
 
 
 def put(db: sa.Connection, name: str, new: Sequence[Item]) -> None:
-    """An item takes the place of the one with its id, or else goes last."""
+    """Store the items. Each takes the place of the one with its id, or else goes last."""
     dataset_id = _touched(db, name)
     last = db.scalar(sa.select(sa.func.max(dataset_items.c.position)).where(dataset_items.c.owner_id == dataset_id))
-    old = items.find(db, dataset_items, dataset_id, [item.id for item in new])
+    old = {item.id: position for position, item in items.find(db, dataset_items, dataset_id, [item.id for item in new])}
     items.delete(db, dataset_items, dataset_id, old)
-    placed = [(old[item.id][0] if item.id in old else place, item) for place, item in enumerate(new, (last or 0) + 1)]
+    placed = [(old.get(item.id, position), item) for position, item in enumerate(new, (last or 0) + 1)]
     items.insert(db, dataset_items, dataset_id, placed)
 
 

@@ -40,7 +40,7 @@ def admit(registry: Registry, endpoint_name: str) -> StoredMonitor:
 
 
 def _admitted(db: sa.Connection, name: str) -> StoredMonitor | None:
-    """None if there is no such monitor, and room for one."""
+    """The monitor of this name, or None if one may be made. Raises ConfigError if none may."""
     monitor = monitors.find(db, name)
     if monitor and monitor.deleted:
         raise ConfigError(f"The monitor {name!r} was deleted; create it again to take its traces.")

@@ -59,7 +59,7 @@ class StoredEvaluation:
 
 
 def save(db: sa.Connection, run: StoredEvaluation, results: Sequence[Item]) -> StoredEvaluation:
-    """Returns the run with its id."""
+    """Store the run and its items, and return the run with its new id."""
     row = {name: storable_text(cell) if isinstance(cell, str) else cell for name, cell in asdict(run).items()}
     del row["id"]
     run_id = db.execute(evaluations.insert().values(row).returning(evaluations.c.id)).scalar_one()
@@ -68,13 +68,13 @@ def save(db: sa.Connection, run: StoredEvaluation, results: Sequence[Item]) -> S
 
 
 def latest(db: sa.Connection, experiment_id: str | None = None, limit: int | None = None) -> list[StoredEvaluation]:
-    """Newest first."""
+    """The stored runs, or those of one experiment, newest first."""
     chosen = sa.true() if experiment_id is None else evaluations.c.experiment_id == storable_text(experiment_id)
     return _select(db, chosen, limit)
 
 
 def get(db: sa.Connection, name: str) -> StoredEvaluation:
-    """By its number, or the newest with this alias."""
+    """The run with this number, such as `run-7`, or the newest one with this alias."""
     number = RUN_NUMBER.fullmatch(name)
     chosen = evaluations.c.id == int(number[1]) if number else evaluations.c.alias == storable_text(name)
     if found := _select(db, chosen, 1):
@@ -96,11 +96,6 @@ def delete(db: sa.Connection, run: StoredEvaluation) -> None:
     db.execute(evaluations.delete().where(evaluations.c.id == run.id))
 
 
-def _select(db: sa.Connection, chosen: sa.ColumnElement[bool], limit: int | None) -> list[StoredEvaluation]:
-    rows = db.execute(evaluations.select().where(chosen).order_by(evaluations.c.id.desc()).limit(limit)).mappings()
-    return [StoredEvaluation(**{**row, "metrics": [MetricSummary(**m) for m in row["metrics"]]}) for row in rows]
-
-
 def summary_of(name: str, scored: Sequence[Item], rubric_version: str) -> MetricSummary:
     values = [value for item in scored if (value := item.scores[name].value) is not None]
     counts = Counter(item.scores[name].outcome for item in scored)
@@ -119,3 +114,8 @@ def recount(db: sa.Connection) -> None:
             metrics = [asdict(summary_of(old.name, left, old.rubric_version)) for old in run.metrics]
             row = evaluations.update().where(evaluations.c.id == run.id)
             db.execute(row.values(item_count=len(left), metrics=metrics))
+
+
+def _select(db: sa.Connection, chosen: sa.ColumnElement[bool], limit: int | None) -> list[StoredEvaluation]:
+    rows = db.execute(evaluations.select().where(chosen).order_by(evaluations.c.id.desc()).limit(limit)).mappings()
+    return [StoredEvaluation(**{**row, "metrics": [MetricSummary(**m) for m in row["metrics"]]}) for row in rows]

@@ -1,4 +1,4 @@
-"""People's own verdicts."""
+"""The ratings that people gave to requests, beside the judge's."""
 
 import sqlalchemy as sa
 
@@ -13,7 +13,7 @@ def save(db: sa.Connection, monitor_id: int, request_id: str, metric: str, ratin
 
 
 def ratings(db: sa.Connection, monitor_id: int) -> list[tuple[str, str, str]]:
-    """Each request id, metric and rating."""
+    """The request id, metric and rating of all the monitor's feedback, oldest first."""
     columns = sa.select(feedback.c.request_id, feedback.c.metric, feedback.c.rating)
     rows = db.execute(columns.where(feedback.c.monitor_id == monitor_id).order_by(feedback.c.given_at))
     return [(row.request_id, row.metric, row.rating) for row in rows]

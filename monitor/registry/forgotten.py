@@ -3,13 +3,13 @@
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
-from importlib import import_module
 from typing import Any
 from urllib.parse import unquote_plus
 
 import sqlalchemy as sa
 
 from monitor.registry import source_state
+from monitor.registry.database import select_fields, upsert
 from monitor.registry.schema import (
     alert_events,
     alert_states,
@@ -56,7 +56,7 @@ class Erasure:
 
 @dataclass(frozen=True, slots=True)
 class Forgotten:
-    """Hashes."""
+    """The hashes of the request ids, session ids and set-aside excerpts that a monitor may not store again."""
 
     requests: set[int]
     sessions: set[int]
@@ -77,7 +77,7 @@ class Forgotten:
 
 
 def blanked(row: BadRow) -> BadRow:
-    """It keeps its place, and its reason without the values that this quotes."""
+    """The set-aside row without its excerpt, and without the values that its reason quotes."""
     return replace(row, reason=_QUOTED.sub(lambda quote: quote[0] if quote[1] else GONE, row.reason), excerpt=GONE)
 
 
@@ -89,9 +89,8 @@ def load(db: sa.Connection, monitor_id: int) -> Forgotten:
 
 
 def bar(db: sa.Connection, monitor_id: int, kind: str, texts: Iterable[str]) -> None:
-    if rows := [{"monitor_id": monitor_id, "kind": kind, "hash": hashed} for hashed in set(map(id_hash, texts))]:
-        insert = import_module(f"sqlalchemy.dialects.{db.dialect.name}").insert(forgotten)
-        db.execute(insert.on_conflict_do_nothing(), rows)
+    hashes = set(map(id_hash, texts))
+    upsert(db, forgotten, [{"monitor_id": monitor_id, "kind": kind, "hash": hashed} for hashed in hashes])
 
 
 def begin(db: sa.Connection, monitor_id: int, request_ids: list[str], session_ids: list[str]) -> int:
@@ -104,7 +103,7 @@ def begin(db: sa.Connection, monitor_id: int, request_ids: list[str], session_id
 
 
 def unfinished(db: sa.Connection, monitor_id: int) -> list[Erasure]:
-    columns = sa.select(erasures.c.id, erasures.c.request_ids, erasures.c.session_ids)
+    columns = select_fields(erasures, Erasure)
     return [Erasure(*row) for row in db.execute(columns.where(erasures.c.monitor_id == monitor_id).order_by("id"))]
 
 
@@ -148,18 +147,18 @@ def lines_quoting(candidates: Collection[str], texts: Iterable[str]) -> set[str]
 
 
 def blank_quotes(db: sa.Connection, monitor_id: int, quotes: set[str]) -> None:
-    """These lines, and those that name a forgotten request or conversation."""
+    """Blank these lines throughout the registry, and the lines that name a forgotten request or conversation."""
     barred = load(db, monitor_id)
     _remove_held_rows(db, monitor_id, barred)
     if reasons := _blank_set_aside(db, monitor_id, barred, quotes):
         quotes = quotes | lines_quoting(quotable_lines(db, monitor_id), reasons)
 
-    def blanked(line: str) -> str:
+    def blanked_line(line: str) -> str:
         return GONE if line in quotes or barred.is_named_in(_SMALL_NUMBER.sub("", line)) else line
 
     for column in _PROSE:
         for *key, value in list(_rows(db, column, monitor_id)):
-            if (after := _each_line(value, blanked)) != value:
+            if (after := _each_line(value, blanked_line)) != value:
                 same = (part == cell for part, cell in zip(column.table.primary_key, key, strict=True))
                 db.execute(sa.update(column.table).where(*same).values({column.name: after}))
 
@@ -174,7 +173,7 @@ def _remove_held_rows(db: sa.Connection, monitor_id: int, barred: Forgotten) -> 
 
 
 def _blank_set_aside(db: sa.Connection, monitor_id: int, barred: Forgotten, quotes: set[str]) -> set[str]:
-    """An excerpt that is cut short may have lost the id that shows whose it is, so it goes too.
+    """Blank the excerpts of forgotten requests, and any that was cut short and so may have lost its id.
 
     Returns the reasons that were changed, which reports repeat.
     """

@@ -64,12 +64,10 @@ def load(
     return [_item_of(row) for row in db.execute(select.offset(offset).limit(limit)).mappings()]
 
 
-def find(db: sa.Connection, table: sa.Table, owner_id: int, ids: Collection[str]) -> dict[str, tuple[int, Item]]:
-    """Those that are stored, each with its position."""
-    rows = (
-        row for chosen in _by_id(table, owner_id, ids) for row in db.execute(table.select().where(chosen)).mappings()
-    )
-    return {row["id"]: (row["position"], _item_of(row)) for row in rows}
+def find(db: sa.Connection, table: sa.Table, owner_id: int, ids: Collection[str]) -> Iterable[tuple[int, Item]]:
+    """The position and item for each of these ids that is stored."""
+    for chosen in _by_id(table, owner_id, ids):
+        yield from ((row["position"], _item_of(row)) for row in db.execute(table.select().where(chosen)).mappings())
 
 
 def delete(db: sa.Connection, table: sa.Table, owner_id: int, ids: Collection[str]) -> None:
@@ -93,7 +91,7 @@ def _by_id(table: sa.Table, owner_id: int, ids: Collection[str]) -> Iterable[sa.
 
 
 def _among(column: sa.ColumnElement[str], values: Collection[str]) -> Iterable[sa.ColumnElement[bool]]:
-    """In parts, since a statement takes only so many parameters."""
+    """IN conditions that together cover the values, since a statement takes only so many parameters."""
     remaining = map(storable_text, values)
     while some := list(islice(remaining, _ROWS_A_STATEMENT)):
         yield column.in_(some)

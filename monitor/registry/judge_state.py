@@ -1,12 +1,12 @@
 """What one run of a monitor hands to the next about its judge: what the service rejects, and how long it has halted."""
 
-from dataclasses import dataclass, fields
+from dataclasses import asdict, dataclass
 from datetime import datetime
 from typing import Any
 
 import sqlalchemy as sa
 
-from monitor.registry.database import upsert
+from monitor.registry.database import select_fields, upsert
 from monitor.registry.schema import judge_state
 
 
@@ -20,10 +20,9 @@ class JudgeState:
 
 
 def load(db: sa.Connection, monitor_id: int) -> JudgeState:
-    columns = sa.select(*(judge_state.c[field.name] for field in fields(JudgeState)))
-    return JudgeState(*db.execute(columns.where(judge_state.c.monitor_id == monitor_id)).first() or ())
+    own = select_fields(judge_state, JudgeState).where(judge_state.c.monitor_id == monitor_id)
+    return JudgeState(*db.execute(own).first() or ())
 
 
 def save(db: sa.Connection, monitor_id: int, state: JudgeState) -> None:
-    columns = {field.name: getattr(state, field.name) for field in fields(state)}
-    upsert(db, judge_state, [{"monitor_id": monitor_id, **columns}])
+    upsert(db, judge_state, [{"monitor_id": monitor_id, **asdict(state)}])

@@ -1,4 +1,4 @@
-"""One run of a monitor at a time."""
+"""Leases, which let only one run of a monitor work at a time, across processes and machines."""
 
 import logging
 import threading
@@ -23,6 +23,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True, slots=True)
 class Lease:
+    """A run's right to write for a monitor. Its epoch stops matching when another run takes over."""
+
     registry: Registry
     monitor_id: int
     epoch: int
@@ -83,10 +85,7 @@ def is_held(registry: Registry, db: sa.Connection, monitor_id: int) -> bool:
 
 def last_progress(db: sa.Connection, monitor_id: int) -> datetime | None:
     """When the holder last stored anything. A run that hangs still renews its lease."""
-    progressed_at: datetime | None = db.scalar(
-        sa.select(leases.c.progressed_at).where(leases.c.monitor_id == monitor_id)
-    )
-    return progressed_at
+    return db.execute(sa.select(leases.c.progressed_at).where(leases.c.monitor_id == monitor_id)).scalar()
 
 
 def _take(registry: Registry, monitor_id: int, holder: str) -> Lease | None:

@@ -1,4 +1,4 @@
-"""The monitors themselves."""
+"""The stored monitors: finding, creating and editing them, and noting how far their runs have got."""
 
 import difflib
 import re
@@ -44,11 +44,6 @@ class StoredMonitor:
         return not self.deleted and not self.config.paused
 
 
-def _select(db: sa.Connection, *conditions: sa.ColumnElement[bool]) -> list[StoredMonitor]:
-    rows = db.execute(monitors.select().where(*conditions).order_by(monitors.c.endpoint_name)).mappings()
-    return [StoredMonitor(**{**row, "config": MonitorConfig.parse(row["config"])}) for row in rows]
-
-
 def all_monitors(db: sa.Connection, *, with_deleted: bool = False) -> list[StoredMonitor]:
     return _select(db) if with_deleted else _select(db, ~monitors.c.deleted)
 
@@ -79,9 +74,8 @@ def get(db: sa.Connection, name: str) -> StoredMonitor:
     if monitor and not monitor.deleted:
         return monitor
     nearest = difflib.get_close_matches(name, [other.endpoint_name for other in all_monitors(db)], n=1)
-    raise MonitorNotFoundError(
-        f"No monitor is named {name!r}" + (f"; did you mean {nearest[0]!r}?" if nearest else ".")
-    )
+    hint = f"; did you mean {nearest[0]!r}?" if nearest else "."
+    raise MonitorNotFoundError(f"No monitor is named {name!r}{hint}")
 
 
 def unsaved(name: str, config: MonitorConfig) -> StoredMonitor:
@@ -104,19 +98,6 @@ def create(
     return reload(db, monitor_id)
 
 
-def _safe_names(db: sa.Connection, name: str) -> tuple[str, str]:
-    """A folder name and an unquoted SQL name that no other monitor has, even where case is ignored."""
-    slug = _slug(name)
-    unique = f"{slug}_{sha256(name.encode()).hexdigest()[:12]}".lstrip("_")
-    taken = db.scalar(sa.select(monitors.c.id).where(monitors.c.view_name == f"evaluated_traces_{slug}"))
-    return unique, f"evaluated_traces_{unique if taken or not slug else slug}"
-
-
-def _slug(name: str) -> str:
-    letters = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode().lower()
-    return "_".join(re.findall("[a-z0-9]+", letters))[:32].rstrip("_")
-
-
 def change(
     db: sa.Connection, monitor: StoredMonitor, config: MonitorConfig, experiment_id: str | None
 ) -> StoredMonitor:
@@ -126,7 +107,7 @@ def change(
 
 
 def edit(db: sa.Connection, monitor: StoredMonitor, **columns: Any) -> StoredMonitor:
-    """A user's change, which schedulers and runs notice by the revision."""
+    """Store a user's change. It raises the revision, by which schedulers and runs notice it."""
     note_progress(db, monitor.id, **columns, revision=monitors.c.revision + 1, basic=False, waiting_reason=None)
     return reload(db, monitor.id)
 
@@ -142,3 +123,21 @@ def rewind(db: sa.Connection, monitor_id: int, version: int) -> None:
     db.execute(selections.update().where(own, selections.c.last_arrival > version).values(last_arrival=version))
     db.execute(publications.update().where(publications.c.monitor_id == monitor_id).values(progress=None))
     note_progress(db, monitor_id, selected_through=version, judged_through=0, cursors_for=None)
+
+
+def _select(db: sa.Connection, *conditions: sa.ColumnElement[bool]) -> list[StoredMonitor]:
+    rows = db.execute(monitors.select().where(*conditions).order_by(monitors.c.endpoint_name)).mappings()
+    return [StoredMonitor(**{**row, "config": MonitorConfig.parse(row["config"])}) for row in rows]
+
+
+def _safe_names(db: sa.Connection, name: str) -> tuple[str, str]:
+    """A folder name and an unquoted SQL name that no other monitor has, even where case is ignored."""
+    slug = _slug(name)
+    unique = f"{slug}_{sha256(name.encode()).hexdigest()[:12]}".lstrip("_")
+    taken = db.scalar(sa.select(monitors.c.id).where(monitors.c.view_name == f"evaluated_traces_{slug}"))
+    return unique, f"evaluated_traces_{unique if taken or not slug else slug}"
+
+
+def _slug(name: str) -> str:
+    letters = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode().lower()
+    return "_".join(re.findall("[a-z0-9]+", letters))[:32].rstrip("_")

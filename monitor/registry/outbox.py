@@ -1,14 +1,14 @@
 """Notices that are yet to be delivered. A sender claims one first, so that no two send it at once."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
 import sqlalchemy as sa
 
 from monitor.common import clock
-from monitor.registry.database import database_clock
+from monitor.registry.database import database_clock, select_fields
 from monitor.registry.schema import outbox
 
 CLAIM_SECONDS = 120.0
@@ -28,8 +28,8 @@ def enqueue(db: sa.Connection, monitor_id: int, channel: dict[str, Any], notice:
 
 
 def undelivered(db: sa.Connection, monitor_id: int) -> list[Undelivered]:
-    """Oldest first."""
-    columns = sa.select(*(outbox.c[column.name] for column in fields(Undelivered)))
+    """The monitor's notices that wait for delivery, oldest first."""
+    columns = select_fields(outbox, Undelivered)
     return [Undelivered(*row) for row in db.execute(columns.where(outbox.c.monitor_id == monitor_id).order_by("id"))]
 
 
@@ -40,7 +40,10 @@ def monitors_with_notices_due(db: sa.Connection) -> list[int]:
 
 
 def claim(db: sa.Connection, notice_id: int, *, by_run: bool) -> bool:
-    """A run does not wait for the time to retry, nor for another run's claim: it has the lease, so that run is dead."""
+    """Reserve the notice for one sender; False if it is not free.
+
+    A run waits neither for the retry time nor for another run's claim: it has the lease, so that run is dead.
+    """
     now = database_clock(db)
     unclaimed = outbox.c.claimed_until <= now
     free = unclaimed | outbox.c.claimed_by_run if by_run else unclaimed & (outbox.c.retry_at <= now)

@@ -35,14 +35,14 @@ def expire_text(db: sa.Connection, monitor_id: int, before: datetime) -> None:
 
 
 def prune_selections(db: sa.Connection, monitor_id: int, first_arrival: int) -> None:
-    """Those that cover no stored request. The last one stays, for the next run to extend."""
+    """Delete the selections that cover no stored request. The last one stays, for the next run to extend."""
     own = selections.c.monitor_id == monitor_id
     last = sa.select(sa.func.max(selections.c.id)).where(own, ~selections.c.is_backfill).scalar_subquery()
     db.execute(selections.delete().where(own, selections.c.last_arrival < first_arrival, selections.c.id != last))
 
 
 def remove_notes_on(db: sa.Connection, monitor_id: int, request_ids: Collection[str], hashes: Collection[int]) -> None:
-    """People's feedback on these requests, and the judge's failures on these."""
+    """Delete people's feedback on `request_ids`, and the judge's failures on the requests with these `hashes`."""
     for column, values in ((feedback.c.request_id, request_ids), (attempts.c.id_hash, hashes)):
         if values:
             chosen = (column.table.c.monitor_id == monitor_id) & (column == sa.bindparam("gone"))
@@ -50,7 +50,7 @@ def remove_notes_on(db: sa.Connection, monitor_id: int, request_ids: Collection[
 
 
 def wipe_deleted_rows(registry: Registry) -> None:
-    """A database keeps deleted rows in its files until it writes them anew."""
+    """Have the database rewrite its files, in which it otherwise keeps the bytes of deleted rows."""
     with registry.read() as db:
         if db.dialect.name == "sqlite":
             db.exec_driver_sql("VACUUM")

@@ -1,4 +1,4 @@
-"""How far a monitor's published table has got, and what it still has to lose."""
+"""How far a monitor's published table has been written, and which rows are yet to be removed from it."""
 
 from dataclasses import dataclass
 from datetime import datetime

@@ -8,7 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from monitor.common import clock
-from monitor.registry.database import database_clock, storable_text, upsert
+from monitor.registry.database import database_clock, select_fields, storable_text, upsert
 from monitor.registry.schema import attempts, runs, schedulers
 
 SCHEDULER_SILENCE_SECONDS = 30
@@ -32,17 +32,14 @@ def finish(db: sa.Connection, run_id: int, report: dict[str, Any]) -> None:
 
 
 def latest(db: sa.Connection, monitor_id: int, count: int = 1) -> list[StoredRun]:
-    columns = sa.select(runs.c.started_at, runs.c.finished_at, runs.c.report, runs.c.revision)
+    columns = select_fields(runs, StoredRun)
     rows = db.execute(columns.where(runs.c.monitor_id == monitor_id).order_by(runs.c.id.desc()).limit(count))
     return [StoredRun(*row) for row in rows]
 
 
 def latest_start(db: sa.Connection, monitor_id: int) -> datetime | None:
-    """By the clock, which may since have been set back."""
-    latest: datetime | None = db.scalar(
-        sa.select(sa.func.max(runs.c.started_at)).where(runs.c.monitor_id == monitor_id)
-    )
-    return latest
+    """The greatest start time of a run. It is not the last run's if the clock has been set back."""
+    return db.execute(sa.select(sa.func.max(runs.c.started_at)).where(runs.c.monitor_id == monitor_id)).scalar()
 
 
 def failing_rows(db: sa.Connection, monitor_id: int) -> dict[int, tuple[int, str]]:
@@ -75,5 +72,4 @@ def withdraw_scheduler(db: sa.Connection, scheduler_id: str) -> None:
 def scheduler_url(db: sa.Connection) -> str | None:
     """The address of a `monitor serve` that is running, if one is."""
     alive = schedulers.c.seen_at >= database_clock(db) - SCHEDULER_SILENCE_SECONDS
-    url: str | None = db.scalar(sa.select(schedulers.c.url).where(alive).limit(1))
-    return url
+    return db.execute(sa.select(schedulers.c.url).where(alive).limit(1)).scalar()

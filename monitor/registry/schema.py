@@ -5,14 +5,12 @@ from typing import Any
 
 import sqlalchemy as sa
 
+REVISION = "0002"  # of the latest migration
 metadata = sa.MetaData()
 
 
-REVISION = "0002"
-
-
 class UtcTime(sa.TypeDecorator[datetime]):
-    """Stored without a zone, so that SQLite and PostgreSQL agree whatever their own zone is."""
+    """A time in UTC, stored without a zone so that SQLite and PostgreSQL agree whatever their own zone is."""
 
     impl = sa.DateTime
     cache_ok = True
@@ -24,318 +22,277 @@ class UtcTime(sa.TypeDecorator[datetime]):
         return value and value.replace(tzinfo=UTC)
 
 
-def required(name: str, kind: Any, **options: Any) -> sa.Column[Any]:
+def _required(name: str, kind: Any, **options: Any) -> sa.Column[Any]:
     return sa.Column(name, kind, nullable=False, **options)
 
 
-def of_monitor(**options: Any) -> sa.Column[int]:
+def _monitor_id(**options: Any) -> sa.Column[int]:
     return sa.Column("monitor_id", sa.Integer, sa.ForeignKey("monitors.id"), nullable=False, **options)
 
 
-def shown_as(view: str, *columns: str) -> dict[str, Any]:
+def _keyed_by_monitor(name: str, *columns: sa.Column[Any], **options: Any) -> sa.Table:
+    """A table whose primary key starts with `monitor_id`."""
+    return sa.Table(name, metadata, _monitor_id(primary_key=True), *columns, **options)
+
+
+def _numbered(name: str, *columns: sa.Column[Any], **options: Any) -> sa.Table:
+    """A table whose primary key is a serial `id`."""
+    return sa.Table(name, metadata, _required("id", sa.Integer, primary_key=True), *columns, **options)
+
+
+def _shown_as(view: str, *columns: str) -> dict[str, Any]:
     """A table's `info`, which lets users' SQL name these columns, after `endpoint_name`, as `view`."""
     return {"view": view, "columns": columns}
 
 
-monitors = sa.Table(
+monitors = _numbered(
     "monitors",
-    metadata,
-    required("id", sa.Integer, primary_key=True),
-    required("endpoint_name", sa.Text, unique=True),
-    required("folder", sa.Text, unique=True),
-    required("view_name", sa.Text, unique=True),
-    required("config", sa.JSON),
+    _required("endpoint_name", sa.Text, unique=True),
+    _required("folder", sa.Text, unique=True),
+    _required("view_name", sa.Text, unique=True),
+    _required("config", sa.JSON),
     sa.Column("experiment_id", sa.Text),
-    required("revision", sa.Integer, default=0),  # counts edits
-    required("created_at", UtcTime),
-    required("deleted", sa.Boolean, default=False),  # the row stays, to name the table that outlives the monitor
-    required("basic", sa.Boolean, default=False),  # made for an unknown endpoint, and never edited
+    _required("revision", sa.Integer, default=0),  # counts edits
+    _required("created_at", UtcTime),
+    _required("deleted", sa.Boolean, default=False),  # the row stays, to name the table that outlives the monitor
+    _required("basic", sa.Boolean, default=False),  # made for an unknown endpoint, and never edited
     sa.Column("first_run_at", UtcTime),
     sa.Column("cursors_for", sa.JSON),  # the source settings that the cursors belong to
-    required("selected_through", sa.Integer, default=0),
-    required("judged_through", sa.Integer, default=0),  # no row changed up to this version is waiting...
-    required("judged_revision", sa.Integer, default=0),  # ...under this revision
+    _required("selected_through", sa.Integer, default=0),  # sampling has covered the requests table to this version
+    _required("judged_through", sa.Integer, default=0),  # no row changed up to this version is waiting...
+    _required("judged_revision", sa.Integer, default=0),  # ...under this revision
     sa.Column("waiting_reason", sa.Text),
     sa.Column("vacuumed_at", UtcTime),
     sa.Column("clock_readings", sa.JSON),  # a clock.Readings
 )
 
-leases = sa.Table(
+leases = _keyed_by_monitor(
     "leases",
-    metadata,
-    of_monitor(primary_key=True),
-    required("epoch", sa.Integer, default=0),
+    _required("epoch", sa.Integer, default=0),  # rises with each new holder, which fences the earlier ones off
     sa.Column("holder", sa.Text),
-    required("expires_at", sa.Double, default=0),  # epoch seconds on the database's clock
+    _required("expires_at", sa.Double, default=0),  # epoch seconds on the database's clock
     sa.Column("progressed_at", UtcTime),  # when the holder last stored something
 )
 
 schedulers = sa.Table(
     "schedulers",
     metadata,
-    required("id", sa.Text, primary_key=True),
-    required("url", sa.Text),
-    required("seen_at", sa.Double),
+    _required("id", sa.Text, primary_key=True),
+    _required("url", sa.Text),
+    _required("seen_at", sa.Double),
 )
 
-runs = sa.Table(
+runs = _numbered(
     "runs",
-    metadata,
-    required("id", sa.Integer, primary_key=True),
-    of_monitor(index=True),
-    required("started_at", UtcTime),
+    _monitor_id(index=True),
+    _required("started_at", UtcTime),
     sa.Column("finished_at", UtcTime),
     sa.Column("report", sa.JSON),
-    required("revision", sa.Integer, default=0),  # the monitor's, when the run began
+    _required("revision", sa.Integer, default=0),  # the monitor's, when the run began
 )
 
-
-cursors = sa.Table(
+cursors = _keyed_by_monitor(
     "cursors",
-    metadata,
-    of_monitor(primary_key=True),
-    required("key", sa.Text, primary_key=True),
-    required("state", sa.JSON),
+    _required("key", sa.Text, primary_key=True),
+    _required("state", sa.JSON),
 )
 
-set_aside = sa.Table(
+set_aside = _keyed_by_monitor(
     "set_aside",
-    metadata,
-    of_monitor(primary_key=True),
-    required("digest", sa.Text, primary_key=True),
-    required("file", sa.Text),
+    _required("digest", sa.Text, primary_key=True),
+    _required("file", sa.Text),
     sa.Column("line", sa.BigInteger),
-    required("reason", sa.Text),
-    required("excerpt", sa.Text),
-    required("set_aside_at", UtcTime),
+    _required("reason", sa.Text),
+    _required("excerpt", sa.Text),
+    _required("set_aside_at", UtcTime),
     sa.Column("due_at", UtcTime, index=True),  # the time of a row that is dated ahead of the clock...
     sa.Column("held", sa.LargeBinary),  # ...and its request, which is stored when that time has come
-    info=shown_as("set_aside_rows", "file", "line", "reason", "excerpt", "set_aside_at"),
+    info=_shown_as("set_aside_rows", "file", "line", "reason", "excerpt", "set_aside_at"),
 )
 
-
-selections = sa.Table(
+selections = _numbered(
     "selections",
-    metadata,
-    required("id", sa.Integer, primary_key=True),
-    of_monitor(index=True),
-    required("checks", sa.JSON),
-    required("rate", sa.Double),
-    required("wanted_rate", sa.Double),
-    required("first_arrival", sa.Integer),
-    required("last_arrival", sa.Integer),
+    _monitor_id(index=True),
+    _required("checks", sa.JSON),
+    _required("rate", sa.Double),
+    _required("wanted_rate", sa.Double),
+    _required("first_arrival", sa.Integer),
+    _required("last_arrival", sa.Integer),
     sa.Column("since", UtcTime),
     sa.Column("before", UtcTime),
-    required("risk_bands", sa.JSON),
-    required("rubrics", sa.JSON),
-    required("redo_through", sa.Integer),
-    required("is_backfill", sa.Boolean),
-    required("recorded_at", UtcTime),
-    required("status", sa.Text, server_default="open"),
+    _required("risk_bands", sa.JSON),
+    _required("rubrics", sa.JSON),
+    _required("redo_through", sa.Integer),
+    _required("is_backfill", sa.Boolean),
+    _required("recorded_at", UtcTime),
+    _required("status", sa.Text, server_default="open"),
 )
 
-spend = sa.Table(
+spend = _keyed_by_monitor(
     "spend",
-    metadata,
-    of_monitor(primary_key=True),
-    required("day", sa.Date, primary_key=True),
-    required("spent_usd", sa.Double, default=0),
-    required("reserved_usd", sa.Double, default=0),
-    required("traces", sa.Integer, default=0),
-    required("batch_usd", sa.Double, default=0),
-    info=shown_as("judge_spend", "day", "spent_usd", "reserved_usd", "traces", "batch_usd"),
+    _required("day", sa.Date, primary_key=True),
+    _required("spent_usd", sa.Double, default=0),
+    _required("reserved_usd", sa.Double, default=0),
+    _required("traces", sa.Integer, default=0),
+    _required("batch_usd", sa.Double, default=0),
+    info=_shown_as("judge_spend", "day", "spent_usd", "reserved_usd", "traces", "batch_usd"),
 )
 
-batches = sa.Table(
+batches = _numbered(
     "batches",
-    metadata,
-    required("id", sa.Integer, primary_key=True),
-    of_monitor(index=True),
-    required("intent", sa.JSON),
-    required("id_hashes", sa.JSON),
-    required("reserved_usd", sa.Double),
-    required("sent_at", UtcTime),
+    _monitor_id(index=True),
+    _required("intent", sa.JSON),
+    _required("id_hashes", sa.JSON),
+    _required("reserved_usd", sa.Double),
+    _required("sent_at", UtcTime),
     sa.Column("batch_id", sa.Text),
 )
 
-attempts = sa.Table(
+attempts = _keyed_by_monitor(
     "attempts",
-    metadata,
-    of_monitor(primary_key=True),
-    required("id_hash", sa.BigInteger, primary_key=True),
-    required("failures", sa.Integer),
-    required("reason", sa.Text),
+    _required("id_hash", sa.BigInteger, primary_key=True),
+    _required("failures", sa.Integer),
+    _required("reason", sa.Text),
 )
 
-judge_state = sa.Table(
+judge_state = _keyed_by_monitor(
     "judge_state",
-    metadata,
-    of_monitor(primary_key=True),
-    required("halted_runs", sa.Integer),
+    _required("halted_runs", sa.Integer),
     sa.Column("halted_since", UtcTime),
     sa.Column("service", sa.Text),
     sa.Column("rejections", sa.JSON),
     sa.Column("rejected_at", UtcTime),
 )
 
-feedback = sa.Table(
+feedback = _keyed_by_monitor(
     "feedback",
-    metadata,
-    of_monitor(primary_key=True),
-    required("request_id", sa.Text, primary_key=True),
-    required("metric", sa.Text, primary_key=True),
-    required("rating", sa.Text),
+    _required("request_id", sa.Text, primary_key=True),
+    _required("metric", sa.Text, primary_key=True),
+    _required("rating", sa.Text),
     sa.Column("comment", sa.Text),
-    required("given_at", UtcTime),
-    info=shown_as("feedback", "request_id", "metric", "rating", "comment", "given_at"),
+    _required("given_at", UtcTime),
+    info=_shown_as("feedback", "request_id", "metric", "rating", "comment", "given_at"),
 )
 
-
-alert_states = sa.Table(
+alert_states = _keyed_by_monitor(
     "alert_states",
-    metadata,
-    of_monitor(primary_key=True),
-    required("name", sa.Text, primary_key=True),
-    required("state", sa.Text),
-    required("since", UtcTime),
+    _required("name", sa.Text, primary_key=True),
+    _required("state", sa.Text),
+    _required("since", UtcTime),
     sa.Column("value", sa.Double),
     sa.Column("detail", sa.Text),
     sa.Column("link", sa.Text),
-    required("memory", sa.JSON),  # what the rule carries from one run to the next
-    required("announced", sa.Text),  # the state that the channels last heard of...
+    _required("memory", sa.JSON),  # what the rule carries from one run to the next
+    _required("announced", sa.Text),  # the state that the channels last heard of...
     sa.Column("announced_at", UtcTime),
-    required("announced_groups", sa.JSON),
-    required("told", sa.JSON),  # ...and which channels, so that each gets its recovery even after an edit
+    _required("announced_groups", sa.JSON),
+    _required("told", sa.JSON),  # ...and which channels, so that each gets its recovery even after an edit
 )
 
-alert_events = sa.Table(
+alert_events = _numbered(
     "alert_events",
-    metadata,
-    required("id", sa.Integer, primary_key=True),
-    of_monitor(index=True),
-    required("time", UtcTime),
-    required("alert", sa.Text),
-    required("state", sa.Text),
-    required("previous_state", sa.Text),
+    _monitor_id(index=True),
+    _required("time", UtcTime),
+    _required("alert", sa.Text),
+    _required("state", sa.Text),
+    _required("previous_state", sa.Text),
     sa.Column("value", sa.Double),
     sa.Column("detail", sa.Text),
-    required("notified", sa.Boolean),
-    info=shown_as("alert_events", "time", "alert", "state", "previous_state", "value", "detail", "notified"),
+    _required("notified", sa.Boolean),
+    info=_shown_as("alert_events", "time", "alert", "state", "previous_state", "value", "detail", "notified"),
 )
 
-alert_silences = sa.Table(
+alert_silences = _keyed_by_monitor(
     "alert_silences",
-    metadata,
-    of_monitor(primary_key=True),
-    required("name", sa.Text, primary_key=True),  # empty for all of the monitor's alerts
-    required("until", UtcTime),
+    _required("name", sa.Text, primary_key=True),  # empty for all of the monitor's alerts
+    _required("until", UtcTime),
 )
 
-alert_checks = sa.Table(
+alert_checks = _keyed_by_monitor(
     "alert_checks",
-    metadata,
-    of_monitor(primary_key=True),
-    required("checked_at", UtcTime),  # when a run last got as far as the alerts
+    _required("checked_at", UtcTime),  # when a run last got as far as the alerts
     sa.Column("memory", sa.JSON),  # what it had seen of the source by then: how late rows come, and what they hold
 )
 
-outbox = sa.Table(
+outbox = _numbered(
     "outbox",
-    metadata,
-    required("id", sa.Integer, primary_key=True),
-    of_monitor(index=True),
-    required("channel", sa.JSON),
-    required("notice", sa.JSON),
-    required("created_at", UtcTime),
-    required("failures", sa.Integer, default=0),
-    required("retry_at", sa.Double, default=0),  # epoch seconds on the database's clock
-    required("claimed_until", sa.Double, default=0),
-    required("claimed_by_run", sa.Boolean, default=False),
+    _monitor_id(index=True),
+    _required("channel", sa.JSON),
+    _required("notice", sa.JSON),
+    _required("created_at", UtcTime),
+    _required("failures", sa.Integer, default=0),
+    _required("retry_at", sa.Double, default=0),  # epoch seconds on the database's clock
+    _required("claimed_until", sa.Double, default=0),
+    _required("claimed_by_run", sa.Boolean, default=False),
     sqlite_autoincrement=True,  # or a slow sender could remove a newer notice that was given its id
 )
 
 
-def _item_columns() -> list[sa.Column[Any]]:
-    return [
-        required("id", sa.Text, primary_key=True),
-        required("position", sa.Integer),
+def _items_table(name: str, owner: str, *indexes: sa.Index) -> sa.Table:
+    return sa.Table(
+        name,
+        metadata,
+        sa.Column("owner_id", sa.Integer, sa.ForeignKey(owner), primary_key=True),
+        _required("id", sa.Text, primary_key=True),
+        _required("position", sa.Integer),
         # The request that the item was made from, if any, so that forgetting it reaches every copy.
         sa.Column("endpoint_name", sa.Text),
         sa.Column("request_id", sa.Text),
         sa.Column("session_id", sa.Text),
         sa.Column("answer", sa.Text),  # the reference
-        required("question", sa.Text),
+        _required("question", sa.Text),
         sa.Column("scores", sa.Text),  # JSON, by metric
-        required("trace", sa.Text),  # JSON: the conversation before the question, and how it was answered
+        _required("trace", sa.Text),  # JSON: the conversation before the question, and how it was answered
         sa.Column("spans", sa.Text),  # apart, because they are large and seldom read
-    ]
+        *indexes,
+    )
 
 
-datasets = sa.Table(
+datasets = _numbered(
     "datasets",
-    metadata,
-    required("id", sa.Integer, primary_key=True),
-    required("name", sa.Text, unique=True),
-    required("changed_at", UtcTime),
+    _required("name", sa.Text, unique=True),
+    _required("changed_at", UtcTime),
 )
 
-dataset_items = sa.Table(
-    "dataset_items",
-    metadata,
-    sa.Column("owner_id", sa.Integer, sa.ForeignKey("datasets.id"), primary_key=True),
-    *_item_columns(),
-    sa.Index("ix_dataset_items_position", "owner_id", "position"),
+dataset_items = _items_table(
+    "dataset_items", "datasets.id", sa.Index("ix_dataset_items_position", "owner_id", "position")
 )
 
 # No text of any item is kept here.
-evaluations = sa.Table(
+evaluations = _numbered(
     "evaluations",
-    metadata,
-    required("id", sa.Integer, primary_key=True),
     sa.Column("alias", sa.Text, index=True),
     sa.Column("experiment_id", sa.Text),
-    required("data", sa.Text),
+    _required("data", sa.Text),
     sa.Column("app", sa.Text),
-    required("judge_model", sa.Text),
-    required("judge_cost_usd", sa.Double),
+    _required("judge_model", sa.Text),
+    _required("judge_cost_usd", sa.Double),
     sa.Column("halt", sa.Text),
-    required("item_count", sa.Integer),
-    required("metrics", sa.JSON),
-    required("finished_at", UtcTime),
+    _required("item_count", sa.Integer),
+    _required("metrics", sa.JSON),
+    _required("finished_at", UtcTime),
     sqlite_autoincrement=True,  # a run's number is a name for it, and is never given to another
 )
 
-evaluation_items = sa.Table(
-    "evaluation_items",
-    metadata,
-    sa.Column("owner_id", sa.Integer, sa.ForeignKey("evaluations.id"), primary_key=True),
-    *_item_columns(),
-)
+evaluation_items = _items_table("evaluation_items", "evaluations.id")
 
-forgotten = sa.Table(
+forgotten = _keyed_by_monitor(
     "forgotten",
-    metadata,
-    of_monitor(primary_key=True),
-    required("kind", sa.Text, primary_key=True),  # request, session or excerpt
-    required("hash", sa.BigInteger, primary_key=True),  # an id can itself be personal
+    _required("kind", sa.Text, primary_key=True),  # request, session or excerpt
+    _required("hash", sa.BigInteger, primary_key=True),  # an id can itself be personal
 )
 
 # A row for as long as the work is unfinished, so that another process can finish it.
-erasures = sa.Table(
+erasures = _numbered(
     "erasures",
-    metadata,
-    required("id", sa.Integer, primary_key=True),
-    of_monitor(),
-    required("request_ids", sa.JSON),
-    required("session_ids", sa.JSON),
+    _monitor_id(),
+    _required("request_ids", sa.JSON),
+    _required("session_ids", sa.JSON),
     sqlite_autoincrement=True,
 )
 
-
-publications = sa.Table(
+publications = _keyed_by_monitor(
     "publications",
-    metadata,
-    of_monitor(primary_key=True),
     sa.Column("progress", sa.JSON),
     # Removals that the published table still has to follow.
     sa.Column("remove_ids", sa.JSON),

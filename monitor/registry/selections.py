@@ -8,33 +8,11 @@ from typing import Any
 import sqlalchemy as sa
 
 from monitor.common import clock
+from monitor.registry.database import select_fields
 from monitor.registry.schema import selections
 from monitor.sampling.selection import Selection
 
-_COLUMNS = [selections.c[field.name] for field in fields(Selection)]
-
-
-def _from_row(row: sa.Row[*tuple[Any, ...]]) -> Selection:
-    stored = Selection(*row[: len(_COLUMNS)])
-    return replace(
-        stored, checks=tuple(row.checks), rubrics=tuple(row.rubrics), risk_bands=tuple(map(tuple, row.risk_bands))
-    )
-
-
-def _of(monitor_id: int) -> sa.ColumnElement[bool]:
-    return selections.c.monitor_id == monitor_id
-
-
-def _own(monitor_id: int) -> sa.ColumnElement[bool]:
-    return _of(monitor_id) & ~selections.c.is_backfill
-
-
-def _cancelled(monitor_id: int) -> sa.ColumnElement[bool]:
-    return _of(monitor_id) & (selections.c.status == "cancelled")
-
-
-def _where(db: sa.Connection, condition: sa.ColumnElement[bool]) -> list[Selection]:
-    return [_from_row(row) for row in db.execute(sa.select(*_COLUMNS).where(condition).order_by(selections.c.id))]
+_SELECT = select_fields(selections, Selection)
 
 
 def load(db: sa.Connection, monitor_id: int) -> list[Selection]:
@@ -43,20 +21,14 @@ def load(db: sa.Connection, monitor_id: int) -> list[Selection]:
 
 def record(db: sa.Connection, monitor_id: int, new: Sequence[Selection]) -> None:
     """Add selections. One that merely continues the last extends it, so a steady monitor keeps one row."""
-    latest = sa.select(*_COLUMNS, selections.c.id).where(_own(monitor_id)).order_by(selections.c.id.desc()).limit(1)
+    latest = _SELECT.add_columns(selections.c.id).where(_own(monitor_id)).order_by(selections.c.id.desc()).limit(1)
     for selection in new:
         row = db.execute(latest).first()
         if row and _continues(_from_row(row), selection):
             db.execute(selections.update().where(selections.c.id == row.id).values(last_arrival=selection.last_arrival))
         else:
-            db.execute(
-                selections.insert().values(
-                    monitor_id=monitor_id,
-                    recorded_at=clock.now(),
-                    is_backfill=selection.is_backfill,
-                    **asdict(selection),
-                )
-            )
+            insert = selections.insert().values(monitor_id=monitor_id, recorded_at=clock.now())
+            db.execute(insert.values(is_backfill=selection.is_backfill, **asdict(selection)))
 
 
 def _continues(earlier: Selection, later: Selection) -> bool:
@@ -69,7 +41,7 @@ def clear(db: sa.Connection, monitor_id: int) -> None:
 
 
 def cancel_backfills(db: sa.Connection, monitor_id: int, checks: Collection[str] | None = None) -> None:
-    """Given `checks`, in lower case, a backfill goes on with its others."""
+    """Cancel the open backfills, or only their part for `checks`, which are named in lower case."""
     open_backfills = _of(monitor_id) & selections.c.is_backfill & (selections.c.status == "open")
     parts = []
     for backfill in _where(db, open_backfills):
@@ -95,12 +67,32 @@ def lowered_since(db: sa.Connection, monitor_id: int, since: datetime) -> list[S
 
 
 def restore_lowered(db: sa.Connection, monitor_id: int, since: datetime) -> bool:
-    """True if there were any."""
-    return bool(
-        db.execute(
-            selections.update().where(_lowered(monitor_id, since)).values(rate=selections.c.wanted_rate)
-        ).rowcount
+    """Raise the rates that the budget lowered back to the wanted ones. True if there were any."""
+    restore = selections.update().where(_lowered(monitor_id, since)).values(rate=selections.c.wanted_rate)
+    return bool(db.execute(restore).rowcount)
+
+
+def _where(db: sa.Connection, condition: sa.ColumnElement[bool]) -> list[Selection]:
+    return [_from_row(row) for row in db.execute(_SELECT.where(condition).order_by(selections.c.id))]
+
+
+def _from_row(row: sa.Row[*tuple[Any, ...]]) -> Selection:
+    stored = Selection(*row[: len(fields(Selection))])
+    return replace(
+        stored, checks=tuple(row.checks), rubrics=tuple(row.rubrics), risk_bands=tuple(map(tuple, row.risk_bands))
     )
+
+
+def _of(monitor_id: int) -> sa.ColumnElement[bool]:
+    return selections.c.monitor_id == monitor_id
+
+
+def _own(monitor_id: int) -> sa.ColumnElement[bool]:
+    return _of(monitor_id) & ~selections.c.is_backfill
+
+
+def _cancelled(monitor_id: int) -> sa.ColumnElement[bool]:
+    return _of(monitor_id) & (selections.c.status == "cancelled")
 
 
 def _lowered(monitor_id: int, since: datetime) -> sa.ColumnElement[bool]:

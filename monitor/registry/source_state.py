@@ -1,4 +1,4 @@
-"""How far each source has been read, and the rows that could not be."""
+"""What a monitor remembers of its source: the cursors that say how far it was read, and the set-aside rows."""
 
 import zlib
 from collections.abc import Collection, Mapping, Sequence
@@ -24,12 +24,14 @@ _HELD_ROWS_A_QUERY = 2000
 
 @dataclass(frozen=True)
 class BadRow:
+    """A row that was set aside and not stored: where it is, why, and its start."""
+
     file: str
     line: int | None
     reason: str
     excerpt: str
     cause: Cause | None = None
-    held: Trace | None = None  # a request that is only early
+    held: Trace | None = None  # a request dated ahead of the clock, to be stored when its time has come
 
     @property
     def digest(self) -> str:
@@ -46,9 +48,7 @@ def load_cursors(db: sa.Connection, monitor_id: int) -> dict[str, Any]:
 
 def load_tallies(db: sa.Connection, monitor_id: int) -> dict[str, Any]:
     """The counts of faulty rows that earlier runs left. See pipeline/row_watch.py."""
-    return (
-        db.scalar(sa.select(cursors.c.state).where(cursors.c.monitor_id == monitor_id, cursors.c.key == _TALLIES)) or {}
-    )
+    return db.scalar(sa.select(cursors.c.state).filter_by(monitor_id=monitor_id, key=_TALLIES)) or {}
 
 
 def save_tallies(db: sa.Connection, monitor_id: int, tallies: dict[str, Any]) -> None:
@@ -56,15 +56,11 @@ def save_tallies(db: sa.Connection, monitor_id: int, tallies: dict[str, Any]) ->
 
 
 def save_cursors(db: sa.Connection, monitor_id: int, states: Mapping[str, Any]) -> None:
-    """A state of None forgets its key."""
-    kept = [
-        {"monitor_id": monitor_id, "key": key, "state": state} for key, state in states.items() if state is not None
-    ]
-    upsert(db, cursors, kept)
+    """Store each cursor's state under its key. A state of None deletes the key."""
+    rows = [{"monitor_id": monitor_id, "key": key, "state": state} for key, state in states.items()]
+    upsert(db, cursors, [row for row in rows if row["state"] is not None])
     if gone := [{"gone": key} for key, state in states.items() if state is None]:
-        db.execute(
-            cursors.delete().where(cursors.c.monitor_id == monitor_id, cursors.c.key == sa.bindparam("gone")), gone
-        )
+        db.execute(cursors.delete().filter_by(monitor_id=monitor_id, key=sa.bindparam("gone")), gone)
 
 
 def start_over(db: sa.Connection, monitor_id: int, *, retry_bad_rows: bool) -> None:

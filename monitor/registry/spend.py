@@ -6,6 +6,7 @@ from datetime import date
 
 import sqlalchemy as sa
 
+from monitor.registry.database import select_fields, upsert
 from monitor.registry.leases import Lease
 from monitor.registry.schema import spend
 
@@ -22,17 +23,9 @@ class DaySpend:
         return self.spent_usd + self.reserved_usd
 
 
-def _row(monitor_id: int, day: date) -> sa.ColumnElement[bool]:
-    return (spend.c.monitor_id == monitor_id) & (spend.c.day == day)
-
-
 def spend_on(db: sa.Connection, monitor_id: int, day: date) -> DaySpend:
-    row = db.execute(
-        sa.select(spend.c.spent_usd, spend.c.reserved_usd, spend.c.traces, spend.c.batch_usd).where(
-            _row(monitor_id, day)
-        )
-    )
-    return DaySpend(*row.first() or ())
+    row = select_fields(spend, DaySpend).where(spend.c.monitor_id == monitor_id, spend.c.day == day)
+    return DaySpend(*db.execute(row).first() or ())
 
 
 def add(db: sa.Connection, monitor_id: int, day: date, change: DaySpend) -> None:
@@ -43,8 +36,7 @@ def add(db: sa.Connection, monitor_id: int, day: date, change: DaySpend) -> None
         "traces": now.traces + change.traces,
         "batch_usd": now.batch_usd + change.batch_usd,
     }
-    if not db.execute(spend.update().where(_row(monitor_id, day)).values(totals)).rowcount:
-        db.execute(spend.insert().values(monitor_id=monitor_id, day=day, **totals))
+    upsert(db, spend, [{"monitor_id": monitor_id, "day": day, **totals}])
 
 
 class DailyBudget:
@@ -76,7 +68,7 @@ class DailyBudget:
                 self._draw(-self._free, None)
 
     def record(self, traces: int = 0, *, release: bool = False) -> None:
-        """Write down what was spent; with `release`, hand back what was not."""
+        """Store what was spent. With `release`, also give up the rest of the reservation."""
         with self._lock:
             returned = self._held if release else self._spent
             if returned or traces:

@@ -27,7 +27,7 @@ def risk_of(trace: Trace) -> int | None:
 
 
 def bands_for(scores: Sequence[int], rate: float) -> Bands:
-    """Multiples that rise with the rank among `scores`, and that leave the share judged at `rate`."""
+    """Bands whose multiples rise with the rank among `scores`, and leave the share that is judged at `rate`."""
     if len(scores) < FEWEST_SCORES or not 0 < rate < 1:
         return ()
     ranked = sorted(scores)

@@ -1,4 +1,4 @@
-"""What every source is given by ingest, and the slices of rows that it hands back."""
+"""What all sources share: the context that ingest gives them, the slices that they yield, and column checks."""
 
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -26,9 +26,10 @@ SLICE_SECONDS = 10  # a slow source still shows progress, and can be stopped
 _EARLY = Cause("source", "They are dated over a day ahead, as by a fast clock, and are taken when their time comes.")
 _UNREADABLE_FILE = Cause("source", "A file of the source cannot be read.")
 
-# A reader can be pickled, and gives the same rows however its units are grouped. A spread runs it on other machines.
+# Reads units of work, such as files or queries. It can be pickled, and gives the same rows however they are grouped.
 UnitReader = Callable[[Sequence[Any]], Iterator["Slice"]]
-Spread = Callable[[UnitReader, Sequence[Any]], Iterator["Slice"]]
+Spread = Callable[[UnitReader, Sequence[Any]], Iterator["Slice"]]  # runs a UnitReader on other machines
+StoredIds = Callable[[Sequence[str]], Collection[str]]  # which of these request ids are stored
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,12 +40,12 @@ class Context:
     cursors: Mapping[str, Any]
     prices: Prices
     earliest: datetime  # older rows will not be kept
-    # The next three look at the table, which may lack the slice before this one. See warehouse/writer.py.
-    stored: Callable[[Sequence[str]], Collection[str]] = lambda _: ()
+    # The next three look at the requests table, which may lack the slice before this one. See warehouse/writer.py.
+    stored: StoredIds = lambda _: ()
     ended: Callable[[Sequence[tuple[str, datetime | None]]], Sequence[bool | None]] = lambda rows: [None] * len(rows)
     logged_as: Callable[[Sequence[str], Sequence[datetime]], Mapping[str, list[Trace]]] = lambda *_: {}
     spread: Spread | None = None
-    masked: Callable[[list[Span]], list[Span]] = list  # as `redact` has the table hold them
+    masked: Callable[[list[Span]], list[Span]] = list  # masks spans as the stored ones are masked
     lookback: timedelta = timedelta()
 
     def read(self, reader: UnitReader, units: Sequence[Any]) -> Iterator["Slice"]:
@@ -53,6 +54,8 @@ class Context:
 
 
 class Found(NamedTuple):
+    """A request that was read, and the file and line that it came from."""
+
     trace: Trace  # with its id; without a time only if the source keeps none
     file: str
     line: int | None
@@ -60,19 +63,19 @@ class Found(NamedTuple):
 
     @property
     def excerpt(self) -> str:
-        """With its ids, by which `forget` finds it."""
+        """The text to keep if the row is set aside. It starts with the ids, by which `forget` finds it."""
         ids = ", ".join(filter(None, (self.trace.request_id, self.trace.session_id)))
         return f"{ids}: {self.trace.request_raw or self.trace.response or ''}"
 
 
 @dataclass(slots=True)
 class Slice:
-    """Stored as one step: first the rows, then the cursors that lie after them."""
+    """A part of a source that is stored in one step: first its rows, then the cursors that lie after them."""
 
     found: list[Found] = field(default_factory=list)
     spans: list[tuple[list[Span], str, int | None]] = field(default_factory=list)  # still to be made into traces
     unnumbered: list[Trace] = field(default_factory=list)  # those found whose made id lacks its occurrence number
-    rows_read: int = 0  # and traces; counted apart from what becomes of them, so that a loss would show
+    rows_read: int = 0  # rows and traces, counted apart from their outcomes, so that a loss would show
     too_old: int = 0  # from before the look-back period
     bad_rows: list[BadRow] = field(default_factory=list)
     cursors: dict[str, Any] = field(default_factory=dict)
@@ -83,7 +86,7 @@ class Slice:
     pushed: bool = False  # sent to us and kept nowhere else, so stored however old
     when_stored: Callable[[], None] | None = None
     why_empty: str | None = None  # a problem only if the monitor has no row at all
-    columns: dict[str, list[str]] = field(default_factory=dict)  # each of the source's, with our names for it
+    columns: dict[str, list[str]] = field(default_factory=dict)  # each column of the source, and the fields it fills
     unfound: dict[str, str] | None = None  # the user's `columns` that lead nowhere in any of its rows
     share_read: float = 0.0  # of all that this reading has to do, roughly
     _begun: float = field(default_factory=time.monotonic)
@@ -140,6 +143,7 @@ class UnknownColumnsError(SourceError):
 
 
 def recognised(reader: RowReader, names: Sequence[str]) -> dict[str, str]:
+    """Our field names to a table's columns. Raises unless they hold content, and all that the user mapped."""
     known = reader.recognise(names)
     if not known.keys() & CONTENT:
         raise UnknownColumnsError(names)

@@ -27,20 +27,20 @@ def read_inbox(inbox: Inbox, context: Context) -> Iterator[Slice]:
     now_ns = clock.now().timestamp() * 1e9
     if not (files := inbox.files()):
         return
-    gathering, clearing, current, read = SpanBuffer(context), _Clearing(inbox), Slice(pushed=True), []
+    buffer, cleanup, current, read = SpanBuffer(context), _Cleanup(inbox), Slice(pushed=True), []
     for file in files:
-        _read(file, gathering, current)
+        _read(file, buffer, current)
         read.append(file)
         if current.is_full() or file is files[-1]:
             # In a backlog, a trace's next span may be in the next file, however long ago both arrived.
             reached_ns = now_ns if file is files[-1] else arrival_ns(file)
             quiet_since_ns = reached_ns - QUIET.total_seconds() * 1e9
-            gathering.finish(current, quiet_since_ns=quiet_since_ns)
+            buffer.finish(current, quiet_since_ns=quiet_since_ns)
             if file is files[-1]:
-                clearing.follow(current, read, gathering, gathering.plain.still_waiting(quiet_since_ns), last=True)
-                _note_the_waiting(current, gathering)
-            else:  # read out now, since the next slice is gathered while this one is stored
-                clearing.follow(current, read, gathering, list(gathering.plain.latest()), last=False)
+                cleanup.after_storing(current, read, buffer, buffer.plain.still_waiting(quiet_since_ns), last=True)
+                _note_the_waiting(current, buffer)
+            else:  # read out now, since the next slice is read while this one is stored
+                cleanup.after_storing(current, read, buffer, list(buffer.plain.latest()), last=False)
             yield current
             current, read = Slice(pushed=True), []
 
@@ -53,37 +53,39 @@ def deliveries(file: InboxFile, content: bytes) -> list[tuple[int, list[Span]]]:
     return [(arrival_ns(file), spans)]
 
 
-def _read(file: InboxFile, gathering: SpanBuffer, into: Slice) -> None:
+def _read(file: InboxFile, buffer: SpanBuffer, into: Slice) -> None:
     content = file.read_bytes()
     into.size += len(content) * MEMORY_PER_SPAN_BYTE
     try:
         for arrived_ns, spans in deliveries(file, content):
-            gathering.add(spans, arrived_ns, ORIGIN)
+            buffer.add(spans, arrived_ns, ORIGIN)
             into.size += len(spans) * BYTES_PER_SPAN * MEMORY_PER_SPAN_BYTE
     except BadRowError as error:
         into.rows_read += 1
         into.set_aside(ORIGIN, None, f"{file.name} is damaged: {error}", content[:4096].decode(errors="replace"))
 
 
-def _note_the_waiting(last: Slice, gathering: SpanBuffer) -> None:
-    if count := len(gathering.unfinished):
+def _note_the_waiting(last: Slice, buffer: SpanBuffer) -> None:
+    if count := len(buffer.unfinished):
         last.notes.append(
             f"Traces that wait for their root span: {count:,}. "
             f"Each is stored when it comes, or after {QUIET.seconds // 60} minutes without a span."
         )
 
 
-class _Clearing:
+class _Cleanup:
+    """Deletes inbox files once their slice is stored, and saves the spans that still wait in new files."""
+
     def __init__(self, inbox: Inbox) -> None:
         self._inbox = inbox
         self._unfinished: list[InboxFile] = []
         self._plain: list[InboxFile] = []
 
-    def follow(
+    def after_storing(
         self,
         piece: Slice,
         read: list[InboxFile],
-        gathering: SpanBuffer,
+        buffer: SpanBuffer,
         plain: Iterable[tuple[int, bytes]],
         *,
         last: bool,
@@ -92,7 +94,7 @@ class _Clearing:
 
         Each slice saves only its own plain spans. The last one replaces those files by all that are worth keeping.
         """
-        held = [(trace.arrived_ns, trace.spans) for trace in gathering.unfinished.values()]
+        held = [(trace.arrived_ns, trace.spans) for trace in buffer.unfinished.values()]
         unfinished = [(min(arrived_ns for arrived_ns, _ in held), to_json(held).encode())] if held else []
 
         def clear() -> None:
@@ -131,7 +133,7 @@ def masked_content(file: InboxFile, redactor: Redactor) -> bytes:
 
 
 def mask_inbox(inbox: Inbox, redactor: Redactor, interrupted: Callable[[], bool]) -> None:
-    """No run may be reading the inbox meanwhile.
+    """Replace each file by a masked copy. No run may be reading the inbox meanwhile.
 
     A crash can leave a file beside its masked copy. The next pass writes the same copy again, so no span is doubled.
     """

@@ -1,4 +1,4 @@
-"""The reader for each kind of source."""
+"""The entry to all sources: picks the reader for files, a Delta table or a database, and reports its failure."""
 
 from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
@@ -25,7 +25,7 @@ class _Kind(NamedTuple):
 
 
 def read_source(source: SourceConfig, context: Context) -> Generator[Slice, None, None]:
-    """A fault of the whole source ends the reading with a slice that names it."""
+    """The slices of what is new in the source. If the whole source fails, the last slice names the problem."""
     try:
         for piece in with_saved_traces(_kind_of(source).read(source, context), context):
             piece.notes += [
@@ -40,7 +40,7 @@ def read_source(source: SourceConfig, context: Context) -> Generator[Slice, None
 
 
 def why_unreadable(source: SourceConfig, home: Path) -> str | None:
-    """A quick look, for the moment when a monitor is created."""
+    """Why the source cannot be read, or None. This is the quick check made when a monitor is created."""
     try:
         _kind_of(source).check(source, home)
     except _FAULTS as error:

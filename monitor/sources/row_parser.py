@@ -2,13 +2,13 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from datetime import datetime
 from hashlib import sha256
 from typing import Any, NamedTuple
 
 from monitor.errors import BadRowError, Cause
-from monitor.sources.base import MEMORY_PER_SPAN_BYTE, Found, Slice
+from monitor.sources.base import MEMORY_PER_SPAN_BYTE, Found, Slice, StoredIds
 from monitor.sources.formats.otlp_protobuf import Spans
 from monitor.sources.formats.records import Record
 from monitor.traces.cells.jsontext import as_text, shown, to_json
@@ -29,17 +29,19 @@ class Earlier(NamedTuple):
     """The part of a file that was read by earlier runs."""
 
     rows: Callable[[], Iterable[Any]]  # those that have no id
-    stored: Callable[[Sequence[str]], Collection[str]]
+    stored: StoredIds
 
 
 class MadeIds:
+    """Makes ids for rows that have none: a digest of the row (the stem), and which occurrence of it this is."""
+
     def __init__(self, first_row: str = "", earlier: Earlier | None = None) -> None:
         self.first_row = first_row
         self._earlier = earlier
         self._seen: Counter[int] = Counter()
         self._waiting: list[tuple[Trace, int, str]] = []
 
-    def want(self, trace: Trace, row: Any) -> None:
+    def add(self, trace: Trace, row: Any) -> None:
         digest = _digest(text := to_json(row))
         self.first_row = self.first_row or f"{digest:x}"
         # Without times, the same words in another file are another request. Its first row tells files apart.
@@ -47,7 +49,7 @@ class MadeIds:
         stem = digest if trace.timestamp or _A_TIME.search(text) else _digest(f"{self.first_row} {digest:x}")
         self._waiting.append((trace, digest, f"{stem:024x}"))
 
-    def give(self) -> None:
+    def assign(self) -> None:
         # Counting from the top of the file is dear, and changes nothing unless one of these rows was seen before.
         if self._earlier and self._waiting and self._earlier.stored([f"{stem}-1" for *_, stem in self._waiting]):
             self._seen.update(_digest(to_json(row)) for row in self._earlier.rows())
@@ -57,7 +59,7 @@ class MadeIds:
             trace.request_id = f"{stem}-{self._seen[digest]}"
         self._waiting = []
 
-    def give_stems(self) -> list[Trace]:
+    def assign_stems(self) -> list[Trace]:
         """Ids without occurrence numbers, for a caller that counts through more than is read here."""
         waiting, self._waiting = self._waiting, []
         for trace, _, stem in waiting:
@@ -66,15 +68,15 @@ class MadeIds:
 
 
 class TableIds(MadeIds):
-    """From what was read of a row, so that a column added or renamed later does not make every row a new one."""
+    """Ids from the fields that were read of a row, so that a column added or renamed later changes none."""
 
     def __init__(self, telling_column: str | None = None) -> None:
         super().__init__(first_row="table")
         self._telling_column = telling_column
 
-    def want(self, trace: Trace, row: Any) -> None:
+    def add(self, trace: Trace, row: Any) -> None:
         content = (trace.timestamp, trace.request_raw, trace.response, trace.error, trace.session_id)
-        super().want(trace, (*content, row.get(self._telling_column)))
+        super().add(trace, (*content, row.get(self._telling_column)))
 
 
 def _digest(text: str) -> int:
@@ -82,6 +84,8 @@ def _digest(text: str) -> int:
 
 
 class RowParser:
+    """Turns records into traces. They are pending until `flush` adds them to a slice, with ids and times."""
+
     def __init__(
         self,
         reader: RowReader,
@@ -93,7 +97,7 @@ class RowParser:
     ) -> None:
         self.ids = ids or MadeIds()
         self.timed = timed  # some row had a time, in a column of its own
-        self.held: list[Found] = []
+        self.pending: list[Found] = []
         self._reader, self._origin, self._must_wait = reader, origin, must_wait
         self._looked_at_columns = False
         self._duration: str | None = None  # the column
@@ -115,7 +119,7 @@ class RowParser:
             excerpt = record.raw[:_SHOWN_BYTES].decode(errors="replace") or to_json(row)
             into.set_aside(self._origin, record.line, error, excerpt)
             return
-        if not self._looked_at_columns and (trace.timestamp or not self.held):
+        if not self._looked_at_columns and (trace.timestamp or not self.pending):
             self._looked_at_columns = trace.timestamp is not None
             self._look_at_columns(row, into)
         if self._unfound is None or self._unfound:
@@ -127,8 +131,8 @@ class RowParser:
             if self._must_wait and self._must_wait(trace):
                 into.rows_read -= 1
                 return
-            self.ids.want(trace, row)
-        self.held.append(Found(trace, self._origin, record.line))
+            self.ids.add(trace, row)
+        self.pending.append(Found(trace, self._origin, record.line))
 
     def _took_spans(self, record: Record, into: Slice) -> bool:
         spans, rejected = record.row, list[str]()
@@ -143,10 +147,10 @@ class RowParser:
         into.size += record.size * (MEMORY_PER_SPAN_BYTE - 1)
         return True
 
-    def hand_over(self, into: Slice) -> None:
-        self.ids.give()
-        self._latest = self._latest or next((t for found in self.held if (t := found.trace.timestamp)), None)
-        for found in self.held:
+    def flush(self, into: Slice) -> None:
+        self.ids.assign()
+        self._latest = self._latest or next((t for found in self.pending if (t := found.trace.timestamp)), None)
+        for found in self.pending:
             trace = found.trace
             if trace.timestamp is None and self.timed:
                 into.set_aside(found.file, found.line, _NO_TIME, found.excerpt)
@@ -154,7 +158,7 @@ class RowParser:
             # Where times come from the responses, a failed request has none. Dated today, it would look like an outage.
             into.found.append(found if trace.timestamp else found._replace(dated=False))
             self._latest = trace.timestamp = trace.timestamp or self._latest
-        self.held = []
+        self.pending = []
         into.note_unfound(self._unfound)
         into.notes += self._reader.take_notes()
 

@@ -5,7 +5,6 @@ import sqlite3
 import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from datetime import timedelta
 
 from monitor.errors import BadRowError
 from monitor.sources.base import Context, Found, Slice
@@ -13,7 +12,7 @@ from monitor.sources.formats.records import LARGEST_ROW_BYTES, TOO_LARGE
 from monitor.traces.cells.jsontext import to_json
 from monitor.traces.spans.assembly import trace_from_spans
 from monitor.traces.spans.conventions import read_step
-from monitor.traces.spans.span import EPOCH, Span
+from monitor.traces.spans.span import Span, time_of
 from monitor.traces.spans.stored import spans_of
 from monitor.traces.spans.tree import has_root, separate_traces
 
@@ -57,17 +56,17 @@ class PlainSpans:
         return [span for (spans,) in rows for span in spans_of(spans)]
 
     def latest(self) -> Iterator[tuple[int, bytes]]:
-        """Those that were put since the last call, in batches."""
+        """The spans that were put since the last call, in batches."""
         start, self._saved_up_to = self._saved_up_to, self._count
         return self._batches("number > ?", start)
 
     def still_waiting(self, quiet_since_ns: float) -> Iterator[tuple[int, bytes]]:
-        """Those whose trace got a span since that time, in batches."""
+        """The spans whose trace got a span since that time, in batches."""
         recent = "SELECT 1 FROM spans AS other WHERE other.trace_id = spans.trace_id AND other.arrived_ns > ?"
         return self._batches(f"EXISTS ({recent})", quiet_since_ns)
 
     def _batches(self, condition: str, value: float) -> Iterator[tuple[int, bytes]]:
-        """Each is the earliest arrival in it, and a JSON list of [arrival, spans]."""
+        """Each batch is its earliest arrival, and a JSON list of [arrival, spans]."""
         sql = f"SELECT arrived_ns, spans FROM spans WHERE {condition} ORDER BY number"
         rows = self._db.execute(sql, (value,))
         while batch := rows.fetchmany(_BATCH_TRACES):
@@ -76,6 +75,8 @@ class PlainSpans:
 
 
 class SpanBuffer:
+    """Holds spans by trace id until their trace can be stored as a request."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
         self.unfinished: dict[str, Unfinished] = {}
@@ -93,7 +94,7 @@ class SpanBuffer:
     def finish(self, into: Slice, *, quiet_since_ns: float) -> None:
         """Move to the slice each trace that has its root, adds to a stored one, or got no span since that time."""
         starts = [span.start_ns for held in self.unfinished.values() for span in held.spans if span.start_ns]
-        times = [EPOCH + timedelta(microseconds=ns // 1000) for ns in (min(starts), max(starts))] if starts else []
+        times = [time_of(min(starts)), time_of(max(starts))] if starts else []
         stored = self._context.logged_as(list(self.unfinished), times)
         being_stored, self._being_stored = self._being_stored, {}
         waiting, self.unfinished = self.unfinished, {}
@@ -144,14 +145,14 @@ def _is_gen_ai(span: Span) -> bool:
 
 
 def with_saved_traces(slices: Iterator[Slice], context: Context) -> Iterator[Slice]:
-    """Saved spans are taken as complete. Should more of a trace follow, it is added to what was stored."""
-    gathering = SpanBuffer(context)
+    """Turn the spans that were read from OTLP files into traces, at once. Later spans add to what was stored."""
+    buffer = SpanBuffer(context)
     for piece in slices:
         if piece.spans:
             for spans, file, line in piece.spans:
-                gathering.add(spans, 0, file, line)
+                buffer.add(spans, 0, file, line)
             piece.spans = []
-            gathering.finish(piece, quiet_since_ns=math.inf)
+            buffer.finish(piece, quiet_since_ns=math.inf)
             if not piece.found:
                 piece.why_empty = "The OTLP files hold no gen-AI span, so none of their traces is a request."
         yield piece

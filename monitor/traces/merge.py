@@ -17,7 +17,7 @@ _OUTCOME_FIELDS = ("error", "status_code")
 
 
 def checksum(trace: Trace) -> int:
-    """Equal for a plain resend, which then costs no reading of the stored row. The time is left out on purpose."""
+    """A digest by which a plain resend is known without reading the stored row. It leaves the time out on purpose."""
     sizes = (len(trace.chunks), len(trace.tool_calls), len(trace.tool_results), len(trace.trace or ""))
     outcome = (trace.status_code, trace.execution_time_ms, trace.output_tokens)
     blank = [c is None for c in (trace.app_version, trace.session_id, trace.model, trace.input_tokens, trace.cost_usd)]
@@ -79,7 +79,7 @@ def other_names(trace: Trace, *, dated: bool) -> list[str]:
 
 
 def names_to_bar(stored: Trace) -> list[str]:
-    """For a forgotten request whose id is not the log's own, since another reading may give it another."""
+    """What else to bar for a forgotten request whose id was made or derived, since a rereading may give it another."""
     names = [other_names(stored, dated=dated) for dated in (True, False)]
     if MADE_ID.fullmatch(stored.request_id or ""):
         return [content for *_, content in names]
@@ -87,7 +87,7 @@ def names_to_bar(stored: Trace) -> list[str]:
 
 
 def _later_by(known: Trace, again: Trace) -> timedelta | None:
-    """None where the times say nothing: there are none, or they are one date."""
+    """How much later `again` is. None where the times say nothing: one is missing, or both are the same bare date."""
     if not (known.timestamp and again.timestamp):
         return None
     is_one_date = known.timestamp == again.timestamp and known.timestamp.time() == time()
@@ -95,12 +95,12 @@ def _later_by(known: Trace, again: Trace) -> timedelta | None:
 
 
 def _has_ended(trace: Trace) -> bool:
-    """A log that keeps no text shows it by the status alone."""
+    """Whether the request has a reply or an error. A log that keeps no text shows its end by the status alone."""
     return trace.has_reply or trace.error is not None or (not trace.request and trace.status_code is not None)
 
 
 def _differ(stored: str | None, logged: str | None) -> bool:
-    """Masks in the stored text stand for anything, since `redact` may have been lifted since."""
+    """Whether two texts differ. A mask in the stored one matches anything, since `redact` may have been lifted."""
     if not stored or not logged or stored == logged:
         return False
     first, *rest = _MASK.split(" ".join(stored.split()))
@@ -116,7 +116,7 @@ def _differ(stored: str | None, logged: str | None) -> bool:
 
 
 def _answers_differ(known: Trace, again: Trace) -> bool:
-    """A streamed reply may be logged while it grows."""
+    """Whether neither response continues the other. A streamed reply may be logged while it grows."""
     one, other = known.response or "", again.response or ""
     return _differ(one, other) and not (one.startswith(other) or other.startswith(one))
 
@@ -139,16 +139,12 @@ def _goes_further(again: Trace, known: Trace) -> bool:
         return _spans_held(again) > _spans_held(known)
     if _progress(again) != _progress(known):
         return _progress(again) > _progress(known)
-    return bool(
-        known.response
-        and again.response
-        and again.response != known.response
-        and again.response.startswith(known.response)
-    )
+    earlier, later = known.response or "", again.response or ""
+    return bool(earlier) and later != earlier and later.startswith(earlier)
 
 
 def _spans_held(trace: Trace) -> tuple[int, ...]:
-    """A corrected span ends later, and may be shorter. Log records add to a trace without adding a span."""
+    """A rank for a trace's copies. A corrected span ends later, and may be shorter; log records add only text."""
     if not trace.span_count:
         return ()
     return trace.span_count, sum(span.end_ns for span in spans_of(trace.trace)), len(trace.trace or "")

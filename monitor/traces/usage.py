@@ -28,7 +28,7 @@ class Usage:
 
 
 def read_usage(usage: Any, model: str | None = None) -> Usage | None:
-    """A `usage` object of any provider."""
+    """The token counts in any provider's `usage` object, or None if it has none."""
     if not usage or not isinstance(usage, dict):
         return None
     tokens_in = read_count(first_of(usage, ("prompt_tokens", "input_tokens")))
@@ -64,7 +64,7 @@ def cost_of(call: Usage, prices: Prices) -> float | None:
 
 
 def add_usage(trace: Trace, calls: list[Usage], prices: Prices) -> None:
-    """The totals. The cost is unknown if that of any call is: a part of it would pass for the whole."""
+    """Set the trace's totals. The cost is unknown if that of any call is, since a part would pass for the whole."""
     tokens_in = [call.input_tokens for call in calls if call.input_tokens is not None]
     tokens_out = [call.output_tokens for call in calls if call.output_tokens is not None]
     costs = [cost for call in calls if (cost := cost_of(call, prices)) is not None]

@@ -15,9 +15,9 @@ from monitor.common import clock
 from monitor.metrics import judges_see_a_change
 from monitor.sampling.risk import risk_of
 from monitor.sampling.selection import id_hash
+from monitor.traces.cells.times import EPOCH
 from monitor.traces.merge import DERIVED_SUFFIX, checksum, derived_ids, merged, same_request
 from monitor.traces.model import Trace
-from monitor.traces.spans.span import EPOCH
 from monitor.warehouse.duckdb import literal, scan
 from monitor.warehouse.schema import REQUESTS, StoredRequest, request_from_row, requests_to_arrow
 from monitor.warehouse.store import Store

@@ -9,8 +9,7 @@ from math import ceil
 from monitor.common import clock
 from monitor.config.base import parse_duration
 from monitor.errors import BadRowError, ConfigError
-from monitor.traces.cells.times import read_time
-from monitor.traces.spans.span import EPOCH
+from monitor.traces.cells.times import EPOCH, read_time
 from monitor.warehouse.reader import TICK, Period
 from monitor.web.formats import iso, moment
 

@@ -16,7 +16,7 @@ from monitor.common import clock, databases
 from monitor.pipeline import ingest
 from monitor.pipeline.judge import Judging
 from monitor.sources import sql
-from monitor.sources.sql import units
+from monitor.sources.sql import listing
 from tests.helpers import NAME, value
 from tests.sources.helpers import follow, ids, refresh, set_aside, slow_but, stored
 
@@ -138,7 +138,7 @@ def test_a_normal_run_uses_the_index_and_reads_only_the_late_window(postgres_url
 
 
 def test_rows_of_one_moment_straddle_units_and_a_crash(db, small_slices, crash, monkeypatch):
-    monkeypatch.setattr(units, "ROWS_A_UNIT", 3)
+    monkeypatch.setattr(listing, "ROWS_A_UNIT", 3)
     db.run(f"create table logs ({COLUMNS})")
     for hours in range(3):
         db.add(*range(hours * 5, hours * 5 + 5), created_at=db.time(hours=hours))
@@ -184,7 +184,7 @@ def test_nothing_is_written(db, tmp_path):
 
 
 def test_the_application_can_write_while_a_backlog_is_judged(sqlite, small_slices, tmp_path, monkeypatch):
-    monkeypatch.setattr(units, "ROWS_A_UNIT", 4)
+    monkeypatch.setattr(listing, "ROWS_A_UNIT", 4)
     sqlite.run(f"create table logs ({COLUMNS})")
     for number in range(8):
         sqlite.add(number)
@@ -224,7 +224,7 @@ def test_times_in_any_spelling_are_followed(sqlite, spelling):
 
 @pytest.mark.slow
 def test_nanoseconds_and_local_times_lose_no_row(tmp_path, monkeypatch):
-    monkeypatch.setattr(units, "ROWS_A_UNIT", 2)
+    monkeypatch.setattr(listing, "ROWS_A_UNIT", 2)
     db, local = Database(f"duckdb:///{tmp_path}/app.db"), clock.now().astimezone(ZoneInfo("America/Anchorage"))
     db.run("create table logs (request_id text, created_at timestamp_ns, question text, answer text)")
     for number in range(6):
@@ -316,14 +316,14 @@ def test_no_message_shows_the_password(form, postgres_server, monkeypatch, cli):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_units_cover_exactly_the_wanted_rows_once(seed, monkeypatch):
-    monkeypatch.setattr(units, "ROWS_A_UNIT", 7)
+    monkeypatch.setattr(listing, "ROWS_A_UNIT", 7)
     dice = random.Random(seed)
     for _ in range(300):
         share, keys = dice.random(), sorted(dice.choices(range(dice.randint(1, 40)), k=dice.randint(0, 60)))
-        listed = [units.Listed(key, f"r{n}", dice.random() < share) for n, key in enumerate(keys)]
+        listed = [listing.Listed(key, f"r{n}", dice.random() < share) for n, key in enumerate(keys)]
         fetched = [
             row
-            for unit in pickle.loads(pickle.dumps(list(units.units_for(units.Range("key"), "id", listed))))
+            for unit in pickle.loads(pickle.dumps(list(listing.units_for(listing.Range("key"), "id", listed))))
             for row in listed
             if unit.range.start <= row.key < (99 if unit.range.end is None else unit.range.end)
             if not unit.only or row.id in unit.only[1]

@@ -1,28 +1,31 @@
 """A Delta table as a source, followed by version."""
 
-from collections.abc import Iterator, Sequence
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
-from datetime import UTC, datetime
+from datetime import MAXYEAR, UTC, datetime, timedelta
 from functools import partial
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
 from monitor.common import secrets
 from monitor.config.source import SourceConfig
 from monitor.errors import BadRowError, SourceError
-from monitor.sources.base import Context, Slice, recognised, row_reader
-from monitor.sources.delta.occurrences import numbered, overlapping
+from monitor.sources.base import Context, Slice, StoredIds, recognised, row_reader
 from monitor.sources.delta.snapshots import DeltaFile, DeltaSnapshot, Fields, physical_name
 from monitor.sources.files.folders import opened
 from monitor.sources.formats.parquet import read_parquet
 from monitor.sources.formats.records import Position, ReadOptions, Records
 from monitor.sources.row_parser import RowParser, TableIds
-from monitor.traces.cells.times import read_time
+from monitor.traces.cells.times import time_or_none
 from monitor.traces.rows.reader import RowReader
 from monitor.traces.usage import Prices
 
 # The cursor of the last version that was read whole. The others are the files read so far of a later one.
 _VERSION = "version"
+_ROUNDING = timedelta(seconds=1)  # of the times in statistics
 
 
 def check_delta(source: SourceConfig, _home: Path) -> None:
@@ -45,9 +48,9 @@ def read_delta(source: SourceConfig, context: Context) -> Iterator[Slice]:
     def read_earlier() -> Iterator[Slice]:
         names = {file.name for file in recent}
         earlier = [file for file in table.files_since(None) if file.name not in names]
-        return context.read(read, overlapping(earlier, recent, time_column))
+        return context.read(read, _overlapping(earlier, recent, time_column))
 
-    for piece in numbered(context.read(read, recent), read_earlier if context.cursors else None, context.stored):
+    for piece in _numbered(context.read(read, recent), read_earlier if context.cursors else None, context.stored):
         piece.reread = {row.file for row in piece.found}  # an update writes a file's other rows again
         whole = whole and not piece.problems
         yield piece
@@ -67,11 +70,8 @@ def _known_columns(table: DeltaSnapshot, reader: RowReader) -> dict[str, str]:
 
 def _is_old(earliest: datetime, time_column: str, file: DeltaFile) -> bool:
     latest = file.greatest.get(time_column)
-    try:
-        # Text need not sort by time. A day is allowed for the zone, and for the rounding of statistics.
-        moment = None if isinstance(latest, str) else read_time(latest)
-    except BadRowError:
-        return False
+    # Text need not sort by time. A day is allowed for the zone, and for the rounding of statistics.
+    moment = None if isinstance(latest, str) else time_or_none(latest)
     return moment is not None and (earliest - moment).days >= 1
 
 
@@ -83,22 +83,22 @@ def _read_files(
     bytes_done, bytes_in_all = 0, sum(file.size for file in files) or 1
     for file in files:
         name = secrets.scrub(file.path, source.url)
-        taker = RowParser(reader, name, ids, timed=timed)
+        parser = RowParser(reader, name, ids, timed=timed)
         try:
             with closing(_live_records(file, fields, reader)) as records:
                 for record in records:
-                    taker.take(record, piece)
-                    if piece.is_full(len(taker.held)):
-                        piece.unnumbered += ids.give_stems()
-                        taker.hand_over(piece)
+                    parser.take(record, piece)
+                    if piece.is_full(len(parser.pending)):
+                        piece.unnumbered += ids.assign_stems()
+                        parser.flush(piece)
                         piece.share_read = (bytes_done + (record.share or 0) * file.size) / bytes_in_all
                         yield piece
                         piece = Slice()
             piece.cursors[file.name] = table_id
         except (SourceError, OSError) as error:
             piece.cannot_read(name, error)
-        piece.unnumbered += ids.give_stems()
-        taker.hand_over(piece)
+        piece.unnumbered += ids.assign_stems()
+        parser.flush(piece)
         bytes_done += file.size
     yield piece
 
@@ -113,7 +113,7 @@ def _live_records(file: DeltaFile, fields: Fields, reader: RowReader) -> Records
 
 
 def _named(cells: dict[str, Any], fields: Fields) -> dict[str, Any]:
-    """Under today's names, with no dropped column. Those added since the file was written are null."""
+    """The cells under the table's present column names. Dropped columns are left out, and later ones are null."""
     return {field["name"]: _logical(cells.get(physical_name(field)), field["type"]) for field in fields}
 
 
@@ -127,3 +127,49 @@ def _logical(value: Any, kind: Any) -> Any:
     if kind["type"] == "array":
         return [_logical(item, kind["elementType"]) for item in value]
     return {key: _logical(item, kind["valueType"]) for key, item in value.items()}
+
+
+def _numbered(
+    slices: Iterator[Slice], read_earlier: Callable[[], Iterator[Slice]] | None, stored: StoredIds
+) -> Iterator[Slice]:
+    """Add occurrence numbers, counted through the whole table, to the ids made for rows that have none.
+
+    So equal rows in two files are two requests, and a row that an update or a merge writes to a new file is still one.
+    """
+    seen: Counter[str | None] = Counter()
+    for piece in slices:
+        # Reading earlier files again is dear, and changes nothing unless one of these rows was seen before.
+        if read_earlier and piece.unnumbered and stored([f"{trace.request_id}-1" for trace in piece.unnumbered]):
+            for earlier in read_earlier():
+                if earlier.problems:
+                    raise SourceError(earlier.problems[0].detail)
+                seen.update(trace.request_id for trace in earlier.unnumbered)
+            read_earlier = None
+        for trace in piece.unnumbered:
+            seen[trace.request_id] += 1
+            trace.request_id = f"{trace.request_id}-{seen[trace.request_id]}"
+        yield piece
+
+
+def _overlapping(files: Sequence[DeltaFile], others: Sequence[DeltaFile], time_column: str) -> list[DeltaFile]:
+    """Those of the files that, by their statistics, may share a time with one of the others."""
+    spans = [_time_range(other, time_column) for other in others]
+    known = sorted(filter(None, spans))
+    if len(known) < len(spans):
+        return list(files)
+    starts, reaches = [start for start, _ in known], list(accumulate((end for _, end in known), max))
+
+    def overlaps(file: DeltaFile) -> bool:
+        span = _time_range(file, time_column)
+        return not span or bool((before := bisect_right(starts, span[1])) and reaches[before - 1] >= span[0])
+
+    return list(filter(overlaps, files))
+
+
+def _time_range(file: DeltaFile, column: str) -> tuple[Any, Any] | None:
+    least, greatest = file.least.get(column), file.greatest.get(column)
+    if least is None or greatest is None:
+        return None
+    if isinstance(greatest, datetime) and greatest.year < MAXYEAR:
+        greatest += _ROUNDING
+    return least, greatest

@@ -62,7 +62,7 @@ class DeltaSnapshot:
         self.physical_names = {field["name"]: physical_name(field) for field in self.fields}
 
     def files_since(self, version: int | None) -> list[DeltaFile]:
-        """Those that may hold a row which that version did not, newest first. All, if its log is gone."""
+        """The files that may hold a row which that version did not, newest first; all, if its log is gone."""
         with _explained():
             now, before = _listing(self._table), self._listing_at(version)
             # Fewer deleted rows than before means a restore.

@@ -26,7 +26,7 @@ FromTop = Literal["", "reading", "waiting"]  # a reading from the top is over, i
 
 
 class FileCursor(NamedTuple):
-    """Stored as a list, so a new field goes last and has a default."""
+    """How far a file was read, and how to know it again. Stored as a list: a new field goes last, with a default."""
 
     size: int = -1
     mtime_ns: int = 0
@@ -51,13 +51,14 @@ class FileCursor(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class FileUnit:
-    """A piece of ingest that needs nothing else: read this file from here."""
+    """A unit of work that any process can do by itself: read this file from this cursor on."""
 
     file: FileInfo
     cursor: FileCursor
 
 
 def mark(data: bytes) -> str:
+    """A fingerprint of some bytes of a file: their length and digest."""
     return f"{len(data)}:{sha256(data).hexdigest()[:16]}"
 
 
@@ -82,8 +83,8 @@ def log_name(path: str) -> str:
     return _ROTATION.sub(lambda found: "." * found[0].endswith("."), COMPRESSION_SUFFIX.sub("", PurePath(path).name))
 
 
-class Plan:
-    """What a run does about the files that are listed, and those that rotation made of them."""
+class FilePlan:
+    """Matches the listed files, and those that rotation made of them, to cursors, to find what a run must read."""
 
     def __init__(self, listed: list[FileInfo], cursors: Mapping[str, FileCursor], named: str, encoding: str) -> None:
         """`named` is the source's location, which may be one file."""
@@ -92,7 +93,7 @@ class Plan:
         followed = described(path for path, cursor in cursors.items() if cursor.followed and path not in self._listed)
         self.files = {file.path: file for file in (*listed, *followed)}
         self._cursors = {
-            path: _after_a_look(cursor, file)
+            path: _with_growth_noted(cursor, file)
             for path, cursor in cursors.items()
             if (file := self.files.get(path)) and self._still_holds(cursor, file)
         }
@@ -102,7 +103,7 @@ class Plan:
         self._start_new_files(lost, moved, named)
 
     def units(self) -> list[FileUnit]:
-        """Newest file first."""
+        """The files that have something to read, each with its cursor, newest first."""
         units = (FileUnit(file, self._cursors[path]) for path, file in self.files.items() if file.size)
         due = [
             unit for unit in units if not (unit.cursor.finished and unit.cursor.is_of(unit.file)) or _lacks_header(unit)
@@ -132,11 +133,8 @@ class Plan:
             self._add(file, cursor._replace(mtime_ns=file.mtime_ns) if same else cursor._replace(finished=False))
         for path, cursor in lost.items():
             is_replaced = (path in self._listed or path == named) and cursor.log != "rotated"
-            newer = (
-                [file for file in outside if file.mtime_ns >= cursor.mtime_ns]
-                if is_replaced and cursor.mtime_ns
-                else []
-            )
+            may_have_generations = is_replaced and cursor.mtime_ns
+            newer = [file for file in outside if file.mtime_ns >= cursor.mtime_ns] if may_have_generations else []
             for file in self._generations(path, moved.get(path), newer):
                 self._add(file, FileCursor(followed=True, header=cursor.header))
             if cursor.head and path not in moved:
@@ -209,11 +207,11 @@ class Plan:
 
 
 def _lacks_header(unit: FileUnit) -> bool:
-    """A cursor that was stored without it. Once the file is truncated, it is too late to look."""
+    """Whether a CSV file's cursor was stored without the header, which is lost once the file is truncated."""
     return unit.cursor.offset > 0 and not unit.cursor.header and unit.file.path.endswith((".csv", ".tsv"))
 
 
-def _after_a_look(cursor: FileCursor, file: FileInfo) -> FileCursor:
+def _with_growth_noted(cursor: FileCursor, file: FileInfo) -> FileCursor:
     # An export that was caught half written grows too, but before its first reading has ended.
     if not cursor.is_of(file) and cursor.log != "rotated" and not cursor.from_top:
         return cursor._replace(log="growing")
@@ -221,7 +219,7 @@ def _after_a_look(cursor: FileCursor, file: FileInfo) -> FileCursor:
 
 
 def _looks_rotated(path: str, cursor: FileCursor, named: str, newer: list[FileInfo]) -> bool:
-    """Of a file that was replaced before any run saw it grow, as an export is too. Only a repeat tells them apart."""
+    """Whether a file that was replaced before any run saw it grow is a log. An export is replaced every time."""
     packed = (PurePath(file.path).name for file in newer if file.path.endswith(_OTHER_COMPRESSION))
     may_be_a_log = path == named and (path.endswith(".log") or not cursor.replaced_whole)
     return may_be_a_log or any(name.startswith(PurePath(path).stem) for name in packed)
@@ -234,13 +232,13 @@ def _naming_scheme(path: str, log: str) -> str:
 
 
 def _is_plainly_a_generation(path: str, log: str) -> bool:
-    """A number may be a replica's, and a folder another service's, so it takes a date or an archive's folder."""
+    """Whether the file is a rotated copy of the log. app-2.log may be a replica's, so a stem must end in a date."""
     file, live = PurePath(COMPRESSION_SUFFIX.sub("", path)), PurePath(log)
     stem, suffix = re.escape(live.stem), re.escape(live.suffix)
     found = re.fullmatch(rf"{stem}(?:({ROTATION_SUFFIX}Z?){suffix}|{suffix}({ROTATION_SUFFIX}))", file.name)
     if not found or not file.is_relative_to(live.parent):
         return False
-    folders = file.relative_to(live.parent).parts[:-1]
+    folders = file.relative_to(live.parent).parts[:-1]  # any but an archive may be another service's
     if folders and folders[0] not in _ARCHIVE_FOLDERS:
         return False
     return bool(found[2] or _DATE.match(found[1][1:]))

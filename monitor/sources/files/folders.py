@@ -33,8 +33,7 @@ DELTA_LOG = "_delta_log"
 _INSIDE_A_TABLE = "these are the files of a Delta table, which hold deleted rows too; name the table's folder alone"
 _MOST_FOLDERS_SEARCHED = 1000
 _NOT_FINISHED = (".tmp", ".part", ".partial", ".swp", ".crc", ".lock", "~")
-
-_REQUEST_BYTES = 4 * 2**20
+_REQUEST_BYTES = 4 * 2**20  # read from S3 at a time
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -71,18 +70,38 @@ def matching_files(location: str, home: Path) -> list[FileInfo]:
 
 
 def _in_bucket(location: str) -> list[FileInfo]:
-    found, named = objects_at(location), location.removeprefix(s3.SCHEME).strip("/").split("/")
-    fixed, log = fixed_steps(named), f"/{DELTA_LOG}/"
-    tables = tuple({info.path.partition(log)[0] + "/" for info, _ in found if log in info.path})
+    files, named = s3.filesystem(), location.removeprefix(s3.SCHEME).strip("/").split("/")
+    fixed, log = _fixed_steps(named), f"/{DELTA_LOG}/"
+    if fixed == named and (only := files.get_file_info("/".join(fixed))).is_file:
+        found = [only]
+    else:
+        below = pafs.FileSelector("/".join(fixed), allow_not_found=len(fixed) > 1, recursive=True)
+        found = [info for info in files.get_file_info(below) if info.is_file]
+    tables = tuple({info.path.partition(log)[0] + "/" for info in found if log in info.path})
     if "/".join(fixed) + "/" in tables:
         raise SourceError(_INSIDE_A_TABLE)
     return [
         FileInfo(s3.SCHEME + info.path, info.size, info.mtime_ns)
-        for info, steps in found
-        if steps is not None and not info.path.endswith(_NOT_FINISHED) and not info.path.startswith(tables)
+        for info in found
+        if (steps := _steps_after(named, info.path.split("/"))) is not None
+        if not info.path.endswith(_NOT_FINISHED) and not info.path.startswith(tables)
         if not _hides(info.path.split("/")[len(fixed) : -1], named)
         if not steps or (_is_log(steps[-1]) and not any(map(_is_hidden, steps)))
     ]
+
+
+def _fixed_steps(pattern: Sequence[str]) -> list[str]:
+    return list(takewhile(lambda step: not glob.has_magic(step), pattern))
+
+
+def _steps_after(pattern: Sequence[str], steps: list[str]) -> list[str] | None:
+    """The segments of a path below what the pattern matches: empty for a match itself, None for a path outside."""
+    if not pattern or not steps:
+        return None if pattern else steps
+    if pattern[0] == "**":
+        rests = (_steps_after(pattern[1:], steps[skipped:]) for skipped in range(len(steps)))
+        return next((rest for rest in rests if rest is not None), None)
+    return _steps_after(pattern[1:], steps[1:]) if fnmatchcase(steps[0], pattern[0]) else None
 
 
 def _on_disk(location: str) -> set[str]:
@@ -91,7 +110,7 @@ def _on_disk(location: str) -> set[str]:
     paths: set[str] = set()
     is_table = cache(lambda folder: (folder / DELTA_LOG).is_dir())
     named = Path(pattern).parts
-    fixed = len(fixed_steps(named))
+    fixed = len(_fixed_steps(named))
     if not literal and is_table(Path(*named[:fixed])):
         raise SourceError(_INSIDE_A_TABLE)
 
@@ -159,7 +178,7 @@ def neighbours(paths: Iterable[str]) -> list[FileInfo]:
 
 
 def described(paths: Iterable[str]) -> list[FileInfo]:
-    """Those that are regular files now. A pipe would hang the run."""
+    """The size and time of those paths that are regular files. A pipe would hang the run."""
     files = []
     for path in paths:
         try:
@@ -172,58 +191,17 @@ def described(paths: Iterable[str]) -> list[FileInfo]:
 
 
 def open_as_stored(path: str) -> io.BufferedReader:
-    return open_object(path) if s3.is_s3(path) else io.BufferedReader(io.FileIO(path), 2**18)
+    if s3.is_s3(path):
+        files, key = s3.locate(path)
+        return io.BufferedReader(files.open_input_file(key), _REQUEST_BYTES)
+    return io.BufferedReader(io.FileIO(path), _CHUNK_BYTES)
 
 
 def content_of(stored: io.BufferedReader, path: str, encoding: str) -> IO[bytes]:
-    """Decompressed, and in UTF-8 if it is text."""
-    return in_utf8(decompressed(stored), encoding if named_format(path).is_text else "utf-8")
-
-
-@contextmanager
-def opened(path: str, encoding: str = "utf-8") -> Iterator[IO[bytes]]:
-    with open_as_stored(path) as stored:
-        yield content_of(stored, path, encoding)
-
-
-def objects_at(location: str) -> list[tuple[pafs.FileInfo, list[str] | None]]:
-    """Each object under the part of the URL that has no wildcard, with its path segments below what the URL matches.
-
-    The segments are empty for an object that the URL itself matches, and None for one that lies outside it.
-    """
-    files, pattern = s3.filesystem(), location.removeprefix(s3.SCHEME).strip("/").split("/")
-    fixed = fixed_steps(pattern)
-    if fixed == pattern and (only := files.get_file_info("/".join(fixed))).is_file:
-        return [(only, [])]
-    listed = files.get_file_info(pafs.FileSelector("/".join(fixed), allow_not_found=len(fixed) > 1, recursive=True))
-    return [(info, _steps_after(pattern, info.path.split("/"))) for info in listed if info.is_file]
-
-
-def fixed_steps(pattern: Sequence[str]) -> list[str]:
-    return list(takewhile(lambda step: not glob.has_magic(step), pattern))
-
-
-def _steps_after(pattern: Sequence[str], steps: list[str]) -> list[str] | None:
-    if not pattern or not steps:
-        return None if pattern else steps
-    if pattern[0] == "**":
-        rests = (_steps_after(pattern[1:], steps[skipped:]) for skipped in range(len(steps)))
-        return next((rest for rest in rests if rest is not None), None)
-    return _steps_after(pattern[1:], steps[1:]) if fnmatchcase(steps[0], pattern[0]) else None
-
-
-def open_object(url: str) -> io.BufferedReader:
-    files, key = s3.locate(url)
-    return io.BufferedReader(files.open_input_file(key), _REQUEST_BYTES)
-
-
-def decompressed(stored: io.BufferedReader) -> IO[bytes]:
+    """The file's content: decompressed, and recoded from `encoding` to UTF-8 if it is text."""
     start = stored.peek(10)
-    return next((unpack(stored) for magic, unpack in _OPENERS.items() if re.match(magic, start)), stored)
-
-
-def in_utf8(stream: IO[bytes], encoding: str) -> IO[bytes]:
-    if encoding == "utf-8":
+    stream: IO[bytes] = next((unpack(stored) for magic, unpack in _OPENERS.items() if re.match(magic, start)), stored)
+    if encoding == "utf-8" or not named_format(path).is_text:
         return stream
     start = stream.read(4)
     for stated, marks in _BYTE_ORDER_MARKS.items():
@@ -232,8 +210,14 @@ def in_utf8(stream: IO[bytes], encoding: str) -> IO[bytes]:
     return io.BufferedReader(_Recoded(stream, encoding), _CHUNK_BYTES)
 
 
+@contextmanager
+def opened(path: str, encoding: str = "utf-8") -> Iterator[IO[bytes]]:
+    with open_as_stored(path) as stored:
+        yield content_of(stored, path, encoding)
+
+
 class _Recoded(io.RawIOBase):
-    """Its positions count bytes of UTF-8, which those of `codecs.EncodedFile` do not. To seek back, it starts again."""
+    """A stream recoded to UTF-8, whose positions count bytes of UTF-8, as those of `codecs.EncodedFile` do not."""
 
     def __init__(self, stream: IO[bytes], encoding: str) -> None:
         self._stream, self._encoding = stream, encoding
@@ -263,7 +247,7 @@ class _Recoded(io.RawIOBase):
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         target = offset + (self._position if whence == io.SEEK_CUR else 0)
-        if target < self._position:
+        if target < self._position:  # a decoder cannot go back
             self._rewind()
         while self._position < target and self.read(min(_CHUNK_BYTES, target - self._position)):
             pass

@@ -1,8 +1,8 @@
-"""Files as a source."""
+"""Reads the new rows of a source's files into slices, each with the cursors that lie after its rows."""
 
 import io
 import time
-from collections.abc import Callable, Collection, Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
@@ -13,13 +13,13 @@ from typing import IO, Any
 from monitor.common import s3, secrets
 from monitor.config.source import SourceConfig
 from monitor.errors import BadRowError, Cause, Problem, SourceError
-from monitor.sources.base import Context, Slice, row_reader
+from monitor.sources.base import Context, Slice, StoredIds, row_reader
 from monitor.sources.files.cursors import (
     MARK_BYTES,
     FileCursor,
+    FilePlan,
     FileUnit,
     FromTop,
-    Plan,
     continues,
     log_name,
     mark,
@@ -56,7 +56,6 @@ _BUFFER_BYTES, _BUFFER_SECONDS = 4096, 24 * 3600  # a quiet app may hold the res
 _LINES_MISSING = Cause(
     "source", "A log was rotated or deleted and cannot be found, so lines may be missing; keep rotated files beside it."
 )
-Stored = Callable[[Sequence[str]], Collection[str]]
 
 
 class NoFilesError(SourceError):
@@ -74,7 +73,7 @@ def check_files(source: SourceConfig, home: Path) -> None:
 def read_files(source: SourceConfig, context: Context) -> Iterator[Slice]:
     listed = matching_files(location := source.location(), context.home)
     cursors = {path: FileCursor(*state) for path, state in context.cursors.items()}
-    plan = Plan(listed, cursors, location, source.encoding)
+    plan = FilePlan(listed, cursors, location, source.encoding)
     if not plan.files:
         raise NoFilesError(source)  # the cursors stay: a mount that comes back then costs no second reading
     reader, units = row_reader(source, context.prices), plan.units()
@@ -89,7 +88,7 @@ def read_files(source: SourceConfig, context: Context) -> Iterator[Slice]:
     ]
     if changes := plan.changes():
         yield Slice(cursors=changes, problems=problems)
-    # Going on in a file whose ids are made takes a look at the table, which only this process has.
+    # To go on in a file whose ids are made takes a look at the requests table, which only this process has open.
     here, anywhere = ([unit for unit in units if bool(unit.cursor.first_row) is made] for made in (True, False))
     yield from chain(
         _read_units(source, context.prices, here, context.stored),
@@ -120,9 +119,9 @@ def _row_mark(record: Record, reader: RowReader) -> str:
 
 
 def _read_units(
-    source: SourceConfig, prices: Prices, units: Sequence[FileUnit], stored: Stored | None = None
+    source: SourceConfig, prices: Prices, units: Sequence[FileUnit], stored: StoredIds | None = None
 ) -> Iterator[Slice]:
-    shared, current = _Shared(source, prices, units, stored), Slice()
+    shared, current = _SharedState(source, prices, units, stored), Slice()
     for unit in units:
         current = yield from _FileReading(unit, shared, current).slices()
         shared.bytes_done += unit.file.size
@@ -133,17 +132,19 @@ def _read_units(
         yield current
 
 
-class _Shared:
-    """What the files of one reading have in common."""
+class _SharedState:
+    """The settings, progress and CSV headers that the files of one reading share."""
 
-    def __init__(self, source: SourceConfig, prices: Prices, units: Sequence[FileUnit], stored: Stored | None) -> None:
+    def __init__(
+        self, source: SourceConfig, prices: Prices, units: Sequence[FileUnit], stored: StoredIds | None
+    ) -> None:
         self.url, self.encoding, self.stored = source.url, source.encoding, stored
         self.reader = row_reader(source, prices)
         self.bytes_done, self.bytes_in_all = 0, sum(unit.file.size for unit in units)
         self._headers: dict[PurePath, Header | None] = {}
 
     def header_beside(self, path: str) -> Header | None:
-        """That of the latest file that has one, of those that were rotated from the same log."""
+        """The CSV header of the latest file that has one, among those rotated from the same log."""
         log = PurePath(path).parent / log_name(path)
         if log not in self._headers:
             rotated = [file for file in neighbours([path]) if log_name(file.path) == log.name]
@@ -161,12 +162,12 @@ class _Shared:
 class _FileReading:
     """Adds one file's new rows to the slice in hand, and hands each slice on as it fills."""
 
-    def __init__(self, unit: FileUnit, shared: _Shared, current: Slice) -> None:
+    def __init__(self, unit: FileUnit, shared: _SharedState, current: Slice) -> None:
         self._file, self._cursor, self._shared, self._slice = unit.file, unit.cursor, shared, current
         self._name = secrets.scrub(clean(unit.file.path), shared.url)
         patience = SETTLED_SECONDS if unit.file.size % _BUFFER_BYTES else _BUFFER_SECONDS
         self._settled = time.time() - unit.file.mtime_ns / 1e9 > patience
-        self._taker = RowParser(shared.reader, self._name)
+        self._parser = RowParser(shared.reader, self._name)
         self._last: Record | None = None
         self._head = b""
         self._format: Format | None = None
@@ -182,9 +183,9 @@ class _FileReading:
             with open_as_stored(path) as stored, closing(self._records(stored)) as records:
                 for record in records:
                     self._take(record)
-                    if self._slice.is_full(len(self._taker.held)):
+                    if self._slice.is_full(len(self._parser.pending)):
                         self._mark_progress(record.share * self._file.size if record.share else stored.tell())
-                        yield self._cut(finished=False, from_top="reading")
+                        yield self._with_cursor(finished=False, from_top="reading")
                         self._slice = Slice()
             finished = True
         except FileNotFoundError:
@@ -196,14 +197,14 @@ class _FileReading:
         self._mark_progress(self._file.size)
         try:
             if ends_in_half_a_row:
-                return self._cut(finished=False, from_top="" if went_on else "waiting")
-            return self._cut(finished=finished, from_top="" if finished else "reading")
+                return self._with_cursor(finished=False, from_top="" if went_on else "waiting")
+            return self._with_cursor(finished=finished, from_top="" if finished else "reading")
         except (SourceError, *UNREADABLE) as error:  # from counting its earlier rows; the cursor stays
             self._report(error)
             return self._slice
 
     def _take(self, record: Record) -> None:
-        self._taker.take(record, self._slice)
+        self._parser.take(record, self._slice)
         if record.after:
             self._last = record
         if not record.raw.isascii():
@@ -243,51 +244,52 @@ class _FileReading:
         self._head = stream.read(MARK_BYTES)
         self._format = format_of(path, self._head, stream)
         cursor = self._cursor
-        reading = ReadOptions(Position(cursor.offset, cursor.lines), shared.reader, self._settled)
+        options = ReadOptions(Position(cursor.offset, cursor.lines), shared.reader, self._settled)
         if self._format is DELIMITED:
             # An object is stored whole, and a compressed file says where it ends.
             settled = self._settled or s3.is_s3(path) or bool(COMPRESSION_SUFFIX.search(path))
-            reading = replace(reading, settled=settled, cut_off=cursor.log == "rotated")
-            if header := self._header(stream, reading):
-                reading = replace(reading, header=header)
+            options = replace(options, settled=settled, cut_off=cursor.log == "rotated")
+            if header := self._header(stream, options):
+                options = replace(options, header=header)
                 self._cursor = cursor._replace(header=[header.delimiter, *map(clean, header.names)])
         earlier = None
         if shared.stored and cursor.first_row:
-            earlier = Earlier(partial(self._rows_without_id, self._format, reading, cursor), shared.stored)
-        self._taker = RowParser(shared.reader, self._name, MadeIds(cursor.first_row, earlier), timed=cursor.timed)
+            earlier = Earlier(partial(self._rows_without_id, self._format, options, cursor), shared.stored)
+        self._parser = RowParser(shared.reader, self._name, MadeIds(cursor.first_row, earlier), timed=cursor.timed)
         stream.seek(0)
-        return self._format.read(stream, reading)
+        return self._format.read(stream, options)
 
-    def _header(self, stream: IO[bytes], reading: ReadOptions) -> Header | None:
-        """The file's own, or else the one that it had before it was truncated."""
+    def _header(self, stream: IO[bytes], options: ReadOptions) -> Header | None:
+        """The file's own CSV header, or else the one that it had before it was truncated."""
         kept = self._cursor.header
         try:
-            return find_header(stream, reading, Header(list(kept[1:]), kept[0]) if kept else None)
+            return find_header(stream, options, Header(list(kept[1:]), kept[0]) if kept else None)
         except NoHeaderError:
             if kept or not (rotated := self._shared.header_beside(self._file.path)):
                 raise
-            return find_header(stream, reading, rotated)
+            return find_header(stream, options, rotated)
 
-    def _rows_without_id(self, kind: Format, reading: ReadOptions, up_to: FileCursor) -> Iterator[Any]:
+    def _rows_without_id(self, kind: Format, options: ReadOptions, up_to: FileCursor) -> Iterator[Any]:
         with opened(self._file.path, self._shared.encoding) as stream:
             if up_to.head and not continues(stream, up_to):
                 raise SourceError("it was replaced while it was read; the next run goes on")
             stream.seek(0)
-            with closing(kind.read(stream, replace(reading, start=Position(), settled=True))) as records:
+            with closing(kind.read(stream, replace(options, start=Position(), settled=True))) as records:
                 for record in takewhile(lambda record: record.after and record.after.offset <= up_to.offset, records):
                     with suppress(BadRowError):
-                        if isinstance(record.row, dict) and reading.reader.read(record.row).request_id is None:
+                        if isinstance(record.row, dict) and options.reader.read(record.row).request_id is None:
                             yield record.row
 
-    def _cut(self, *, finished: bool, from_top: FromTop) -> Slice:
-        self._taker.hand_over(self._slice)
+    def _with_cursor(self, *, finished: bool, from_top: FromTop) -> Slice:
+        """The slice in hand, completed by the pending rows and the file's cursor after them."""
+        self._parser.flush(self._slice)
         if self._from_top:
             self._slice.reread.add(self._name)
         cursor = self._cursor._replace(size=self._file.size, mtime_ns=self._file.mtime_ns, finished=finished)
         cursor = cursor._replace(from_top=from_top if self._from_top else "")
         if self._last and self._last.after and self._format:
             cursor = cursor._replace(offset=self._last.after.offset, lines=self._last.after.lines)
-            cursor = cursor._replace(timed=self._taker.timed, first_row=self._taker.ids.first_row)
+            cursor = cursor._replace(timed=self._parser.timed, first_row=self._parser.ids.first_row)
             if self._format.grows:
                 head, tail = self._head[: cursor.offset], self._last.raw[-MARK_BYTES:]
                 last_row = _row_mark(self._last, self._shared.reader) or cursor.last_row

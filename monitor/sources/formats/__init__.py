@@ -54,7 +54,7 @@ def named_format(path: str) -> Format:
 
 
 def format_of(path: str, head: bytes, stream: IO[bytes]) -> Format:
-    """By the extension, except that people use the two JSON ones for either layout."""
+    """The file's format, by its extension. For JSON the content decides, since people mix up .json and .jsonl."""
     named = named_format(path)
     if named.is_text and _UTF_16.match(head):
         raise WrongEncodingError("the file is UTF-16", "utf-16")

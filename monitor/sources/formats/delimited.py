@@ -42,7 +42,7 @@ class NoHeaderError(SourceError):
     cause = Cause("source", "A CSV file has no header that is recognised; add one, or set source.columns.")
 
 
-class _EndOfHugeLine(str):
+class _EndOfHugeLine(str):  # stands for a line that is too long to hold
     skipped_bytes = 0
 
 
@@ -106,20 +106,20 @@ class _Lines:
         self._text.detach()
 
 
-def read_delimited(stream: IO[bytes], reading: ReadOptions) -> Records:
-    if header := reading.header or find_header(stream, reading):
-        first = _first_rows(stream, header, reading.reader, _ROWS_THAT_SHOW_THE_DECIMAL_MARK)
+def read_delimited(stream: IO[bytes], options: ReadOptions) -> Records:
+    if header := options.header or find_header(stream, options):
+        first = _first_rows(stream, header, options.reader, _ROWS_THAT_SHOW_THE_DECIMAL_MARK)
         # Spreadsheets part cells by semicolons where the comma is the decimal mark.
-        commas = has_decimal_commas(first, reading.reader.recognise(header.names), by_default=header.delimiter == ";")
-        with closing(_Lines(stream, max(reading.start, header.after))) as lines:
-            for record in _records(lines, header, reading, RowWithDecimalCommas if commas else dict):
-                if not (record.after or reading.cut_off) and _ends_in_half_a_status(record.row, first, reading.reader):
+        commas = has_decimal_commas(first, options.reader.recognise(header.names), by_default=header.delimiter == ";")
+        with closing(_Lines(stream, max(options.start, header.after))) as lines:
+            for record in _records(lines, header, options, RowWithDecimalCommas if commas else dict):
+                if not (record.after or options.cut_off) and _ends_in_half_a_status(record.row, first, options.reader):
                     raise StillBeingWrittenError(record.line)
                 yield record
 
 
 def _ends_in_half_a_status(row: object, first_rows: list[dict[str, str]], reader: RowReader) -> bool:
-    """However long its writer has been silent, a status of 5 among those of three digits is not whole."""
+    """Whether the last cell is a status such as 5 where other rows have three digits, and so is unfinished."""
     if not isinstance(row, dict) or reader.recognise(row).get("status_code") != (last := next(reversed(row))):
         return False
     lengths = {len(other.get(last, "")) for other in first_rows if other != row}
@@ -127,13 +127,13 @@ def _ends_in_half_a_status(row: object, first_rows: list[dict[str, str]], reader
 
 
 def _first_rows(stream: IO[bytes], header: Header, reader: RowReader, count: int) -> list[dict[str, str]]:
-    """Those of the first `count` that have the header's number of cells."""
+    """Those of the first `count` rows that have the header's number of cells."""
     with closing(_Lines(stream, header.after)) as lines:
         records = islice(_records(lines, header, ReadOptions(header.after, reader, settled=True), dict), count)
         return [record.row for record in records if isinstance(record.row, dict)]
 
 
-def _records(lines: _Lines, header: Header, reading: ReadOptions, row_type: type[dict[str, str]]) -> Records:
+def _records(lines: _Lines, header: Header, options: ReadOptions, row_type: type[dict[str, str]]) -> Records:
     rows = csv.reader(lines, delimiter=header.delimiter, strict=True, skipinitialspace=True)
     while True:
         line = lines.position.lines + 1
@@ -143,7 +143,7 @@ def _records(lines: _Lines, header: Header, reading: ReadOptions, row_type: type
         except StopIteration:
             return
         except csv.Error as error:
-            if lines.ran_out and not reading.settled:
+            if lines.ran_out and not options.settled:
                 raise StillBeingWrittenError(line) from None
             # A stray quote swallows the lines after it, which are rows of their own.
             raw = lines.finish_row(first_line_only=True)
@@ -158,10 +158,10 @@ def _records(lines: _Lines, header: Header, reading: ReadOptions, row_type: type
             yield Record(line, row, raw, len(raw), lines.position)
             continue
         # Some programs end a file without a newline, and others have flushed only a part of this row.
-        if not (isinstance(row, dict) and _reads_as_whole(row, reading.reader)):
-            if not reading.settled:
+        if not (isinstance(row, dict) and _reads_as_whole(row, options.reader)):
+            if not options.settled:
                 raise StillBeingWrittenError(line)
-            if reading.cut_off:
+            if options.cut_off:
                 row = BadRowError("the log was rotated in the middle of this row", cause=_CUT_OFF)
         yield Record(line, row, raw, len(raw), None)
         return
@@ -196,12 +196,12 @@ def _without_trailing_blanks(cells: list[str]) -> list[str]:
     return cells[:end]
 
 
-def find_header(stream: IO[bytes], reading: ReadOptions, earlier: Header | None = None) -> Header | None:
+def find_header(stream: IO[bytes], options: ReadOptions, earlier: Header | None = None) -> Header | None:
     """The line and delimiter under which most columns are recognised. Lines above it are a title.
 
     `earlier` is the header that the log had, for a writer that goes on with none after the file was truncated.
     """
-    reader, candidates = reading.reader, _candidates(stream, reading.settled)
+    reader, candidates = options.reader, _candidates(stream, options.settled)
     if not candidates:
         return earlier
     usable = [header for header in candidates if _may_be_header(header, candidates, reader)]
@@ -226,7 +226,7 @@ def find_header(stream: IO[bytes], reading: ReadOptions, earlier: Header | None 
 
 
 def _candidates(stream: IO[bytes], settled: bool) -> list[Header]:
-    """Each of the first lines, under each delimiter."""
+    """The possible headers: each of the first lines, split by each delimiter."""
     candidates: list[Header] = []
     wrapped, start = "", 0
     # A huge row ends the search, and is set aside when its turn comes.
@@ -252,7 +252,7 @@ def _candidates(stream: IO[bytes], settled: bool) -> list[Header]:
 
 
 def _may_be_header(header: Header, candidates: list[Header], reader: RowReader) -> bool:
-    """A row of data is none, although a cell of it, or a line in a cell, is a word such as `answer`."""
+    """Whether the line can be the header. A data row cannot, even if a cell holds a word such as `answer`."""
     known = reader.recognise(header.names)
     if not known.keys() & CONTENT or any(map(_TIME.search, header.names)):
         return False

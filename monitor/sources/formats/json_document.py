@@ -26,28 +26,27 @@ _LAST_WORD = re.compile(r"[\w.+\\-]*\s*")
 _decode = json.JSONDecoder(parse_constant=lambda _: None, strict=False).raw_decode
 
 
-def read_json_document(stream: IO[bytes], reading: ReadOptions) -> Records:
+def read_json_document(stream: IO[bytes], options: ReadOptions) -> Records:
     data = stream.read(LARGEST_DOCUMENT_BYTES + 1)
     if len(data) > LARGEST_DOCUMENT_BYTES:
-        raise SourceError(
-            f"a JSON document may hold {LARGEST_DOCUMENT_BYTES // 2**20} MB; write one row a line instead"
-        )
+        megabytes = LARGEST_DOCUMENT_BYTES // 2**20
+        raise SourceError(f"a JSON document may hold {megabytes} MB; write one row a line instead")
     try:
         text = data.decode("utf-8-sig")
         del data
         line, counted_to = 1, 0
-        rows = enumerate(_rows(text, reading.reader), 1)
-        for count, (row, start, end) in islice(rows, reading.start.offset, None):
+        rows = enumerate(_rows(text, options.reader), 1)
+        for count, (row, start, end) in islice(rows, options.start.offset, None):
             line, counted_to = line + text.count("\n", counted_to, start), start
             if end - start > LARGEST_ROW_BYTES and not is_otlp_json(row):
                 row = row_too_large()
             yield Record(line, row, b"", end - start, Position(count), end / len(text))
     except UnicodeDecodeError as error:
-        if error.end == len(error.object) and not reading.settled:
+        if error.end == len(error.object) and not options.settled:
             raise StillBeingWrittenError from None
         raise WrongEncodingError(f"the text is in another encoding (byte {error.start + 1:,})") from None
     except json.JSONDecodeError as error:
-        if _is_cut_short(error) and not reading.settled:
+        if _is_cut_short(error) and not options.settled:
             raise StillBeingWrittenError from None
         raise SourceError(f"not valid JSON from line {error.lineno}, column {error.colno} on ({error.msg})") from None
     except (RecursionError, ValueError):

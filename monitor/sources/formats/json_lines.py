@@ -16,8 +16,8 @@ from monitor.sources.formats.records import (
 from monitor.traces.cells.jsontext import parse_json
 
 
-def read_json_lines(stream: IO[bytes], reading: ReadOptions) -> Records:
-    offset, line = reading.start
+def read_json_lines(stream: IO[bytes], options: ReadOptions) -> Records:
+    offset, line = options.start
     stream.seek(offset)
     while raw := stream.readline(LARGEST_ROW_BYTES):
         offset += len(raw)
@@ -38,7 +38,7 @@ def read_json_lines(stream: IO[bytes], reading: ReadOptions) -> Records:
                 row = error
         if raw.endswith(b"\n"):
             yield Record(line, row, raw, len(raw), Position(offset, line))
-        elif isinstance(row, dict) or reading.settled:
+        elif isinstance(row, dict) or options.settled:
             yield Record(line, row, raw, len(raw), None)
             return
         else:

@@ -24,7 +24,7 @@ class Spans(list[Span]):
     """A record's row that is no request yet: the rest of its traces may be in other records."""
 
 
-def read_otlp_protobuf(stream: IO[bytes], reading: ReadOptions) -> Records:
+def read_otlp_protobuf(stream: IO[bytes], options: ReadOptions) -> Records:
     framed = stream.read(1) != _FIRST_FIELD
     stream.seek(0)
     for number in count(1):
@@ -37,16 +37,16 @@ def read_otlp_protobuf(stream: IO[bytes], reading: ReadOptions) -> Records:
             return
         if len(body) > LARGEST_DOCUMENT_BYTES:
             raise SourceError(f"an OTLP request may hold {LARGEST_DOCUMENT_BYTES // 2**20} MB")
-        if number <= reading.start.offset:
+        if number <= options.start.offset:
             continue
         spans = None if framed and (len(prefix), len(body)) != (_LENGTH_BYTES, length) else _decoded(body)
         if spans is None:
-            raise SourceError("not whole OTLP protobuf") if reading.settled else StillBeingWrittenError
+            raise SourceError("not whole OTLP protobuf") if options.settled else StillBeingWrittenError
         yield Record(number if framed else None, spans, b"", len(body) + len(spans) * BYTES_PER_SPAN, Position(number))
 
 
 def _decoded(body: bytes) -> Spans | None:
-    """Nothing in a message says whether it holds spans or log records."""
+    """The spans or log records in a message, which does not say which it holds. None if it is damaged."""
     for decode in (decode_spans, decode_logs, lambda body: decode_spans(body, rejected=[])):
         try:
             if spans := decode(body):

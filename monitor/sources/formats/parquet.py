@@ -1,4 +1,4 @@
-"""Parquet files, and Arrow batches as rows."""
+"""Parquet files, read in batches of bounded size."""
 
 import os
 from typing import IO, Any
@@ -23,19 +23,19 @@ _OUT_OF_RANGE = Cause("source", "They hold a value that cannot be read, such as 
 _MAGIC = b"PAR1"  # the first bytes of a file, and the last
 
 
-def read_parquet(stream: IO[bytes], reading: ReadOptions) -> Records:
+def read_parquet(stream: IO[bytes], options: ReadOptions) -> Records:
     try:
         file = pq.ParquetFile(stream, buffer_size=2**20, pre_buffer=False, coerce_int96_timestamp_unit="us")
         count, total = 0, file.metadata.num_rows
         for batch in file.iter_batches(_batch_rows(file.metadata), use_threads=False):
-            done = min(max(0, reading.start.offset - count), batch.num_rows)
+            done = min(max(0, options.start.offset - count), batch.num_rows)
             count += done
             size = batch.nbytes // max(1, batch.num_rows)
-            for row in arrow_rows(batch.slice(done)):
+            for row in _arrow_rows(batch.slice(done)):
                 count += 1
                 yield Record(count, row, b"", size, Position(count), count / total)
     except pa.ArrowException as error:
-        if _is_cut_short(stream) and not reading.settled:
+        if _is_cut_short(stream) and not options.settled:
             raise StillBeingWrittenError from None
         raise SourceError(f"not a whole Parquet file ({str(error).rstrip('.')})") from None
 
@@ -54,8 +54,8 @@ def _is_cut_short(stream: IO[bytes]) -> bool:
     return stream.read() != _MAGIC
 
 
-def arrow_rows(batch: pa.RecordBatch) -> list[dict[str, Any] | BadRowError]:
-    """A value that Python cannot hold, such as a date after 9999, costs only its own row."""
+def _arrow_rows(batch: pa.RecordBatch) -> list[dict[str, Any] | BadRowError]:
+    """The batch as rows. A value that Python cannot hold, such as a date after 9999, costs only its own row."""
     schema = pa.schema(column.with_type(_in_microseconds(column.type)) for column in batch.schema)
     batch = batch if schema == batch.schema else batch.cast(schema, safe=False)
     try:
@@ -63,14 +63,11 @@ def arrow_rows(batch: pa.RecordBatch) -> list[dict[str, Any] | BadRowError]:
             raise ValueError(ROW_TOO_LARGE)
         return list(batch.to_pylist(maps_as_pydicts="strict"))
     except (ValueError, OverflowError, KeyError) as error:
-        if batch.num_rows <= 1:
-            return [
-                row_too_large()
-                if str(error) == ROW_TOO_LARGE
-                else BadRowError(f"a value cannot be read: {error}", cause=_OUT_OF_RANGE)
-            ]
-        middle = batch.num_rows // 2
-        return arrow_rows(batch.slice(0, middle)) + arrow_rows(batch.slice(middle))
+        if middle := batch.num_rows // 2:
+            return _arrow_rows(batch.slice(0, middle)) + _arrow_rows(batch.slice(middle))
+        if str(error) == ROW_TOO_LARGE:
+            return [row_too_large()]
+        return [BadRowError(f"a value cannot be read: {error}", cause=_OUT_OF_RANGE)]
 
 
 def _in_microseconds(kind: pa.DataType) -> pa.DataType:

@@ -1,4 +1,4 @@
-"""What every file format yields."""
+"""What the reader of a file format is given, and the records and errors that it gives back."""
 
 from collections.abc import Generator
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ class Position(NamedTuple):
 
 
 class Header(NamedTuple):
-    """Of a CSV file."""
+    """The header row of a CSV file."""
 
     names: list[str]
     delimiter: str

@@ -17,9 +17,8 @@ from monitor.sources import base
 from monitor.sources.base import Context, Slice, row_reader
 from monitor.sources.formats.records import LARGEST_ROW_BYTES, Record, row_too_large
 from monitor.sources.row_parser import RowParser, TableIds
-from monitor.sources.sql.listing import Listing, ListingProgress
+from monitor.sources.sql.listing import Listing, ListingProgress, QueryUnit
 from monitor.sources.sql.relation import Layout, connected, layout_of, origin, rows_of, select
-from monitor.sources.sql.units import QueryUnit
 from monitor.traces.cells.jsontext import shown, to_json
 from monitor.traces.model import Trace
 from monitor.traces.usage import Prices
@@ -50,27 +49,27 @@ def read_database(source: SourceConfig, context: Context) -> Iterator[Slice]:
 def _read_units(
     source: SourceConfig, prices: Prices, layout: Layout, patience: datetime, units: Sequence[QueryUnit]
 ) -> Iterator[Slice]:
-    """As a rule no connection is open while a slice is handed on: it may be minutes until the next one is asked for."""
+    """Fetch the units' rows. As a rule no connection is open at a yield, since the next slice may be minutes away."""
     reader, piece = row_reader(source, prices), Slice()
     must_wait = partial(_must_wait, patience) if layout.has_response else None
     rows_done, rows_in_all = 0, sum(unit.rows for unit in units)
     for unit in units:
         ids = TableIds(None if layout.time else layout.arrival)
-        taker = RowParser(reader, origin(source), ids, timed=layout.time is not None, must_wait=must_wait)
+        parser = RowParser(reader, origin(source), ids, timed=layout.time is not None, must_wait=must_wait)
         with connected(source) as db:
             for row in rows_of(db, select(source).where(*unit.conditions())):
-                taker.take(_record(row), piece)
+                parser.take(_record(row), piece)
                 rows_done += 1
                 if piece.size > 2 * base.SLICE_BYTES:
-                    piece = yield from _handed_on(piece, taker, rows_done / rows_in_all)
-        if piece.is_full(len(taker.held)) or unit is units[-1]:
-            piece = yield from _handed_on(piece, taker, rows_done / rows_in_all)
+                    piece = yield from _handed_on(piece, parser, rows_done / rows_in_all)
+        if piece.is_full(len(parser.pending)) or unit is units[-1]:
+            piece = yield from _handed_on(piece, parser, rows_done / rows_in_all)
         else:
-            taker.hand_over(piece)
+            parser.flush(piece)
 
 
-def _handed_on(piece: Slice, taker: RowParser, share_read: float) -> Generator[Slice, None, Slice]:
-    taker.hand_over(piece)
+def _handed_on(piece: Slice, parser: RowParser, share_read: float) -> Generator[Slice, None, Slice]:
+    parser.flush(piece)
     piece.share_read = min(1.0, share_read)
     yield piece
     return Slice()
@@ -85,5 +84,5 @@ def _record(row: dict[str, Any]) -> Record:
 
 
 def _must_wait(patience: datetime, trace: Trace) -> bool:
-    """An id that is made now would not be the one made when the response is filled in."""
+    """Whether a row with no id still awaits its response, with which it would be given a different id."""
     return not (trace.has_reply or trace.error) and trace.timestamp is not None and trace.timestamp > patience

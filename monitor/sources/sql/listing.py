@@ -1,4 +1,4 @@
-"""Which rows of a table a run has to fetch."""
+"""Which rows of a table a run has to fetch, and the queries that fetch them."""
 
 import math
 import re
@@ -18,14 +18,16 @@ from monitor.config.source import SourceConfig
 from monitor.errors import BadRowError, SourceError
 from monitor.sources.base import Context
 from monitor.sources.sql.relation import Layout, bound, select, some_values, streamed
-from monitor.sources.sql.units import Listed, QueryUnit, Range, units_for
-from monitor.traces.cells.times import read_time
+from monitor.traces.cells.times import read_time, time_or_none
 from monitor.traces.cells.values import read_id
 
 SWEEP_EVERY = timedelta(days=1)
 _NUMBERS_RECHECKED = 1000  # below a counter's mark, for commits that were open when it was first read
 _MARK_EVERY = timedelta(hours=1)
 _IDS_A_LOOK_UP = 200_000
+ROWS_A_UNIT = 5000
+_IDS_A_QUERY = 900  # Oracle takes 1,000
+_GROWTH = 20  # later units are larger, since with no index each of them costs a scan
 
 # Gives a value that every row from that moment on is at or above. It may let in some earlier rows.
 Floor = Callable[[datetime], Any]
@@ -36,6 +38,47 @@ _BEYOND_PYTHON = re.compile(r"\d{5,}-\d\d-\d\d|.*\bBC\b")
 _WIDEST_OFFSET = timedelta(hours=14)
 _CLOCK_CHANGE = timedelta(hours=1)
 _EARLIEST_EPOCH_SECONDS = 1e9  # smaller numbers are counters
+
+
+@dataclass(frozen=True, slots=True)
+class Range:
+    """The rows with `start <= column < end`. Leaving `end` out loses no row to a driver that rounds times."""
+
+    column: str | None
+    start: Any = None
+    end: Any = None
+    is_null: bool = False
+    outside: "Range | None" = None  # rows that another range has
+
+    def conditions(self) -> list[sa.ColumnElement[bool]]:
+        if self.column is None:
+            return []
+        column: sa.ColumnClause[Any] = sa.column(self.column)
+        found: list[sa.ColumnElement[bool]] = [column.is_(None) if self.is_null else column.is_not(None)]
+        if self.start is not None:
+            found.append(column >= bound(self.start))
+        if self.end is not None:
+            found.append(column < bound(self.end))
+        if self.outside:
+            found.append(sa.not_(sa.and_(*self.outside.conditions())))
+        return found
+
+
+@dataclass(frozen=True, slots=True)
+class QueryUnit:
+    range: Range
+    rows: int
+    only: tuple[str, list[Any]] | None = None  # the id column, and its wanted values
+
+    def conditions(self) -> list[sa.ColumnElement[bool]]:
+        only = [sa.column(self.only[0]).in_(bound(self.only[1]))] if self.only else []
+        return [*self.range.conditions(), *only]
+
+
+class Listed(NamedTuple):
+    key: Any
+    id: Any
+    wanted: bool
 
 
 class ArrivalMark(NamedTuple):
@@ -51,15 +94,16 @@ class ListingProgress:
 
     @classmethod
     def loaded(cls, state: list[Any]) -> "ListingProgress":
-        return cls(
-            datetime.fromisoformat(state[0]), datetime.fromisoformat(state[1]), [ArrivalMark(*m) for m in state[2]]
-        )
+        listed_at, swept_at = map(datetime.fromisoformat, state[:2])
+        return cls(listed_at, swept_at, [ArrivalMark(*mark) for mark in state[2]])
 
     def saved(self) -> list[Any]:
         return [self.listed_at.isoformat(), self.swept_at.isoformat(), self.marks]
 
 
 class Listing:
+    """Lists a table's ids and times: the recent ones, or all in a daily sweep. `progress` is the cursor to store."""
+
     def __init__(
         self,
         db: sa.Connection,
@@ -83,12 +127,12 @@ class Listing:
         self.progress = ListingProgress(now, last.swept_at if last and not self._sweeping else now, marks)
 
     def units(self) -> list[QueryUnit]:
-        """Newest first."""
+        """The queries that fetch the new, missing and unfinished rows, newest first."""
         ranges = self._everything() if self._sweeping else self._recent()
         return [unit for part in ranges for unit in reversed(list(self._units(part)))]
 
     def _marks(self) -> list[ArrivalMark]:
-        """Taken before the listing, so that whatever is written during it lies above."""
+        """The arrival marks with a new one, taken, before the listing, so that rows written meanwhile lie above it."""
         name, source = self._layout.arrival, self._source
         if not name or not (values := some_values(self._db, source, name)):
             return []
@@ -160,9 +204,9 @@ class Listing:
         columns = [(sa.column(name) if name else sa.null()).label(f"listed_{n}") for n, name in enumerate(names)]
         statement = select(self._source, *columns).where(*part.conditions()).order_by(columns[0])
         with streamed(self._db, statement) as rows:
-            yield from units_for(part, layout.id, self._judged(iter(rows)))
+            yield from units_for(part, layout.id, self._listed(iter(rows)))
 
-    def _judged(self, rows: Iterator[Any]) -> Iterable[Listed]:
+    def _listed(self, rows: Iterator[Any]) -> Iterable[Listed]:
         earliest, last = self._context.earliest, self._last
         ids_may_be_reused = self._sweeping and not self._layout.time  # with no times, only their text would show it
         while batch := list(islice(rows, _IDS_A_LOOK_UP)):
@@ -186,10 +230,41 @@ class Listing:
         return (moment.timestamp() if moment else _number(arrival) or 0) > last.marks[-1].greatest
 
     def _moment(self, value: Any) -> datetime | None:
-        try:
-            return None if value is None else read_time(value, self._zone, self._source.date_order)
-        except BadRowError:
-            return None
+        return None if value is None else time_or_none(value, self._zone, self._source.date_order)
+
+
+def units_for(part: Range, id_column: str | None, listed: Iterable[Listed]) -> Iterator[QueryUnit]:
+    """The queries for the wanted rows. Each starts at a wanted row, and rows with one key stay together."""
+    wanted: list[Any] = []
+    start = previous = end = None
+    rows = rows_to_end = rows_before = ties = 0
+    for key, row_id, is_wanted in listed:
+        ties = ties if key == previous else 0
+        if wanted and key != previous:
+            if end is None:
+                end, rows_to_end = key, rows
+            if rows >= max(ROWS_A_UNIT, rows_before // _GROWTH):
+                yield from _queries(replace(part, start=start, end=end), rows_to_end, id_column, wanted)
+                rows_before, wanted = rows_before + len(wanted), []
+        if is_wanted:
+            if not wanted:
+                start, rows = key, ties
+            wanted.append(row_id)
+            end = None
+        rows, ties, previous = rows + 1, ties + 1, key
+    if wanted:
+        last = replace(part, start=start, end=part.end if end is None else end)
+        yield from _queries(last, rows if end is None else rows_to_end, id_column, wanted)
+
+
+def _queries(part: Range, rows: int, id_column: str | None, wanted: list[Any]) -> Iterator[QueryUnit]:
+    few = len(wanted) < rows / 2 or len(wanted) < min(rows, _IDS_A_QUERY)
+    if id_column and few and all(map(read_id, wanted)):
+        ids = list(dict.fromkeys(wanted))
+        for at in range(0, len(ids), _IDS_A_QUERY):
+            yield QueryUnit(part, len(some := ids[at : at + _IDS_A_QUERY]), (id_column, some))
+    else:
+        yield QueryUnit(part, rows)
 
 
 def _number(value: Any) -> Any:
@@ -199,8 +274,8 @@ def _number(value: Any) -> Any:
 
 
 def floor_for(values: Sequence[Any], timezone: str) -> Floor | None:
-    """Going by some of the column's values. None if they are no times, or do not sort as times."""
-    zone, ways = ZoneInfo(timezone), {_way(value) for value in values} - {"unreadable"}
+    """The Floor for a column, going by some of its values. None if they are no times, or do not sort as times."""
+    zone, kinds = ZoneInfo(timezone), {_representation(value) for value in values} - {"unreadable"}
     floors: dict[str, Floor] = {
         "aware": lambda moment: moment,
         "naive": lambda moment: (moment.astimezone(zone) - _CLOCK_CHANGE * (timezone != "UTC")).replace(tzinfo=None),
@@ -208,14 +283,14 @@ def floor_for(values: Sequence[Any], timezone: str) -> Floor | None:
         "text": lambda moment: (moment.astimezone(UTC) - _WIDEST_OFFSET).date().isoformat(),
     }
     floors |= {unit: partial(_since_epoch, count) for unit, count in _PER_SECOND.items()}
-    return floors.get(ways.pop()) if len(ways) == 1 else None
+    return floors.get(kinds.pop()) if len(kinds) == 1 else None
 
 
 def _since_epoch(per_second: int, moment: datetime) -> int:
     return int(moment.timestamp()) * per_second
 
 
-def _way(value: Any) -> str:
+def _representation(value: Any) -> str:
     if isinstance(value, date) and value.year in (MINYEAR, MAXYEAR):  # DuckDB's infinity, which has no zone
         return "unreadable"
     if isinstance(value, str) and _BEYOND_PYTHON.match(value):

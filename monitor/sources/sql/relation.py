@@ -16,19 +16,10 @@ from monitor.sources.base import recognised, row_reader
 from monitor.traces.cells.jsontext import listed
 from monitor.traces.rows.columns import column_named
 
-# In order of preference: one that moves with every update shows most.
+# Columns that tell when a row was written, in order of preference: one that moves with every update shows most.
 ARRIVAL_COLUMNS = (
-    "updated_at",
-    "modified_at",
-    "last_modified",
-    "last_updated",
-    "_fivetran_synced",
-    "_airbyte_extracted_at",
-    "ingested_at",
-    "inserted_at",
-    "loaded_at",
-    "received_at",
-    "arrived_at",
+    *("updated_at", "modified_at", "last_modified", "last_updated", "_fivetran_synced", "_airbyte_extracted_at"),
+    *("ingested_at", "inserted_at", "loaded_at", "received_at", "arrived_at"),
 )
 _ROWS_A_FETCH, _KEYS_A_FETCH = 100, 10_000
 _SAMPLED_VALUES = 20
@@ -38,6 +29,8 @@ _END_OF_STATEMENT = re.compile(r""";(?:[;\s]|(?<=\n)--.*+|--[^\n'"]*+)*+\Z""")
 
 @dataclass(frozen=True, slots=True)
 class Layout:
+    """The names of the columns by which a table is followed. `arrival` grows as rows are written."""
+
     id: str | None
     time: str | None
     arrival: str | None
@@ -66,7 +59,7 @@ def select(source: SourceConfig, *columns: sa.ColumnElement[Any]) -> sa.Select[A
 
 
 def bound(value: Any) -> sa.BindParameter[Any]:
-    """As the driver gave it. SQLAlchemy would guess a type, and cast to it."""
+    """A parameter that is passed as the driver gave it. SQLAlchemy would guess a type, and cast to it."""
     return sa.bindparam(None, value, type_=sa.types.NullType(), expanding=isinstance(value, list))
 
 

@@ -25,7 +25,7 @@ opens_json = re.compile(r'\s*+(?:\{\s*+["}]|\[\s*+(?:["\[\]]|\{\s*+["}]))').matc
 
 
 def parse_json(data: bytes | str) -> Any:
-    """NaN and Infinity are read as null, and half a surrogate pair as U+FFFD."""
+    """The value in a JSON text. NaN and Infinity are read as null, and half a surrogate pair as U+FFFD."""
     try:
         value = orjson.loads(data)
     except orjson.JSONDecodeError as error:

@@ -22,12 +22,12 @@ def safe_cell(value: Any) -> str:
 
 
 def original_cell(text: str) -> str:
-    """What `safe_cell` was given."""
+    """The text without the apostrophe that `safe_cell` may have put before it."""
     return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
 
 
 def csv_lines(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> Iterator[str]:
-    """A file, row by row. It starts with the byte-order mark without which Excel misreads UTF-8."""
+    """A CSV file, row by row. It starts with the byte-order mark without which Excel misreads UTF-8."""
     line = io.StringIO("\ufeff")
     line.seek(1)
     writer = csv.writer(line, quoting=csv.QUOTE_ALL)

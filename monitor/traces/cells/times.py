@@ -11,7 +11,7 @@ from monitor.traces.cells.values import half_width
 
 DateOrder = Literal["day_first", "month_first"]
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _SPREADSHEET_EPOCH = datetime.fromisoformat("1899-12-30")
 _SPREADSHEET_DAYS = (36526, 73051)  # the years 2000 to 2099
 _UNREADABLE = "is not a date and time; write it as ISO 8601, such as 2027-01-31T14:05:00Z, or as epoch time"
@@ -30,26 +30,11 @@ _MONTH_NAME = re.compile(r"jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec", re.
 _BESIDE_OFFSET = re.compile(
     r"(?:GMT|UTC) ?(?=[+-]\d)|(?<=[+-]\d{4}) (?:\(.*\)|[A-Z]{3,5}\b.*)$|(?<=[\dZ])\[[\w/+-]+\]$"
 )
-_ZONE_HOURS = {
-    "UT": 0,
-    "WET": 0,
-    "WEST": 1,
-    "CET": 1,
-    "CEST": 2,
-    "EET": 2,
-    "EEST": 3,
-    "JST": 9,
-    "KST": 9,
-    "EST": -5,
-    "EDT": -4,
-    "CDT": -5,
-    "MST": -7,
-    "MDT": -6,
-    "PST": -8,
-    "PDT": -7,
-    "AEST": 10,
-    "AEDT": 11,
-}
+_ZONE_HOURS = (
+    {"UT": 0, "WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3}  # Europe
+    | {"JST": 9, "KST": 9, "AEST": 10, "AEDT": 11}  # Asia and Australia
+    | {"EST": -5, "EDT": -4, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7}  # North America
+)
 # A part that the text lacks comes out differently under these two.
 _DEFAULTS = (datetime.fromisoformat("2000-01-01"), datetime.fromisoformat("2004-03-02"))
 
@@ -74,10 +59,10 @@ def read_time(value: Any, zone: tzinfo = UTC, date_order: DateOrder | None = Non
         raise BadRowError(_UNREADABLE, cause=_NOT_A_TIME) from None
 
 
-def time_or_none(value: Any) -> datetime | None:
-    """For a time inside a payload, which is not worth losing the request for."""
+def time_or_none(value: Any, zone: tzinfo = UTC, date_order: DateOrder | None = None) -> datetime | None:
+    """Like `read_time`, but None if unreadable: for a time that is not worth losing the request for."""
     try:
-        return read_time(value)
+        return read_time(value, zone, date_order)
     except BadRowError:
         return None
 
@@ -92,10 +77,10 @@ def _from_number(number: float) -> datetime:
     if number < 1e8:
         raise ValueError
     if number < 3e11:
-        return _EPOCH + timedelta(0, number)
+        return EPOCH + timedelta(0, number)
     if number < 3e14:
-        return _EPOCH + timedelta(milliseconds=number)
-    return _EPOCH + timedelta(microseconds=number if number < 3e17 else int(number) // 1000)
+        return EPOCH + timedelta(milliseconds=number)
+    return EPOCH + timedelta(microseconds=number if number < 3e17 else int(number) // 1000)
 
 
 def _from_text(text: str, zone: tzinfo, date_order: DateOrder | None) -> datetime | None:

@@ -24,26 +24,8 @@ _FAILURE = re.compile(
 )
 _STATUS_KEYS = ("status_code", "statusCode", "code", "status", "state", "value")
 _NO_ERROR = frozenset(
-    (
-        "",
-        "0",
-        "0.0",
-        "false",
-        "f",
-        "no",
-        "n",
-        "none",
-        "null",
-        "nil",
-        "nan",
-        "n/a",
-        "#n/a",
-        "na",
-        "-",
-        "ok",
-        "success",
-        "\\n",
-    )
+    {"0", "0.0", "false", "f", "no", "n", "ok", "success"}
+    | {"", "none", "null", "nil", "nan", "n/a", "#n/a", "na", "-", "\\n"}  # an empty cell
 )
 _MISSING = frozenset(("", "NULL", "null", "None", "NaN", "nan", "\\N", "N/A", "#N/A"))  # as exports write an empty cell
 _FULL_WIDTH = {code + 0xFEE0: code for code in range(ord("!"), ord("~") + 1)} | {0x3000: ord(" ")}
@@ -57,7 +39,7 @@ MILLISECONDS_IN = {
 
 
 def half_width(text: str) -> str:
-    """With the ASCII for each digit, sign and letter that an East Asian keyboard typed in full width."""
+    """The text with ASCII for each digit, sign and letter that an East Asian keyboard typed in full width."""
     return text if text.isascii() else text.translate(_FULL_WIDTH)
 
 
@@ -67,7 +49,7 @@ def read_label(value: Any) -> str | None:
 
 
 def read_id(value: Any) -> str | None:
-    """1, 1.0, "1" and "1.0" are one id: a column of integers with a gap is often saved as floats."""
+    """The cell as an id. 1, 1.0, "1" and "1.0" are one: a column of integers with a gap is often saved as floats."""
     if type(value) is not str:
         if isinstance(value, float | Decimal) and Decimal(value).is_finite() and value == int(value):
             value = int(value)
@@ -81,7 +63,7 @@ def read_id(value: Any) -> str | None:
 
 
 def with_decimal_point(text: str) -> str:
-    """From a file that has decimal commas. A number that plainly has a point is left as it is."""
+    """A number from a file with decimal commas, rewritten with a point. One that plainly has a point stays."""
     text = half_width(text)
     if len(text) > 40 or 0 <= text.find(",") < text.find("."):
         return text
@@ -126,7 +108,7 @@ def read_cost(value: Any) -> float | None:
 
 
 def read_milliseconds(value: Any, scale: float | None = 1.0) -> int | None:
-    """`scale` is the milliseconds in the column's unit. With none, the value must name its own."""
+    """A duration. `scale` is the milliseconds in the column's unit; if None, the value must name its own unit."""
     if isinstance(value, timedelta):
         value, scale = value.total_seconds(), 1e3
     elif (

@@ -47,10 +47,8 @@ def read_request(value: Any, depth: int = _MAX_WRAPPING) -> list[Message]:
             if len(texts := [item for item in as_list(inner) if isinstance(item, str)]) == 1:  # alone, or beside media
                 return [*_preamble(value), Message("user", texts[0])]
     if split := as_dict(value.get("dataframe_split")):  # model serving's table of one row
-        cells = zip(
-            map(str, as_list(split.get("columns"))), as_list(next(iter(as_list(split.get("data"))), None)), strict=False
-        )
-        value = {"body": dict(cells)}
+        names, row = as_list(split.get("columns")), as_list(next(iter(as_list(split.get("data"))), None))
+        value = {"body": dict(zip(map(str, names), row, strict=False))}
     return read_request(decoded(first_of(value, _WRAPPER_KEYS)), depth - 1) if depth else []
 
 

@@ -71,7 +71,7 @@ def tool_results_of(messages: list[Message]) -> list[ToolResult]:
 
 
 def add_tool_results(trace: Trace, results: list[ToolResult]) -> None:
-    """Documents become the chunks, unless a retriever has given those. The rest is other evidence."""
+    """Add tools' results to the trace. Documents become its chunks, unless a retriever has given those."""
     retrieved = {chunk.content for chunk in trace.chunks}
     paragraphs = {paragraph.strip() for content in retrieved for paragraph in content.split("\n\n")} | {""}
     found: list[Chunk] = []

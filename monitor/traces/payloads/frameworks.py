@@ -13,22 +13,18 @@ ANSWER_KEYS = (
     *("completion", "generated_text", "generation"),
 )
 VAGUE_ANSWER_KEYS = ("result", "text", "content", "value")  # these may as well hold an input, or a step on the way
-_ENVELOPE_KEYS = frozenset(
-    (
-        *(*DOCUMENT_LIST_KEYS, "usage", "model", "id", "request_id", "created", "created_at", "metadata", "session_id"),
-        *("input", "query", "question", "chat_history", "databricks_output", "error"),
-        *("additional_kwargs", "raw", "delta"),  # LlamaIndex's CompletionResponse
-    )
-)
+_ENVELOPE_KEYS = {
+    *(*DOCUMENT_LIST_KEYS, "usage", "model", "id", "request_id", "created", "created_at", "metadata", "session_id"),
+    *("input", "query", "question", "chat_history", "databricks_output", "error"),
+    *("additional_kwargs", "raw", "delta"),  # LlamaIndex's CompletionResponse
+}
 _MESSAGE_BODIES = frozenset(("content", "blocks", "parts", "data", "kwargs"))
-_ERROR_KEYS = frozenset(
-    ("error", "error_code", "message", "type", "code", "status", "status_code", "detail", "details")
-)
+_ERROR_KEYS = {"error", "error_code", "message", "type", "code", "status", "status_code", "detail", "details"}
 
 
 def read_body(body: Body) -> ParsedResponse | None:
     if messages := read_messages(body.get("messages")):
-        return with_documents(reply_of(body, this_turn(messages)), body)
+        return _with_documents(reply_of(body, this_turn(messages)), body)
     message = read_message(body.get("message"))
     if not message and not _MESSAGE_BODIES.isdisjoint(body):
         message = read_message(body, "assistant" if body.get("kind") == "response" and "parts" in body else None)
@@ -57,10 +53,10 @@ def read_body(body: Body) -> ParsedResponse | None:
 def read_envelope(body: Body, keys: tuple[str, ...] = ANSWER_KEYS) -> ParsedResponse | None:
     """The text that an app wrapped in an object of its own."""
     text = first_of(body, keys)
-    return with_documents(reply_of(body, [Message("assistant", text)]), body) if isinstance(text, str) else None
+    return _with_documents(reply_of(body, [Message("assistant", text)]), body) if isinstance(text, str) else None
 
 
-def with_documents(reply: ParsedResponse, body: Body) -> ParsedResponse:
+def _with_documents(reply: ParsedResponse, body: Body) -> ParsedResponse:
     documents = first_of(body, DOCUMENT_LIST_KEYS)
     if isinstance(documents, list | str):
         reply.documents = read_documents(documents)

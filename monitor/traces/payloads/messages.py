@@ -54,7 +54,7 @@ def read_messages(items: Any, default_role: str | None = None) -> list[Message]:
 
 
 def _from_pydantic_ai(items: list[dict[Any, Any]]) -> list[dict[str, Any]]:
-    """Its own form has a role for each part, and repeats the instructions on every request."""
+    """Pydantic AI's messages as chat messages. It has a role for each part, and repeats the instructions."""
     messages = [{"role": "system", "content": item["instructions"]} for item in items if item.get("instructions")][-1:]
     for item in items:
         parts = dicts_in(item.get("parts"))

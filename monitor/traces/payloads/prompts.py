@@ -92,7 +92,7 @@ def _numbered_sources(text: str, start: int) -> list[Chunk]:
 
 
 def _announced(text: str, start: int) -> list[Chunk]:
-    """After "Use the following context", they start past a colon, a ruled line, or a gap that a question follows."""
+    """The documents after "Use the following context": past a colon, a ruled line, or a gap before a question."""
     line_end = text.find("\n", start)
     if line_end >= 0 and text[start:line_end].rstrip().endswith(":"):
         return _section(text, line_end, certain=False, headed=False)

@@ -25,7 +25,7 @@ class ParsedResponse:
 
 
 def reply_of(body: Body, messages: list[Message]) -> ParsedResponse:
-    """The APIs agree on the names of everything but the messages."""
+    """These messages, with the body's model, error, usage, id and time, which all the APIs name alike."""
     model = read_label(body.get("model"))
     error = read_error(body["error"]) if body.get("error") else None
     created = body.get("created") or body.get("created_at")

@@ -8,17 +8,11 @@ from monitor.traces.cells.jsontext import as_mapping, decoded
 from monitor.traces.cells.values import MILLISECONDS_IN, half_width
 
 _DURATIONS = (
-    "execution_time",
-    "execution_duration",
-    "latency",
-    "duration",
-    "response_time",
-    "elapsed",
-    "elapsed_time",
+    *("execution_time", "execution_duration", "latency", "duration", "response_time", "elapsed", "elapsed_time"),
     "request_duration",
 )
 
-# Where a source has several of a line's names, the earliest wins.
+# The column names that are recognised for each of our fields. Where a source has several, the earliest wins.
 _NAMES = {
     "request_id": "request_id databricks_request_id req_id id trace_id uuid run_id call_id message_id event_id "
     "interaction_id log_id client_request_id",
@@ -69,7 +63,7 @@ Path = tuple[str, ...]
 
 
 def find_columns(names: Iterable[Any], mapping: Mapping[str, str | None], reserved: Iterable[str]) -> dict[str, Path]:
-    """Our name to their column, followed by the keys that lead into it. A name mapped to None has no column."""
+    """For each of our fields, the source's column and the keys that lead into it. One mapped to None has none."""
     present = [name for name in names if isinstance(name, str)]
     found = {ours: path for ours, theirs in mapping.items() if theirs and (path := _locate(theirs, present))}
     taken = {path[0] for path in found.values() if len(path) == 1} | set(reserved)
@@ -106,18 +100,18 @@ def follow(row: Mapping[str, Any], path: Path) -> Any:
 
 
 def milliseconds_per_unit(column: str) -> float | None:
-    """By the column's name: 1,000 for `latency_s`, and None for a bare `latency`."""
+    """The milliseconds in the unit that a column's name gives: 1,000 for `latency_s`, None for a bare `latency`."""
     words = _WORDS.findall(column)
     named = MILLISECONDS_IN.get(words[-1].lower()) if words else None
     return named or (1.0 if folded(column).endswith("ms") else None)
 
 
 class RowWithDecimalCommas(dict[str, str]):
-    pass
+    """A row of a CSV file whose numbers are written as 1.234,5."""
 
 
 def has_decimal_commas(rows: Iterable[Mapping[str, str]], known: Mapping[str, str], *, by_default: bool) -> bool:
-    """Going by the durations and costs in these rows. `known` is our names to their columns."""
+    """Whether the durations and costs in these rows have decimal commas. `known` maps our fields to columns."""
     duration = known.get("execution_time_ms", "")
     in_thousands = (milliseconds_per_unit(duration) or 1) <= 1
     marks, hints = set[str](), set[str]()

@@ -40,7 +40,7 @@ def add_exchange(trace: Trace, cells: dict[str, Any], prices: Prices) -> Usage |
     request, asked = _add_request(trace, cells.get("request"))
     response, reply = _add_response(trace, cells.get("response"), _is_for_an_app(request, asked))
     cell = cells.get("trace") or (databricks.trace_in(response) if reply else None)
-    inner = read_trace_cell(cell, prices) if cell else None
+    inner = _read_trace_cell(cell, prices) if cell else None
     if inner:
         trace.chunks = trace.chunks or inner.chunks
     if reply and reply.documents:
@@ -85,7 +85,7 @@ def _add_request(trace: Trace, request: Any) -> tuple[Any, list[Message]]:
 
 
 def _is_for_an_app(request: Any, asked: list[Message]) -> bool:
-    """An app that takes its question in an object answers in one. After a model's request, JSON is what it wrote."""
+    """Whether the request went to an app, whose JSON answer is an envelope. A model's JSON is its own text."""
     return bool(asked) and isinstance(request, dict) and "model" not in request
 
 
@@ -100,8 +100,8 @@ def _add_response(trace: Trace, response: Any, from_app: bool) -> tuple[Any, Par
     return body, reply
 
 
-def read_trace_cell(cell: Any, prices: Prices) -> Trace:
-    """What the cell holds. Its text is kept even if it is no trace that we know."""
+def _read_trace_cell(cell: Any, prices: Prices) -> Trace:
+    """The Trace that a cell of spans holds. The cell's text is kept even if it is in no known format."""
     value = structured(cell)
     spans = merged(spans_in(value))
     if len(ids := {span.trace_id for span in spans}) > 1:
@@ -116,7 +116,7 @@ def read_trace_cell(cell: Any, prices: Prices) -> Trace:
 
 
 def fill_from(trace: Trace, inner: Trace) -> None:
-    """Adds what the row's own cells did not say."""
+    """Add to a trace what only its spans, read as `inner`, say."""
     if trace.history and not any(turn.role == "system" for turn in trace.history):
         trace.history[:0] = [turn for turn in inner.history if turn.role == "system"]
     for name in _FIELDS:

@@ -1,16 +1,16 @@
 """One row of a log or table, read as a Trace."""
 
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, time
+from functools import lru_cache
 from types import MappingProxyType
 from typing import Any, TypeVar
 from zoneinfo import ZoneInfo
 
 from monitor.errors import BadRowError, Cause
 from monitor.traces.cells.jsontext import as_mapping, as_text, decoded, listed, shown
-from monitor.traces.cells.times import DateOrder, read_time
+from monitor.traces.cells.times import DateOrder, read_time, time_or_none
 from monitor.traces.cells.values import (
     half_width,
     read_cost,
@@ -68,6 +68,8 @@ class _Layout:
 
 
 class RowReader:
+    """Reads rows as traces, by the usual column names and the user's `columns`."""
+
     def __init__(
         self,
         columns: Mapping[str, str | None] = MappingProxyType({}),
@@ -80,20 +82,19 @@ class RowReader:
         self._zone = UTC if timezone == "UTC" else ZoneInfo(timezone)
         self._date_order = date_order
         self._prices = prices
-        self._layouts: dict[tuple[Any, ...], _Layout] = {}
+        self._layout = lru_cache(maxsize=_MAX_LAYOUTS)(self._find_layout)
         self._unread: dict[str, str] = {}  # our name for a column of numbers, and a cell of it that could not be read
 
     def recognise(self, names: Iterable[str]) -> dict[str, str]:
-        """Our name to their column or dotted path, for those that these columns hold."""
+        """For each of our fields that these columns hold, its column or dotted path."""
         layout = self._layout(tuple(names))
         found = {ours: ".".join(path) for ours, path in layout.paths.items()}
-        return found | {
-            ours: theirs for ours, theirs in (layout.table.holds if layout.table else {}).items() if ours not in found
-        }
+        held = layout.table.holds if layout.table else {}
+        return found | {ours: theirs for ours, theirs in held.items() if ours not in found}
 
     def unfound(self, row: Mapping[str, Any]) -> dict[str, str]:
         """Those of the user's `columns` that lead nowhere in this row."""
-        paths = (self._layouts.get(tuple(row)) or self._layout(tuple(row))).paths
+        paths = self._layout(tuple(row)).paths
         return {
             ours: theirs
             for ours, theirs in self._columns.items()
@@ -116,12 +117,10 @@ class RowReader:
 
     def read(self, row: Any) -> Trace:
         if not isinstance(row, dict):
-            raise BadRowError(
-                f"a row must be an object with named fields, not {shown(row) if row is not None else 'null'}",
-                cause=_NOT_AN_OBJECT,
-            )
+            given = "null" if row is None else shown(row)
+            raise BadRowError(f"a row must be an object with named fields, not {given}", cause=_NOT_AN_OBJECT)
         names = tuple(row)
-        layout = self._layouts.get(names) or self._layout(names)
+        layout = self._layout(names)
         cells = {ours: row[theirs] for ours, theirs in layout.plain}
         for ours, path in layout.nested:
             cells[ours] = follow(row, path)
@@ -147,7 +146,7 @@ class RowReader:
             trace.request_id = None  # not the payload's either: the user asks for ids to be made
         return trace.storable()
 
-    def _layout(self, names: tuple[Any, ...]) -> _Layout:
+    def _find_layout(self, names: tuple[Any, ...]) -> _Layout:
         table = table_with(names)
         if table and not self._absent.isdisjoint(table.holds):
             table = None
@@ -157,7 +156,7 @@ class RowReader:
         last = {ours: path[-1] for ours, path in paths.items()}
         scale = milliseconds_per_unit(last.get("execution_time_ms", ""))
         starts = folded(last.get("timestamp", "")).startswith("start")
-        layout = _Layout(
+        return _Layout(
             paths,
             plain=[(ours, path[0]) for ours, path in paths.items() if len(path) == 1],
             nested=[(ours, path) for ours, path in paths.items() if len(path) > 1],
@@ -171,10 +170,6 @@ class RowReader:
             vague_context=folded(last.get("retrieved_context", "")) == "context"
             and "retrieved_context" not in self._columns,
         )
-        if len(self._layouts) >= _MAX_LAYOUTS:
-            self._layouts.clear()
-        self._layouts[names] = layout
-        return layout
 
     def _timestamp(self, value: Any, row: dict[str, Any], layout: _Layout) -> datetime | None:
         if value is None:
@@ -184,12 +179,11 @@ class RowReader:
         try:
             return read_time(value, self._zone, self._date_order)
         except BadRowError as error:
-            raise BadRowError(
-                f"column {shown('.'.join(layout.paths['timestamp']))}: {shown(value)} {error}", cause=error.cause
-            ) from None
+            column = shown(".".join(layout.paths["timestamp"]))
+            raise BadRowError(f"column {column}: {shown(value)} {error}", cause=error.cause) from None
 
     def _add_outcome(self, trace: Trace, cells: dict[str, Any], row: dict[str, Any], layout: _Layout) -> None:
-        """A column wins over what a payload or trace says of the same thing."""
+        """Add the error, status, duration and labels. A column wins over what a payload or span says of the same."""
         get = cells.get
         if (cell := get("error")) is not None:
             trace.error = read_error(cell) or trace.error
@@ -205,9 +199,8 @@ class RowReader:
             duration = read_milliseconds(cell, layout.duration_scale)
             trace.execution_time_ms = trace.execution_time_ms if duration is None else duration
         if layout.end and trace.execution_time_ms is None and trace.timestamp:
-            with suppress(BadRowError):
-                if end := read_time(row[layout.end], self._zone, self._date_order):
-                    trace.execution_time_ms = read_milliseconds(end - trace.timestamp)
+            end = time_or_none(row[layout.end], self._zone, self._date_order)
+            trace.execution_time_ms = read_milliseconds(end - trace.timestamp) if end else None
         if trace.response == "{}" and (trace.error or trace.request is None):  # a gateway's placeholder
             trace.response = None
         if (cell := get("app_version")) is not None:
@@ -262,7 +255,7 @@ class RowReader:
 
 
 def _is_prose(context: Any) -> bool:
-    """Rather than a label or an object of settings."""
+    """Whether a `context` cell holds text or documents, and not a label or an object of settings."""
     value = decoded(context)
     if isinstance(value, dict):
         return any(value.get(key) for key in ("content", "page_content", "text", *COLUMN_NAMES["retrieved_context"]))

@@ -1,6 +1,5 @@
 """All the spans of one trace id, read as one Trace."""
 
-from datetime import timedelta
 from types import MappingProxyType
 
 from monitor.traces.cells.jsontext import as_text, first_of, to_json
@@ -9,7 +8,7 @@ from monitor.traces.model import Trace
 from monitor.traces.payloads.conversation import final_text, history_of, latest_question
 from monitor.traces.payloads.messages import Message
 from monitor.traces.spans.contents import add_evidence, answered_in, asked_in, failure_in
-from monitor.traces.spans.span import EPOCH, Span, merged
+from monitor.traces.spans.span import Span, merged, time_of
 from monitor.traces.spans.tree import Node, gen_ai_nodes, has_root, innermost, without_twins
 from monitor.traces.usage import Prices, Usage, add_usage
 
@@ -30,7 +29,7 @@ _HTTP_STATUS = ("http.response.status_code", "http.status_code")
 
 
 def trace_from_spans(spans: list[Span], prices: Prices = MappingProxyType({})) -> Trace | None:
-    """The spans may come in any order, and more than once. None if none of them is a gen-AI span."""
+    """The Trace of spans that come in any order, perhaps twice. None if none of them is a gen-AI span."""
     spans = merged(spans)
     trace = assemble(spans, prices)
     if trace:
@@ -69,7 +68,7 @@ def assemble(spans: list[Span], prices: Prices) -> Trace | None:
 
 
 def _add_stated(trace: Trace, root: Span) -> None:
-    """What the application told our Tracer about the whole request goes before what its spans add up to."""
+    """Take what the application told our Tracer about the whole request over what its spans add up to."""
     for name, read in _STATED.items():
         if (cell := root.attributes.get(f"monitor.{name}")) is not None and (value := read(cell)) is not None:
             setattr(trace, name, value)
@@ -79,15 +78,14 @@ def _add_labels(trace: Trace, spans: list[Span], root: Span | None) -> None:
     start = root.start_ns if root else spans[0].start_ns
     end = root.end_ns if root else max(span.end_ns for span in spans)
     if start:
-        trace.timestamp = EPOCH + timedelta(microseconds=start // 1000)
+        trace.timestamp = time_of(start)
         trace.execution_time_ms = round((end - start) / 1e6) if end >= start else None
     if root:
         trace.status_code, trace.error = read_status(first_of(root.attributes, _HTTP_STATUS))
     for span in spans:
         if not trace.app_version:
-            trace.app_version = read_label(
-                span.attributes.get("service.version") or span.resource.get("service.version")
-            )
+            version = span.attributes.get("service.version") or span.resource.get("service.version")
+            trace.app_version = read_label(version)
         if not trace.session_id:
             session = first_of(span.attributes, SESSION_KEYS) or span.resource.get("session.id")
             trace.session_id = None if session in (None, "unknown") else read_id(session)

@@ -25,7 +25,7 @@ _MAX_WRAPPING = 4
 
 
 def asked_in(step: GenAiStep) -> list[Message]:
-    """Empty unless a question can be told apart."""
+    """The messages in a step's input; empty unless a question can be told apart among them."""
     spelt_out = step.prompt if step.prompt and latest_question(step.prompt) >= 0 else []
     if spelt_out and step.kind == "llm":
         return spelt_out
@@ -66,7 +66,7 @@ def _only_text(value: Any) -> str | None:
 
 
 def answered_in(step: GenAiStep, model_said: str | None = None) -> list[Message]:
-    """Empty if the output is missing or unreadable. `model_said` is the last model call's text."""
+    """The messages in a step's output; empty if it is unreadable. `model_said` is the last model call's text."""
     if step.completion and any(message.text or message.calls for message in step.completion):
         return step.completion
     if step.kind == "llm" or (model_said and decoded(step.output) == decoded(model_said)):
@@ -115,7 +115,10 @@ def failure_in(step: GenAiStep) -> str | None:
 
 
 def add_evidence(trace: Trace, nodes: list[Node], calls: list[Node], answered: list[Message]) -> None:
-    """`calls` are the model calls that worked on the answer, and `answered` is the outermost span's output."""
+    """Add the chunks, tool calls and tool results.
+
+    `calls` are the model calls that worked on the answer, and `answered` is the outermost span's output.
+    """
     trace.chunks = _retrieved(nodes)
     retrieved = bool(trace.chunks)
     tools = [node for node in nodes if node.step.kind == "tool" and not _repeats_parent(node)]
@@ -154,7 +157,7 @@ def _repeats_parent(tool: Node) -> bool:
 
 
 def _graph_state(nodes: list[Node]) -> list[Message]:
-    """A graph's final state may be the only place left that holds its tool results."""
+    """The messages in a graph's final state, which may be the only place left that holds its tool results."""
     for node in nodes:
         output = node.step.output
         if node.step.kind != "llm" and isinstance(output, str) and "tool_call_id" in output:

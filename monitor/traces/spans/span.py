@@ -4,14 +4,13 @@ import base64
 import re
 from collections import Counter
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 from monitor.traces.cells.jsontext import as_dict, as_mapping, as_str, as_text, dicts_in, first_of, to_json
-from monitor.traces.cells.times import time_or_none
+from monitor.traces.cells.times import EPOCH, time_or_none
 from monitor.traces.cells.values import read_count
 
-EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _BASE64_ID = re.compile(r"[A-Za-z0-9+/]{11}=|[A-Za-z0-9+/]{22}==")
 _NO_ID = ("", "root", b"root".hex())  # "root" is NeMo Agent Toolkit's word for no parent
 
@@ -32,6 +31,10 @@ class Span:
     resource: dict[str, Any] = field(default_factory=dict)
     remote_parent: bool = False  # the parent is in another process, and may never be sent here
     fragment: bool = False  # log records: only events, which belong to the span with this id
+
+
+def time_of(epoch_ns: int) -> datetime:
+    return EPOCH + timedelta(microseconds=epoch_ns // 1000)
 
 
 def span_id_of(value: Any) -> str | None:
@@ -59,7 +62,7 @@ def failure_of(message: Any, events: list[dict[str, Any]]) -> str:
 
 
 def span_from_dict(item: dict[Any, Any]) -> Span | None:
-    """Our own stored form, MLflow's, or that of the OpenTelemetry SDK's `to_json`."""
+    """A span from our own stored form, MLflow's, or that of the OpenTelemetry SDK's `to_json`."""
     ids = as_dict(item.get("context")) or item
     span_id = span_id_of(ids.get("span_id"))
     if span_id is None:
@@ -112,7 +115,7 @@ def merged(spans: list[Span]) -> list[Span]:
 
 
 def _all_events(copies: list[Span]) -> list[dict[str, Any]]:
-    """Equal events within one copy are real repeats; across copies they were resent."""
+    """The events of a span's copies. Equal events in one copy are real repeats; across copies they were resent."""
     events: dict[tuple[str, int], dict[str, Any]] = {}
     for copy in copies:
         seen: Counter[str] = Counter()

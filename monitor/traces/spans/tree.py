@@ -42,7 +42,7 @@ def has_root(spans: list[Span]) -> bool:
 
 
 def separate_traces(spans: list[Span]) -> list[list[Span]]:
-    """Spans that share a trace id, parted where the id was used again: after a pause, by spans that are no kin."""
+    """Split spans that share a trace id where the id was used again: after a pause, by unrelated spans."""
     pause_ns = ONE_REQUEST.total_seconds() * 1e9
     timed = sorted((span for span in spans if span.start_ns), key=lambda span: span.start_ns)
     if not timed or timed[-1].start_ns - timed[0].start_ns <= pause_ns:
@@ -94,7 +94,7 @@ def in_tree_order(spans: list[Span]) -> list[tuple[Span, int]]:
 
 
 def gen_ai_nodes(spans: list[Span]) -> list[Node]:
-    """Parents before their children."""
+    """The tree of the gen-AI spans, as a list with parents before their children."""
     nodes = []
     nearest: dict[str | None, Node | None] = {}
     for span, _ in in_tree_order(spans):
@@ -111,7 +111,7 @@ def gen_ai_nodes(spans: list[Span]) -> list[Node]:
 
 
 def innermost(chosen: list[Node]) -> list[Node]:
-    """Those with no other of them below."""
+    """The chosen nodes that have no other chosen node below them."""
     above: set[Node] = set()
     for node in chosen:
         parent = node.parent
@@ -122,7 +122,7 @@ def innermost(chosen: list[Node]) -> list[Node]:
 
 
 def without_twins(calls: list[Node]) -> list[Node]:
-    """In order of start, less the second record where a framework and the SDK under it each traced one call."""
+    """The calls in order of start, each once, although a framework and the SDK under it may both have traced it."""
     kept = []
     latest: dict[int | None, Node] = {}
     for node in sorted(calls, key=lambda node: node.span.start_ns):
@@ -136,7 +136,7 @@ def without_twins(calls: list[Node]) -> list[Node]:
 
 
 def _are_one_call(first: Node, second: Node) -> bool:
-    """Of two spans with as many input tokens. Libraries name their spans differently, and may agree on little else."""
+    """Whether two spans with as many input tokens record one call. Two libraries may agree on little else."""
     one, other = first.step, second.step
     if first.span.name == second.span.name or not (one.usage and other.usage):
         return False
@@ -150,7 +150,7 @@ def _are_one_call(first: Node, second: Node) -> bool:
 
 
 def outermost(chosen: list[Node], nodes: list[Node]) -> list[Node]:
-    """Those with no other of them above."""
+    """The chosen nodes that have no other chosen node above them."""
     if len(chosen) < 2:
         return chosen
     covered = set(chosen)

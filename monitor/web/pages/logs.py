@@ -16,7 +16,7 @@ from fastapi import APIRouter, HTTPException, Request, Response
 from monitor.errors import ConfigError
 from monitor.traces.cells.jsontext import to_json
 from monitor.traces.cells.spreadsheet import csv_lines
-from monitor.traces.spans.span import EPOCH
+from monitor.traces.cells.times import EPOCH
 from monitor.warehouse.reader import TICK, Period, Reader, Row, with_hashes
 from monitor.web.filters import STATUSES, Filters
 from monitor.web.formats import metric_title

@@ -21,7 +21,7 @@ def _trace_cells(row: dict[str, Any]) -> dict[str, Any]:
 
 
 def _search_cells(row: dict[str, Any]) -> dict[str, Any]:
-    """pandas saves objects as their repr, which for version 2's `trace` column is only an id."""
+    """A row of `search_traces()`. pandas saves objects as their repr, which for version 2's `trace` is only an id."""
     if as_str(row.get("trace")).startswith('{"'):
         return {"trace": row["trace"]}
     cells = {name: structured(cell) for name, cell in row.items() if name != "trace"}
@@ -40,7 +40,7 @@ TABLES = (
 
 
 def add_info(trace: Trace, mlflow_trace: dict[Any, Any]) -> None:
-    """What MLflow records beside the spans."""
+    """Add the id, time, state and tags that MLflow records beside the spans."""
     info = as_mapping(mlflow_trace.get("info"))
     if not info:
         return

@@ -9,7 +9,7 @@ from monitor.traces.rows.tables.table import KnownTable
 
 
 def _cells(row: dict[str, Any]) -> dict[str, Any]:
-    """The steps become the spans that the toolkit would have exported for them."""
+    """The item as a trace cell: its steps become the spans that the toolkit would have exported for them."""
     steps = [as_dict(step.get("payload")) for step in dicts_in(structured(row["intermediate_steps"]))]
     spans = [_span(str(n), step) for n, step in enumerate(steps, 1) if as_str(step.get("event_type")).endswith("_END")]
     answer = as_text(row["generated_answer"])

@@ -13,7 +13,7 @@ _CONVENTIONS = (nat.read_step, mlflow.read_step, openinference.read_step, genai.
 
 
 def read_step(span: Span) -> GenAiStep | None:
-    """None unless it is a gen-AI span. One that follows two conventions is read by the first that finds text."""
+    """What a span says, by the first convention that finds text in it. None unless it is a gen-AI span."""
     step = None
     for read in _CONVENTIONS:
         if found := read(span):
@@ -31,7 +31,7 @@ def read_step(span: Span) -> GenAiStep | None:
 
 
 def _add_payloads(step: GenAiStep) -> None:
-    """A model call's input and output are often the API's own request and response."""
+    """Fill a model call's gaps from its input and output, which are often the API's own request and response."""
     if not (step.prompt and step.model):
         request = decoded(step.input)
         step.prompt = step.prompt or [message for message in read_request(request) if not is_repr(message.text)]

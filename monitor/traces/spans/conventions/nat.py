@@ -20,10 +20,8 @@ def read_step(span: Span) -> GenAiStep | None:
         step.kind = event.lower()
     # A framework's inner steps are FUNCTION spans too, but they carry the name of the function around them.
     elif event == "FUNCTION" and span.name == get("nat.function.name") != "<workflow>":
-        is_workflow = span.parent_id is None or "root" in (
-            get("nat.function.parent_name"),
-            get("nat.function.parent_id"),
-        )
+        parent = get("nat.function.parent_name"), get("nat.function.parent_id")
+        is_workflow = span.parent_id is None or "root" in parent
         step.kind = step.kind if is_workflow else "tool"
     if step.kind == "llm":
         step.model = step.model or span.name or None

@@ -43,13 +43,8 @@ def read_step(span: Span) -> GenAiStep | None:
 
 
 def _documents(attributes: dict[str, Any], prefix: str) -> list[Chunk]:
-    return read_documents(
-        [
-            {key.removeprefix("document."): value for key, value in item.items()}
-            for item in indexed(attributes, prefix)
-            if item.get("document.content")
-        ]
-    )
+    items = [item for item in indexed(attributes, prefix) if item.get("document.content")]
+    return read_documents([{key.removeprefix("document."): value for key, value in item.items()} for item in items])
 
 
 def _messages(attributes: dict[str, Any], prefix: str, default_role: str) -> list[Message]:

@@ -35,7 +35,7 @@ def indexed(attributes: dict[Any, Any], prefix: str) -> list[dict[str, Any]]:
 
 
 def usage_of(tokens_in: Any, tokens_out: Any, cache_read: Any, cache_write: Any, cost: Any) -> Usage | None:
-    """None where nothing was used: some libraries write zeros on every span."""
+    """A span's token counts and cost, or None if nothing was used: some libraries write zeros on every span."""
     if not (tokens_in or tokens_out or cost):
         return None
     counts = read_count(tokens_in), read_count(tokens_out), read_count(cache_read) or 0, read_count(cache_write) or 0
