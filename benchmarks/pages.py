@@ -62,7 +62,7 @@ def build(registry: Registry, count: int) -> None:
 
 
 def _append(store: Store, day: date, rows: list[StoredRequest]) -> None:
-    store.requests.commit(lambda: (Change([(day, requests_to_arrow(rows))]), None), lambda: None)
+    store.requests.commit(lambda: Change([(day, requests_to_arrow(rows))]), lambda: None)
 
 
 def _traces(rng: random.Random, count: int, start: datetime, length: timedelta, version: str) -> list[Trace]:

@@ -87,7 +87,7 @@ def _write_day(store: Store, template: pa.Table, start: datetime, rate: float) -
     own = {"request_id": ids, "id_hash": hashes, "sampling_key": keys, "timestamp": times}
     own |= dict.fromkeys(("arrival", "written_in"), [version] * count)
     rows = pa.table({name: own.get(name, template[name]) for name in REQUESTS.names}, REQUESTS).sort_by("id_hash")
-    store.requests.commit(lambda: (Change([(start.date(), rows)]), None), lambda: None)
+    store.requests.commit(lambda: Change([(start.date(), rows)]), lambda: None)
     verdict = Assessment(Check(METRIC), Verdict.rated(True, "It rests on the context."), "bench", "1")
     sample = [_request(ids[n], times[n], version) for n in range(count) if keys[n] < rate]
     store.add_assessments([(request, verdict) for request in sample], lambda: None)

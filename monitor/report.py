@@ -10,6 +10,8 @@ _MOST_MESSAGES = 20
 
 @dataclass
 class RefreshReport:
+    """The counts, alert states, problems and notes of one refresh."""
+
     endpoint_name: str
     status: Literal["ok", "problems", "paused", "busy", "stopped"] = "ok"  # busy: another run has the monitor
     read: int = 0  # rows and traces: the sum of the next six

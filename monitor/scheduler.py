@@ -139,7 +139,7 @@ class Scheduler:
                     self._schedule(monitors.reload(db, monitor_id))
 
     def _schedule(self, monitor: StoredMonitor) -> None:
-        """A monitor that is new to this scheduler, or was edited, runs at once and then on its schedule."""
+        """Add, replace or remove a monitor's job. A new or edited monitor runs at once, and then on its schedule."""
         if monitor.active:
             self._jobs.add_job(
                 self._run,
@@ -170,7 +170,7 @@ class Scheduler:
             self._running.discard(monitor.id)
 
     def _take_turn(self, monitor: StoredMonitor) -> None:
-        """Replicas all aim at the moment at which a run falls due, and the one that gets the lease does it."""
+        """Run the monitor if it is due, or else move its job. Of replicas that try at once, the lease picks one."""
         if not self._time_until_due(monitor):
             name = monitor.endpoint_name
             report = refresh(self._registry, name, self._stop, still_due=lambda: not self._time_until_due(monitor))
@@ -182,7 +182,7 @@ class Scheduler:
             self._jobs.modify_job(str(monitor.id), next_run_time=datetime.now(UTC) + wait)
 
     def _time_until_due(self, monitor: StoredMonitor) -> timedelta | None:
-        """None if a run is due now. One that has not ended counts for nothing, since it may have been killed."""
+        """The wait until the next run, or None if one is due. A run that has not ended may be dead, and is ignored."""
         with self._registry.read() as db:
             last = next(iter(runs.latest(db, monitor.id)), None)
         if not (last and last.report) or last.report["status"] == "stopped" or last.revision < monitor.revision:
@@ -195,7 +195,7 @@ class Scheduler:
         return wait if wait > timedelta() else None
 
     def _retry_notices(self) -> None:
-        """Between runs, and each monitor's on a thread of its own."""
+        """Retry undelivered notices between runs, each monitor's on a thread of its own."""
         with self._registry.read() as db:
             due = set(outbox.monitors_with_notices_due(db)) - self._delivering
         for monitor_id in due:
@@ -211,7 +211,7 @@ class Scheduler:
         self._delivering.discard(monitor_id)
 
     def _look_for_stale_monitors(self) -> None:
-        """A run that hangs cannot report itself."""
+        """Raise the alert of each monitor whose runs are overdue, since a run that hangs cannot report itself."""
         with self._surviving("look for stale monitors"):
             with self._registry.read() as db:
                 checked = alerts.checks(db)

@@ -1,1 +1,1 @@
-"""Rules, their states, and the channels that hear of them."""
+"""Alerts: evaluating rules, keeping their states, and sending notices to channels."""

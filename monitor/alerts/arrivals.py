@@ -38,7 +38,7 @@ class Minute(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class SourceProgress:
-    """What one evaluation leaves for the next."""
+    """What is known of the source's time and delay, saved from one evaluation of the alerts for the next."""
 
     checked_at: float = 0.0
     requests_version: int = 0
@@ -53,7 +53,7 @@ class SourceProgress:
 
     @property
     def usual_delay(self) -> float:
-        """Two shorter delays in a row end a long one at once. A single one may be a stray row between two batches."""
+        """The median delay. Two shorter ones in a row end a long one at once; a single one may be a stray row."""
         delays = self.delays or [0.0]
         median = median_low if self.caught_up else median_high  # a backlog is a habit only once it has come twice
         return min(median(delays), max(delays[-2:]))
@@ -65,6 +65,8 @@ class SourceProgress:
 
 @dataclass(frozen=True, slots=True)
 class Arrivals:
+    """The times at which rows have arrived since the last evaluation, which SQL rules test their windows on."""
+
     checked_at: float  # by the clock
     source_time: float
     times: Sequence[float] = ()  # ascending: the last in each minute that has gained rows
@@ -94,14 +96,13 @@ def arrivals_since_last_check(registry: Registry, monitor: StoredMonitor, store:
     judged = _new_minutes(store, store.assessments, before.assessments_version, now)
     since = max(monitor.created_at.timestamp(), before.source_time - DAY)
     times = {*arrivals.times, *(minute.last for minute in judged if since < minute.last <= arrivals.source_time)}
-    progress = replace(
-        arrivals.progress, requests_version=store.requests.version, assessments_version=store.assessments.version
-    )
+    requests, assessments = store.requests.version, store.assessments.version
+    progress = replace(arrivals.progress, requests_version=requests, assessments_version=assessments)
     return replace(arrivals, times=sorted(times), progress=progress)
 
 
 def _follow(before: SourceProgress, new: Sequence[Minute], now: float) -> Arrivals:
-    """`new` is in time order."""
+    """Advance the source's progress by the new rows, which are in time order, and find the times that are due."""
 
     def rows_after(time: float) -> int:
         return sum(minute.rows for minute in new if minute.last > time)
@@ -147,9 +148,9 @@ def _with_delay(before: SourceProgress, new: Sequence[Minute], now: float, *, is
 
 def _new_minutes(store: Store, table: Table, version: int, now: float) -> list[Minute]:
     first_day = datetime.fromtimestamp(now - REACH, UTC).date()
-    if not (files := [file for file in table.files if file.written_in > version and file.day >= first_day]):
+    if not (files := table.written_after(version, first_day)):
         return []
-    found = store.select(f"""
+    found = store.rows(f"""
         SELECT epoch(min(timestamp)), epoch(max(timestamp)), count(*) FROM {scan(files, table.schema)}
         WHERE written_in > {version} GROUP BY epoch_us(timestamp) // 60000000 ORDER BY 1""")
-    return list(map(Minute, *(column.to_pylist() for column in found.columns)))
+    return list(map(Minute._make, found))

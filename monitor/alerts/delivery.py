@@ -8,6 +8,7 @@ from datetime import timedelta
 from monitor.alerts.channels import send
 from monitor.alerts.channels.transport import DeliveryError, call
 from monitor.common import clock
+from monitor.common.process_state import result_of
 from monitor.config.channels import Channel
 from monitor.errors import Cause, ConfigError, Problem
 from monitor.judges.halts import HELD_UP
@@ -26,7 +27,7 @@ _MISSED = Cause(None, "The heartbeat was not delivered.")
 
 
 def deliver(registry: Registry, monitor: StoredMonitor, *, by_run: bool, retry: bool = True) -> list[str]:
-    """Returns what went wrong. Channels are served side by side, so that a dead one delays no other.
+    """Send the queued notices, and return what went wrong. Channels go in parallel, so a dead one delays no other.
 
     Without `retry`, a channel that has already failed is left for later.
     """
@@ -39,12 +40,12 @@ def deliver(registry: Registry, monitor: StoredMonitor, *, by_run: bool, retry: 
         return []
     current = {channel.destination: channel for channel in monitor.config.channels}
     with ThreadPoolExecutor(len(queues)) as threads:
-        found = threads.map(lambda place: _drain(registry, queues[place], current.get(place), by_run), queues)
-        return [problem for problems in found for problem in problems]
+        sending = [threads.submit(_drain, registry, queues[place], current.get(place), by_run) for place in queues]
+        return [problem for future in sending for problem in result_of(future)]
 
 
 def _drain(registry: Registry, queue: Sequence[Undelivered], configured: Channel | None, by_run: bool) -> list[str]:
-    """`configured` has the channel's settings as they are now, so that mending one reaches what is queued."""
+    """Send one channel's notices in order. `configured` has its present settings, so a fix reaches queued notices."""
     problems: list[str] = []
     held_up: set[str] = set()  # so that a recovery never overtakes its firing
     for item in queue:
@@ -54,7 +55,7 @@ def _drain(registry: Registry, queue: Sequence[Undelivered], configured: Channel
             if not outbox.claim(db, item.id, by_run=by_run):
                 break
         channel = configured or Channel.parse(item.channel)
-        failure = _failure_of(channel, item)
+        failure = _try_to_send(channel, item)
         expired = clock.now() - item.created_at > GIVE_UP_AFTER
         unwanted = not configured and item.failures + 1 >= _TRIES_ONCE_REMOVED
         with registry.write() as db:
@@ -75,7 +76,7 @@ def _drain(registry: Registry, queue: Sequence[Undelivered], configured: Channel
     return problems
 
 
-def _failure_of(channel: Channel, item: Undelivered) -> DeliveryError | None:
+def _try_to_send(channel: Channel, item: Undelivered) -> DeliveryError | None:
     notice = {key: value for key, value in item.notice.items() if key != "rationales" or channel.rationales}
     failure = send(channel, notice)
     if failure and failure.retry_after is not None and failure.retry_after <= _SHORT_WAIT_SECONDS:
@@ -84,7 +85,7 @@ def _failure_of(channel: Channel, item: Undelivered) -> DeliveryError | None:
     return failure
 
 
-def beat(url: str | None, report: RefreshReport) -> None:
+def send_heartbeat(url: str | None, report: RefreshReport) -> None:
     is_passing_halt = report.by_cause.keys() == {HELD_UP}  # told as a failure of the judge if it repeats
     if url and (report.status == "ok" or is_passing_halt):
         try:

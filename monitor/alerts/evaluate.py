@@ -1,8 +1,8 @@
 """Running a monitor's rules."""
 
 import logging
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import asdict
 from functools import cache
 
@@ -12,7 +12,7 @@ from monitor.alerts.own_failures import STALE, WORKS
 from monitor.alerts.record import record
 from monitor.alerts.states import Observation, State
 from monitor.alerts.verdict_history import History, recent_period
-from monitor.config.alerts import OWN, AlertRule, QualityRule, SqlRule
+from monitor.config.alerts import OWN, QualityRule, SqlRule
 from monitor.errors import Cause, ConfigError, MonitorError, Problem, StorageError
 from monitor.registry import alerts
 from monitor.registry.alerts import AlertState
@@ -31,7 +31,7 @@ log = logging.getLogger(__name__)
 
 
 def evaluate_alerts(lease: Lease, monitor: StoredMonitor, report: RefreshReport) -> None:
-    """Runs the rules, and checks the monitor's own sight."""
+    """Run the rules, check that new rows still hold what they and the judges read, and store the results."""
     with lease.registry.read() as db:
         known, memory = alerts.states(db, monitor.id), alerts.check_memory(db, monitor.id)
     arrivals, counts = Arrivals.none(), None
@@ -63,36 +63,31 @@ def evaluate_alerts(lease: Lease, monitor: StoredMonitor, report: RefreshReport)
 def observe_all(
     registry: Registry, monitor: StoredMonitor, known: Mapping[str, AlertState], arrivals: Arrivals
 ) -> dict[str, Observation]:
-    """The rules share their views, and one that fails holds up no other."""
+    """Each rule's observation, by name. The rules share their views, and one that fails holds up no other."""
     config, now, observed = monitor.config, arrivals.now, dict[str, Observation]()
     with ExitStack() as stack:
         guard = cache(lambda: stack.enter_context(guarding(registry, [monitor], _queries(monitor), rewindable=True)))
         reader = stack.enter_context(Reader(registry, monitor))
         for rule in config.alerts:
             memory = known[rule.name].memory if rule.name in known else {}
-            with _failure_as_state(observed, rule.name):
+            try:
                 if isinstance(rule, SqlRule):
-                    observed[rule.name] = sql_rule.observe(guard(), rule, arrivals, memory)
+                    seen = sql_rule.observe(guard(), rule, arrivals, memory)
                 else:
                     quote = any(channel.rationales for channel in config.channels_of(rule))
                     history = History(reader, recent_period(reader, now), rule)
-                    observed[rule.name] = quality_rule.observe(history, rule, memory, now, quote=quote)
+                    seen = quality_rule.observe(history, rule, memory, now, quote=quote)
+            except MonitorError as error:
+                seen = Observation(State.ERROR, "The data that it needs cannot be read.", quotes=[str(error)])
+            except Exception as error:
+                log.exception("The alert %r failed", rule.name)
+                seen = Observation(State.ERROR, f"It failed with {type(error).__name__}; the log says more.")
+            observed[rule.name] = seen
     return observed
 
 
 def _queries(monitor: StoredMonitor) -> str:
     return "\n".join(rule.query for rule in monitor.config.alerts if isinstance(rule, SqlRule))
-
-
-@contextmanager
-def _failure_as_state(observed: dict[str, Observation], name: str) -> Iterator[None]:
-    try:
-        yield
-    except MonitorError as error:
-        observed[name] = Observation(State.ERROR, "The data that it needs cannot be read.", quotes=[str(error)])
-    except Exception as error:
-        log.exception("The alert %r failed", name)
-        observed[name] = Observation(State.ERROR, f"It failed with {type(error).__name__}; the log says more.")
 
 
 def try_rules(registry: Registry, monitor: StoredMonitor) -> None:
@@ -105,10 +100,6 @@ def try_rules(registry: Registry, monitor: StoredMonitor) -> None:
         seen = observed[rule.name]
         if seen.state is State.ERROR and not seen.columns:  # with columns, it ran and `on_empty` chose the state
             raise ConfigError(f"The alert {rule.name!r} does not run: {seen.full_detail}")
-        if mistake := notices.template_mistake(rule.message or "", _fields(rule, seen)):
+        fields = [*seen.facts, *seen.columns] if isinstance(rule, SqlRule) else quality_rule.FIELDS
+        if mistake := notices.template_mistake(rule.message or "", [*notices.COMMON_FIELDS, *fields]):
             raise ConfigError(f"The message of the alert {rule.name!r} is not valid: {mistake}")
-
-
-def _fields(rule: AlertRule, seen: Observation) -> list[str]:
-    own = [*seen.facts, *seen.columns] if isinstance(rule, SqlRule) else quality_rule.FIELDS
-    return [*notices.COMMON_FIELDS, *own]

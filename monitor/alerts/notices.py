@@ -1,4 +1,4 @@
-"""What a notice says."""
+"""Composing a notice: the fields, title, message and link that channels are sent when an alert changes."""
 
 import os
 import re
@@ -79,7 +79,7 @@ def body_of(notice: Notice) -> str:
 
 
 def filled_in(template: str, values: Mapping[str, Any]) -> str:
-    """One pass, and no attribute or index syntax, so that a value is never read as a template."""
+    """The template with its {fields} filled, in one pass and with no attribute syntax, so values stay text."""
 
     def text(field: re.Match[str]) -> str:
         if (value := values.get(field[2])) is None:

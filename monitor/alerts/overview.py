@@ -29,7 +29,7 @@ class RuleStatus:
 
 
 def overview(registry: Registry, monitor: StoredMonitor) -> list[RuleStatus]:
-    """The rules, and those of the monitor's own parts that are failing."""
+    """The status of each rule and of each failing part of the monitor, the most urgent first."""
     rules, found = {rule.name: rule for rule in monitor.config.alerts}, []
     with registry.read() as db:
         known = alerts.states(db, monitor.id)

@@ -40,7 +40,7 @@ _NO_VERDICTS = Cause(
 def report_failures(
     lease: Lease, monitor: StoredMonitor, report: RefreshReport, completed: Collection[Part], *, at_the_end: bool
 ) -> None:
-    """A part is in ERROR if the report has a problem of it, and works if it was `completed` with none."""
+    """Set the alert of each part: ERROR if the report has a problem of it, OK if it was `completed` with none."""
     problems: dict[str, list[Problem]] = {part: [] for part in completed}
     for cause, problem in report.by_cause.items():
         if cause.part:
@@ -71,7 +71,7 @@ def is_stale(monitor: StoredMonitor, last_sign_of_life: datetime) -> bool:
 
 
 def report_if_runs_keep_dying(db: sa.Connection, monitor: StoredMonitor) -> bool:
-    """For the start of a run, since a killed one can say nothing."""
+    """Raise an alert if the latest runs were killed. A new run calls this first, since a killed one says nothing."""
     if sum(run.finished_at is None for run in runs.latest(db, monitor.id, _KILLED_RUNS)) < _KILLED_RUNS:
         return False
     _record_parts(db, monitor, {"runs": [Problem(_KILLED, figures={"runs": _KILLED_RUNS})]})
@@ -84,7 +84,7 @@ def _record_parts(db: sa.Connection, monitor: StoredMonitor, problems: Mapping[s
 
 
 def _failure(problems: Sequence[Problem], before: AlertState | None) -> Observation:
-    """Its groups are the causes that it had lately, so a new cause is announced, and two that alternate are not."""
+    """A failing part's observation. Its groups are its recent causes: only a cause not seen lately is news."""
     now, earlier = clock.now(), before.memory.get("causes", {}) if before else {}
     causes = {cause: seen for cause, seen in earlier.items() if now - datetime.fromisoformat(seen) < _QUIET}
     for problem in problems:

@@ -1,4 +1,4 @@
-"""A rule on how often a metric fails."""
+"""Quality rules, which fire when a metric fails more often than a limit allows. Times are in microseconds."""
 
 import json
 from collections.abc import Iterable, Iterator, Mapping
@@ -18,15 +18,14 @@ from monitor.warehouse.views.evaluated import OVERALL
 
 FIELDS = ["metric", "max_fail_rate", "lower", "upper", "failed", "rated", "refused", "began", "by", "group"]
 _EPOCH, _MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
-_MOST_GROUPS_NAMED = 5
-
-Phases = Mapping[str, Phase]
-
-STALE = 3 * DAY
+STALE = 3 * DAY  # a rule whose newest verdict is older has no data
 FEWEST_VERDICTS = 10
-_HORIZON = HORIZON // timedelta(microseconds=1)
-_VERDICTS_ELSEWHERE = 20
-_MOST_KNOWN = 1000
+_HORIZON = HORIZON // _MICROSECOND
+_MOST_GROUPS_NAMED = 5
+_VERDICTS_ELSEWHERE = 20  # in other groups, before a silent group counts as gone
+_MOST_KNOWN = 1000  # failures that a rule with a limit of 0 remembers
+
+Phases = Mapping[str, Phase]  # by group
 
 
 def check_metric(rule: QualityRule, questions: Questions) -> None:
@@ -46,15 +45,54 @@ def observe(history: History, rule: QualityRule, memory: dict[str, Any], now: da
 
 
 def replay(history: History, rule: QualityRule, times: Iterable[datetime]) -> Iterator[tuple[datetime, Observation]]:
-    """Only the changes, since describing a state costs far more than finding it."""
+    """The rule's changes of state at these times. Only these are described, which costs far more than a test."""
     incidents, last = Incidents(history, rule.max_fail_rate), State.NO_DATA
     current: Phases = {}
     for time in times:
         state, current = incidents.at(now := _micros(time), current)
-        incidents.no_more_verdicts_until(now, current)
+        incidents.skip_settled_verdicts(now, current)
         if state is not last:
             yield time, _described(history, rule, state, current, now, quote=False)
         last = state
+
+
+class Incidents:
+    """Finds each group's phase. The test reruns from its last change, so a late verdict counts at its own time."""
+
+    def __init__(self, history: History, limit: float) -> None:
+        self._history, self._limit = history, limit
+        self._restarts: dict[str, int] = {}
+
+    def at(self, now: int, before: Phases) -> tuple[State, Phases]:
+        whole = self._history.whole.between(now - _HORIZON, now)
+        if not len(whole.times) or whole.times[-1] < now - STALE:
+            return State.NO_DATA, before
+        groups = {*before, *self._history.suspects}
+        after = {group: self._phase(group, before.get(group, Phase()), whole, now) for group in sorted(groups)}
+        after = {group: phase for group, phase in after.items() if phase.firing or phase.proven > now - _HORIZON}
+        if any(phase.firing for phase in after.values()):
+            return State.TRIGGERED, after
+        enough = not self._limit or whole.rated[:FEWEST_VERDICTS].sum() >= FEWEST_VERDICTS
+        return State.OK if enough else State.NO_DATA, after
+
+    def skip_settled_verdicts(self, now: int, current: Phases) -> None:
+        """In a replay no verdict comes late, so each group's test can restart where its sums were last zero."""
+        for group in self._history.suspects if self._limit else ():
+            phase = current.get(group, Phase())
+            unread = self._history.of(group).between(max(self._start(group, now), phase.proven), now)
+            if len(unread.times) and (calm := forgettable_until(unread, self._limit, phase)):
+                self._restarts[group] = calm
+
+    def _start(self, group: str, now: int) -> int:
+        return max(now - _HORIZON, self._restarts.get(group, 0))
+
+    def _phase(self, group: str, before: Phase, whole: Verdicts, now: int) -> Phase:
+        own = self._history.of(group).between(now - _HORIZON, now)
+        if not self._limit:
+            return _after_any_failure(own, whole, before, now)
+        unread = own.between(self._start(group, now), now)
+        phase = [before, *phases(unread, self._limit, before)][-1]
+        return _unless_over(phase, own, whole, self._limit, now, is_new=not before.firing)
 
 
 def _described(history: History, rule: QualityRule, state: State, now_in: Phases, now: int, quote: bool) -> Observation:
@@ -68,7 +106,7 @@ def _described(history: History, rule: QualityRule, state: State, now_in: Phases
         group, began = firing[0], now_in[firing[0]].began
     else:
         group, began = None, min(newest, max([newest - DAY, *(phase.began for phase in now_in.values())]))
-    since = max(began, now - HORIZON // _MICROSECOND)
+    since = max(began, now - _HORIZON)
     found = history.fail_rate(group, since, now)
     began_text = _time(began).isoformat(timespec="seconds")
     facts = dict.fromkeys(FIELDS) | {"metric": rule.metric, "max_fail_rate": rule.max_fail_rate, "began": began_text}
@@ -121,47 +159,8 @@ def _time(micros: int) -> datetime:
     return _EPOCH + micros * _MICROSECOND
 
 
-class Incidents:
-    """The test is run afresh from each group's last change, so a late verdict counts at its request's time."""
-
-    def __init__(self, history: History, limit: float) -> None:
-        self._history, self._limit = history, limit
-        self._restarts: dict[str, int] = {}
-
-    def at(self, now: int, before: Phases) -> tuple[State, Phases]:
-        whole = self._history.whole.between(now - _HORIZON, now)
-        if not len(whole.times) or whole.times[-1] < now - STALE:
-            return State.NO_DATA, before
-        groups = {*before, *self._history.suspects}
-        after = {group: self._phase(group, before.get(group, Phase()), whole, now) for group in sorted(groups)}
-        after = {group: phase for group, phase in after.items() if phase.firing or phase.proven > now - _HORIZON}
-        if any(phase.firing for phase in after.values()):
-            return State.TRIGGERED, after
-        enough = not self._limit or whole.rated[:FEWEST_VERDICTS].sum() >= FEWEST_VERDICTS
-        return State.OK if enough else State.NO_DATA, after
-
-    def no_more_verdicts_until(self, now: int, current: Phases) -> None:
-        """Lets a replay skip what the test has forgotten."""
-        for group in self._history.suspects if self._limit else ():
-            phase = current.get(group, Phase())
-            unread = self._history.of(group).between(max(self._start(group, now), phase.proven), now)
-            if len(unread.times) and (calm := forgettable_until(unread, self._limit, phase)):
-                self._restarts[group] = calm
-
-    def _start(self, group: str, now: int) -> int:
-        return max(now - _HORIZON, self._restarts.get(group, 0))
-
-    def _phase(self, group: str, before: Phase, whole: Verdicts, now: int) -> Phase:
-        own = self._history.of(group).between(now - _HORIZON, now)
-        if not self._limit:
-            return _after_any_failure(own, whole, before, now)
-        unread = own.between(self._start(group, now), now)
-        phase = [before, *phases(unread, self._limit, before)][-1]
-        return _unless_over(phase, own, whole, self._limit, now, is_new=not before.firing)
-
-
 def _unless_over(phase: Phase, own: Verdicts, whole: Verdicts, limit: float, now: int, *, is_new: bool) -> Phase:
-    """The ways for an incident to end without the verdicts that would prove it."""
+    """The phase, or its end if the group is gone, or its failures are too old, for verdicts to prove a recovery."""
     if not phase.firing:
         return phase
     last = int(own.times[-1]) if len(own.times) else phase.proven
@@ -175,7 +174,7 @@ def _unless_over(phase: Phase, own: Verdicts, whole: Verdicts, limit: float, now
 
 
 def _after_any_failure(own: Verdicts, whole: Verdicts, before: Phase, now: int) -> Phase:
-    """A failure that was not known fires, even one judged late. An hour of passing requests after that recovers."""
+    """The next phase under a limit of 0: any new failure fires, and an hour of passing requests after it recovers."""
     recent = own.between(now - STALE, now)
     failures = recent.times[recent.failed > 0][-_MOST_KNOWN:].tolist()
     if new := set(failures).difference(before.known):

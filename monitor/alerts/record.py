@@ -26,7 +26,7 @@ _DELETED = Observation(
 
 
 def record(db: sa.Connection, monitor: StoredMonitor, observed: Mapping[str, Observation]) -> None:
-    """A name that is not a rule's is one of the monitor's own failures, or a removed rule. It is kept until OK."""
+    """Store each alert's new state, and queue its notices. An alert that has no rule is kept only until it is OK."""
     known, rules = alerts.states(db, monitor.id), {rule.name: rule for rule in monitor.config.alerts}
     now, endpoint_name = clock.now(), monitor.endpoint_name
     for name, seen in observed.items():
@@ -70,7 +70,7 @@ def open_incidents(db: sa.Connection, monitor_id: int) -> list[str]:
 
 
 def close_incidents(db: sa.Connection, monitor: StoredMonitor) -> None:
-    """Queue the notices, unless the monitor is active. A paused rule keeps its memory, and so can fire again."""
+    """Close the incidents of a paused or deleted monitor. A paused rule keeps its memory, and so can fire again."""
     if not monitor.active:
         record(db, monitor, dict.fromkeys(open_incidents(db, monitor.id), _DELETED if monitor.deleted else _PAUSED))
     if monitor.deleted:

@@ -29,14 +29,17 @@ StateChange = tuple[datetime, Observation]
 def changes_of_state(
     registry: Registry, monitor: StoredMonitor, rule: AlertRule, since: datetime | None, until: datetime, schedule: str
 ) -> list[StateChange]:
-    """A rule starts as NO_DATA. Each verdict counts from its request's time, as if it had been judged at once."""
+    """The times at which the rule would have changed its state, each with what it saw.
+
+    A rule starts as NO_DATA. Each verdict counts from its request's time, as if it had been judged at once.
+    """
     try_rules(registry, replace(monitor, config=monitor.config.model_copy(update={"alerts": [rule]})))
     with Reader(registry, monitor) as reader:
         first_request = _first_request(reader)
         if first_request is None or first_request > until:
             return []
         since = max(first_request, since or first_request)
-        times = _runs(schedule, since, until)
+        times = _run_times(schedule, since, until)
         by_state = groupby(_observations(reader, rule, since, times), lambda change: change[1].state)
         changes = [next(same) for _, same in by_state]
     return changes[1:] if changes and changes[0][1].state is State.NO_DATA else changes
@@ -70,8 +73,8 @@ def _first_request(reader: Reader) -> datetime | None:
     return first and first.astimezone(UTC)
 
 
-def _runs(schedule: str, since: datetime, until: datetime) -> list[datetime]:
-    """The last is at `until`, so that a replay ends where the live rule stands."""
+def _run_times(schedule: str, since: datetime, until: datetime) -> list[datetime]:
+    """The times of the scheduled runs. The last is `until`, so that a replay ends where the live rule stands."""
     trigger, times = trigger_for(schedule), list[datetime]()
     time = since.replace(minute=0, second=0, microsecond=0) - timedelta(hours=1)
     while (time := trigger.get_next_fire_time(time, time)) and time < until:

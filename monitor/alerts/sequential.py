@@ -62,7 +62,7 @@ class Phase:
 
 
 def phases(verdicts: Verdicts, limit: float, phase: Phase) -> Iterator[Phase]:
-    """The phases that follow this one."""
+    """Each phase that these verdicts prove after the given one, in order."""
     while True:
         verdicts = verdicts.part(int(np.searchsorted(verdicts.times, phase.proven, "right")), len(verdicts.times))
         if not (crossing := _first_crossing(verdicts, limit, phase)):
@@ -81,7 +81,7 @@ def forgettable_until(verdicts: Verdicts, limit: float, phase: Phase) -> int:
 
 
 def _first_crossing(verdicts: Verdicts, limit: float, phase: Phase) -> tuple[int, int] | None:
-    """Where the sum that crossed first last left zero, and where it crossed."""
+    """The positions at which the first sum to reach its threshold last left zero, and at which it reached it."""
     length = 4096  # grown as needed, so that many short phases do not each cost a pass over everything
     while True:
         sums, needed = _evidence(read := verdicts.part(0, length), limit, phase)
@@ -108,7 +108,7 @@ def _within_the_limit(verdicts: Verdicts, limit: float, sums: Floats) -> NDArray
 
 
 def _evidence(verdicts: Verdicts, limit: float, phase: Phase) -> tuple[Floats, Floats]:
-    """The sums against this phase, a row for each, and the heights that they must reach."""
+    """The cumulative sums of the evidence against this phase, a row for each size of rise, and their thresholds."""
     # More verdicts are more chances of a false alarm, so the bar rises with the volume.
     busyness = np.log(np.maximum(1, verdicts.daily_in_all / _USUAL_DAY))
     if not phase.firing:

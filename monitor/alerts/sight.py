@@ -1,4 +1,4 @@
-"""The monitor's watch on its own sight: whether new rows hold what judges and rules read, and still get ratings.
+"""The alert monitor/sight: whether new rows still hold what judges and rules read, and still get ratings.
 
 Each field and each metric has a usual share of the rows, for each hour of the week. The monitor is blind to one once
 far fewer rows have it than chance allows. Nothing is learnt while it is blind, so the usual share does not drift.
@@ -7,7 +7,7 @@ far fewer rows have it than chance allows. Nothing is learnt while it is blind, 
 import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
-from datetime import timedelta
+from datetime import date, timedelta
 from math import log1p
 from typing import Any, NamedTuple
 
@@ -17,7 +17,6 @@ from monitor.errors import Cause, Problem
 from monitor.metrics import metric_of
 from monitor.warehouse.duckdb import literal, scan
 from monitor.warehouse.store import Store
-from monitor.warehouse.table import DataFile, Table
 from monitor.warehouse.views.evaluated import REPLY_WAIT, UNFINISHED
 
 ALERT = f"{OWN}sight"
@@ -70,6 +69,8 @@ _NO_RATINGS = Cause(
 
 
 class Field(NamedTuple):
+    """A field of a request that is watched, and the cause to report when it goes missing."""
+
     cause: Cause
     among: str  # SQL for the rows that should have it
     present: str
@@ -86,18 +87,8 @@ _FIELDS = {
 _SQL_WORD = re.compile(r"""--[^\n]*|/\*.*?\*/|'[^']*'|"([^"]*)"|(\w+)""", re.DOTALL)  # not in comments or strings
 
 
-def _readers(column: str, metrics: Iterable[str]) -> list[str]:
-    """The metrics that cannot be judged without this field. No row is sampled until it has a response."""
-    return [metric for metric in metrics if column == "response" or metric_of(metric).needs_column(column)]
-
-
-def _is_queried(column: str, queries: str) -> bool:
-    words = {quoted or bare for quoted, bare in _SQL_WORD.findall(queries.lower())}
-    return not words.isdisjoint([column, *_FIELDS[column].feeds])
-
-
 class Count(NamedTuple):
-    """The new rows of a quarter of an hour."""
+    """How many of the new rows of a quarter of an hour have a field, or got a rating."""
 
     time: float  # that of the last, in seconds
     present: int
@@ -108,7 +99,7 @@ class Count(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Counts:
-    """Each list is in time order."""
+    """The counts of the new rows for each field and each metric, in time order."""
 
     fields: dict[str, list[Count]]
     metrics: dict[str, list[Count]]
@@ -140,7 +131,7 @@ class Share:
         return sum(present for _, present, _ in self.usual.values()) >= _FEWEST_PRESENT
 
     def add(self, count: Count, *, required: bool = False) -> None:
-        """What is `required` is watched from the first row, before its usual share is known."""
+        """Take in a count. What is `required` is watched from the first row, before its usual share is known."""
         assumed = required and not (self.accepted or self.is_known)
         # Neither old logs, nor those from before the app first logged it, say what is usual today.
         if count.time < self.latest - _DAY or not (count.present or self.usual or assumed):
@@ -177,12 +168,12 @@ class Share:
             self.evidence -= surprise * surplus / (collapsed * share)
             return self.evidence <= 0
         missing = max(0.0, count.rows - count.present / (restored * share))
-        self.evidence += surprise * min(missing, self._witnesses(count))
+        self.evidence += surprise * min(missing, self._independent_rows(count))
         self.blind = self.evidence >= _EVIDENCE_OF_BLINDNESS
         return False
 
-    def _witnesses(self, count: Count) -> int:
-        """The turns of a chat are alike, so a session counts as one row; on its own, as one an hour."""
+    def _independent_rows(self, count: Count) -> int:
+        """The number of independent rows that lack it. A chat's turns count as one; a lone chat's, as one an hour."""
         if count.only_session is None:
             return count.rows if count.sessions is None else count.sessions
         before, self.last_witness = self.last_witness, f"{count.time // _HOUR:.0f} {count.only_session}"
@@ -247,9 +238,8 @@ def advance(
 def accept(memory: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
     """Forgets the usual share of whatever the monitor is blind to, and names those."""
     fields, ratings = memory.get("fields", {}), memory.get("metrics", {})
-    lost_fields, lost_ratings = (
-        [name for name, share in each.items() if share.get("blind")] for each in (fields, ratings)
-    )
+    lost_fields = [name for name, share in fields.items() if share.get("blind")]
+    lost_ratings = [name for name, share in ratings.items() if share.get("blind")]
     explained = [metric for name in lost_fields for metric in _readers(name, ratings)]
     forgotten = {
         "fields": fields | {name: {"accepted": True} for name in lost_fields},
@@ -258,10 +248,21 @@ def accept(memory: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
     return memory | forgotten, lost_fields + lost_ratings
 
 
+def _readers(column: str, metrics: Iterable[str]) -> list[str]:
+    """The metrics that cannot be judged without this field. No row is sampled until it has a response."""
+    return [metric for metric in metrics if column == "response" or metric_of(metric).needs_column(column)]
+
+
+def _is_queried(column: str, queries: str) -> bool:
+    words = {quoted or bare for quoted, bare in _SQL_WORD.findall(queries.lower())}
+    return not words.isdisjoint([column, *_FIELDS[column].feeds])
+
+
 def count_new_rows(store: Store, memory: dict[str, Any]) -> Counts:
-    fields, requests_version = _count_fields(store, memory.get("requests_version", 0))
+    since = (clock.now() - _LEARNT_FROM).date()
+    fields, requests_version = _count_fields(store, memory.get("requests_version", 0), since)
     metrics: dict[str, list[Count]] = {}
-    if files := _written_after(store.assessments, version := memory.get("assessments_version", 0)):
+    if files := store.assessments.written_after(version := memory.get("assessments_version", 0), since):
         # The judge's errors and refusals are told by monitor/verdicts.
         days = {file.day for file in files}
         requests = scan([file for file in store.requests.files if file.day in days], store.requests.schema)
@@ -274,9 +275,9 @@ def count_new_rows(store: Store, memory: dict[str, Any]) -> Counts:
     return Counts(fields, metrics, requests_version, store.assessments.version)
 
 
-def _count_fields(store: Store, version: int) -> tuple[dict[str, list[Count]], int]:
-    """Failed requests are left out. Rows that came with one that awaits its response are counted when that ends."""
-    if not (files := _written_after(store.requests, version)):
+def _count_fields(store: Store, version: int, since: date) -> tuple[dict[str, list[Count]], int]:
+    """Each field's counts, less failed requests, and the version reached, which is before any awaited reply."""
+    if not (files := store.requests.written_after(version, since)):
         return {}, store.requests.version
     new = f"{scan(files, store.requests.schema)} WHERE arrival > {version} AND error IS NULL"
     waits = f"{UNFINISHED} AND arrived_at > {literal(clock.now() - REPLY_WAIT)}"
@@ -293,14 +294,9 @@ def _count_fields(store: Store, version: int) -> tuple[dict[str, list[Count]], i
     return _by_quarter_hour(store, rows), through
 
 
-def _written_after(table: Table, version: int) -> list[DataFile]:
-    first_day = (clock.now() - _LEARNT_FROM).date()
-    return [file for file in table.files if file.written_in > version and file.day >= first_day]
-
-
 def _by_quarter_hour(store: Store, rows: str) -> dict[str, list[Count]]:
-    """Counted back from the newest row, so that the last count is a whole one."""
-    found = store.select(f"""
+    """Each name's counts. Quarters of an hour go back from the newest row, so that the last count is a whole one."""
+    found = store.rows(f"""
         WITH new AS MATERIALIZED ({rows})
         SELECT name, epoch(max(timestamp)) AS time, count(*) FILTER (present), count(*),
             count(DISTINCT session_id) FILTER (NOT present)
@@ -309,6 +305,6 @@ def _by_quarter_hour(store: Store, rows: str) -> dict[str, list[Count]]:
         FROM new, (SELECT max(epoch(timestamp)) AS newest FROM new)
         GROUP BY name, floor((newest - epoch(timestamp)) / 900) ORDER BY time""")
     counts: dict[str, list[Count]] = {}
-    for name, *count in zip(*(column.to_pylist() for column in found.columns), strict=True):
+    for name, *count in found:
         counts.setdefault(name, []).append(Count(*count))
     return counts

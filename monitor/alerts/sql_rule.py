@@ -44,10 +44,8 @@ def observe(
     latest = _observe_at(guard, rule, arrivals.now, rewound=replaying)
     if latest.state is State.ERROR:
         return latest
-    window, question = (
-        parse_duration(rule.window).total_seconds(),
-        [rule.sql, rule.column, rule.comparison, rule.window],
-    )
+    window = parse_duration(rule.window).total_seconds()
+    question = [rule.sql, rule.column, rule.comparison, rule.window]
     memory = memory if memory.get("question") == question else {}  # once it is edited, earlier answers mean nothing
     fired, held = list(memory.get("fired", [])), memory.get("held")
     fired_until = max(fired) if fired and memory.get("firing") else -math.inf  # a window that ends by then is late
@@ -76,7 +74,7 @@ def observe(
 
 
 def _earlier_window_ends(arrivals: Arrivals, window: float) -> list[float]:
-    """Ascending. Each new row is in the later half of one of these windows, or of the latest.
+    """The earlier windows to test, by ascending end. Each new row is in the later half of one, or of the latest.
 
     Those of an imported history page nobody. They are tested so that a straggler does not make their trouble news.
     """
@@ -133,7 +131,7 @@ def _tested(rule: SqlRule, rows: pa.Table, index: int) -> Observation:
 
 
 def _first(column: pa.ChunkedArray) -> Any:
-    """A number as an int or a float. Infinity and NaN, which a division by zero gives, are no value."""
+    """The column's first cell, a number as an int or a float. Infinity and NaN, from a division by zero, are None."""
     cell = readable(column[0].as_py()) if len(column) else None
     if cell is None or pa.types.is_integer(column.type) or not _is_numeric(column.type):
         return cell

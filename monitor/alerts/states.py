@@ -1,4 +1,4 @@
-"""A rule's states, and who hears of a change. Nothing here reads or writes anything."""
+"""An alert's state machine: its next state, and which channels are told. Nothing here reads or writes anything."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -21,6 +21,8 @@ class State(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Observation:
+    """What one evaluation of an alert found."""
+
     state: State
     detail: str  # every channel gets it, so it quotes no source and no error
     value: float | None = None
@@ -34,7 +36,7 @@ class Observation:
 
     @property
     def full_detail(self) -> str:
-        """For the page and the command."""
+        """The detail with an error's whole text, for the page and the command but never for a channel."""
         return " ".join(self.quotes) if self.state is State.ERROR and self.quotes else self.detail
 
 
@@ -48,7 +50,7 @@ class Transition:
 def advance(
     before: AlertState, seen: Observation, now: datetime, rule: Rule | None, channels: Sequence[Channel], silenced: bool
 ) -> Transition:
-    """`rule` is None for the monitor's own failures."""
+    """The alert's next state and the channels to notify. `rule` is None for the monitor's own failures."""
     memory = before.memory if seen.memory is None else seen.memory
     since = before.since if before.state == seen.state else now
     after = replace(before, state=seen.state.value, since=since, value=seen.value, memory=memory)

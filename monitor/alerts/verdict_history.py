@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 
 import numpy as np
 
@@ -41,7 +41,7 @@ class History:
     """
 
     def __init__(self, reader: Reader, period: Period, rule: QualityRule) -> None:
-        """It takes the place of any earlier History on the same reader."""
+        """Load the verdicts into the reader's table `history`, in place of those of any earlier History."""
         self._reader, self._period, self._rule = reader, period, rule
         self._columns, self._source = _watched_verdicts(reader, period, rule)
         # Risky rows are oversampled and would look like a rise, and their weights would break the test's arithmetic.
@@ -59,7 +59,7 @@ class History:
         return self._suspects.get(group) or self.whole.part(0, 0)
 
     def fail_rate(self, group: str | None, since: int, until: int) -> FailRate | None:
-        """Over all verdicts, with their weights. None as the group stands for all groups."""
+        """The group's failure rate over all its verdicts, weighted for sampling. None stands for all groups."""
         among = f"(FROM history WHERE {_within(group, since, until)})"
         [rate] = self._reader.rates(self._period, among=among, refusals_fail=self._rule.counts_refusals)
         if rate["pass_rate"] is None:
@@ -125,7 +125,7 @@ def recent_period(reader: Reader, now: datetime) -> Period:
     """The evidence period of a check now, cut to the latest days if those hold enough verdicts."""
     rows_by_day = Counter[datetime]()
     for file in reader.store.assessments.files:
-        rows_by_day[datetime.combine(file.day, datetime.min.time(), UTC)] += file.rows
+        rows_by_day[clock.start_of(file.day)] += file.rows
     days, rows = sorted((day for day in rows_by_day if now - _LEAD_IN < day <= now), reverse=True), 0
     for days_read, day in enumerate(days, 1):
         if (rows := rows + rows_by_day[day]) >= _ENOUGH_ASSESSMENTS and days_read > 1:

@@ -1,6 +1,6 @@
 """The time, always in UTC. Callers use `clock.now()`, so that a test can move it."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 
 JUMP_DOUBTED_FOR = timedelta(days=14)
 
@@ -17,12 +17,16 @@ def start_of_day(moment: datetime) -> datetime:
     return moment.replace(hour=0, minute=0, second=0, microsecond=0)
 
 
+def start_of(day: date) -> datetime:
+    return datetime(day.year, day.month, day.day, tzinfo=UTC)
+
+
 def until_midnight(moment: datetime) -> timedelta:
     return start_of_day(moment) + timedelta(days=1) - moment
 
 
 def with_reading(earlier: Readings, moment: datetime, longest_step: timedelta) -> Readings:
-    """Take in what the clock says at a run.
+    """The times that it may be, once what the clock says at this run is taken in.
 
     A step longer than `longest_step` may be downtime or a wrong clock, and nothing on the machine tells which. So the
     time from before such a jump is kept, and advanced by the ordinary steps, until runs have gone on for

@@ -23,11 +23,14 @@ STATEMENT_VARIABLE = "MONITOR_STATEMENT_SECONDS"
 DEFAULT_STATEMENT_SECONDS = 600
 CONNECT_SECONDS = 60
 POSTGRES_CONNECT_OPTIONS = {"connect_timeout": "10", "tcp_user_timeout": "60000", "keepalives_idle": "30"}
+LOCK_WAIT_SECONDS = 30
 _LONGEST_STATEMENT_SECONDS = 86_400
+_FILE_DATABASES = ("sqlite", "duckdb")
+_SECRET_OPTION = re.compile("pass|pwd|secret|token|key|credential|odbc_connect", re.IGNORECASE)
 _LOCK_NOT_AVAILABLE, _QUERY_CANCELED = "55P03", "57014"  # PostgreSQL's codes
 _BLOCKING_CALLS = ("do_begin", "do_execute", "do_executemany", "do_execute_no_params", "do_commit", "do_rollback")
 
-# Their part is that of whoever uses the database.
+# These causes have no part of their own: `connect` gives them that of the caller's `failure`.
 _LOCKED = Cause(
     None,
     "The database is locked, as by an open ALTER TABLE or a long write. "
@@ -38,11 +41,51 @@ _TIMED_OUT = Cause(
     "The database did not answer in time. Look for a lock, a missing index or an overloaded server, "
     "or raise MONITOR_STATEMENT_SECONDS.",
 )
-
-LOCK_WAIT_SECONDS = 30
-_FILES = ("sqlite", "duckdb")
-_SECRET_OPTION = re.compile("pass|pwd|secret|token|key|credential|odbc_connect", re.IGNORECASE)
 _UNREACHABLE = Cause(None, "The database cannot be reached. Check that it is up, and its address and password.")
+
+
+@contextmanager
+def connect(url: str, *, read_only: bool, failure: type[MonitorError]) -> Iterator[sa.Connection]:
+    """A connection for the block, closed after it, so that a database file is not kept locked between runs.
+
+    `url` is as the user wrote it. Whatever goes wrong with the database is raised as a `failure`.
+    """
+    try:
+        address = _parsed(url)
+        engine = _engine(address, read_only)
+    except ConfigError as error:
+        raise failure(str(error)) from None
+    connected = False
+    try:
+        with watched(engine), engine.connect() as db:
+            connected = True
+            if read_only and db.dialect.name == "postgresql":
+                db.execution_options(postgresql_readonly=True)
+            yield db
+    except (sa.exc.SQLAlchemyError, engine.dialect.loaded_dbapi.Error, TimeoutError) as error:
+        cause = timeout_cause(error) or (failure.cause if connected else _UNREACHABLE)
+        # Not chained: the driver's own message may quote the URL.
+        raise failure(_reason(error, url, address), cause=replace(cause, part=failure.cause.part)) from None
+    finally:
+        engine.dispose()
+
+
+def shown(url: str) -> str:
+    """The URL as written, without its password and its options."""
+    return secrets.scrub(url).partition("?")[0]
+
+
+def table_named(name: str) -> sa.TableClause:
+    """The table for a name such as `table` or `schema.table`. In double quotes, a table's name may hold dots."""
+    quoted = re.fullmatch(r'(?:"?([^"]+)"?\.)?"([^"]+)"', name)
+    schema, table = quoted.groups() if quoted else name.rpartition(".")[::2]
+    return sa.table(table, schema=schema or None)
+
+
+def column_names(db: sa.Connection, table: sa.FromClause) -> list[str]:
+    """The table's columns, found with an empty query, since not every dialect can reflect a table."""
+    with db.execute(sa.select(sa.text("*")).select_from(table).where(sa.false())) as nothing:
+        return list(nothing.keys())
 
 
 def statement_seconds() -> int:
@@ -54,7 +97,7 @@ def statement_seconds() -> int:
 
 
 def timeout_cause(error: BaseException) -> Cause | None:
-    """None unless the error says that a lock or a statement took too long."""
+    """The cause to report if the error says that a lock or a statement took too long, or else None."""
     reason = getattr(error, "orig", None) or error
     state = getattr(reason, "sqlstate", None) or getattr(reason, "pgcode", None)
     sqlite_is_busy = getattr(reason, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
@@ -117,9 +160,8 @@ class _Watchdog:
     def call(self, function: Callable[..., Any], *args: Any, **options: Any) -> Any:
         call = partial(function, *args, **options)
         # One call may make another, and a cursor may be tidied away when the thread has ended.
-        direct = threading.current_thread() is self._thread or (
-            (self._closed or sys.is_finalizing()) and not self._gave_up
-        )
+        thread_has_ended = (self._closed or sys.is_finalizing()) and not self._gave_up
+        direct = thread_has_ended or threading.current_thread() is self._thread
         return call() if direct else self._within(self._seconds, call)
 
     def close(self) -> None:
@@ -150,7 +192,7 @@ class _Watchdog:
 
 
 class _WatchedCursor:
-    """A statement whose rows are streamed does most of its work while they are fetched."""
+    """A cursor whose fetches have the time limit too, since a streamed statement does most of its work in them."""
 
     def __init__(self, cursor: Any, watchdog: _Watchdog) -> None:
         self._cursor, self._watchdog = cursor, watchdog
@@ -160,57 +202,11 @@ class _WatchedCursor:
         return partial(self._watchdog.call, found) if name.startswith(("fetch", "close")) else found
 
 
-@contextmanager
-def connect(url: str, *, read_only: bool, failure: type[MonitorError]) -> Iterator[sa.Connection]:
-    """A connection for the block, closed after it, so that a database file is not kept locked between runs.
-
-    `url` is as the user wrote it. Whatever goes wrong with the database is raised as a `failure`.
-    """
-    try:
-        address = _parsed(url)
-        engine = _engine(address, read_only)
-    except ConfigError as error:
-        raise failure(str(error)) from None
-    connected = False
-    try:
-        with watched(engine), engine.connect() as db:
-            connected = True
-            if read_only and db.dialect.name == "postgresql":
-                db.execution_options(postgresql_readonly=True)
-            yield db
-    except (sa.exc.SQLAlchemyError, engine.dialect.loaded_dbapi.Error, TimeoutError) as error:
-        cause = timeout_cause(error) or (failure.cause if connected else _UNREACHABLE)
-        # Not chained: the driver's own message may quote the URL.
-        raise failure(_reason(error, url, address), cause=replace(cause, part=failure.cause.part)) from None
-    finally:
-        engine.dispose()
-
-
-def shown(url: str) -> str:
-    """The URL as written, without its password and its options."""
-    return secrets.scrub(url).partition("?")[0]
-
-
-def table_named(name: str) -> sa.TableClause:
-    """`table` or `schema.table`. In double quotes, a table's name may hold dots."""
-    quoted = re.fullmatch(r'(?:"?([^"]+)"?\.)?"([^"]+)"', name)
-    schema, table = quoted.groups() if quoted else name.rpartition(".")[::2]
-    return sa.table(table, schema=schema or None)
-
-
-def column_names(db: sa.Connection, table: sa.FromClause) -> list[str]:
-    """Asked of the table itself, since not every dialect can reflect one."""
-    with db.execute(sa.select(sa.text("*")).select_from(table).where(sa.false())) as nothing:
-        return list(nothing.keys())
-
-
 def _parsed(url: str) -> sa.URL:
     # A password from the environment is taken as it is, whatever @, / or % it holds.
     text = secrets.expand_url(url)
     try:
         address = sa.make_url(text)
-    except ConfigError:
-        raise
     except (sa.exc.ArgumentError, ValueError):
         raise ConfigError("This is not a database URL such as postgresql://user@host/database.") from None
     if "@" in (address.host or ""):
@@ -225,7 +221,7 @@ def _parsed(url: str) -> sa.URL:
 def _engine(address: sa.URL, read_only: bool) -> sa.Engine:
     backend, file = address.get_backend_name(), address.database or ""
     options: dict[str, Any] = {}
-    if backend in _FILES and not file.startswith(("file:", "md:")):
+    if backend in _FILE_DATABASES and not file.startswith(("file:", "md:")):
         if file in ("", ":memory:"):
             raise ConfigError(f"The URL names no file; write {backend}:///relative/path or {backend}:////full/path.")
         if read_only and not Path(file).is_file():  # opening it would create it
@@ -253,12 +249,11 @@ def _engine(address: sa.URL, read_only: bool) -> sa.Engine:
 
 
 def _reason(error: BaseException, url: str, address: sa.URL) -> str:
-    """The first line alone, since the later ones quote the statement and its rows."""
+    """The error's first line, with secrets masked. Its later lines quote the statement and its rows."""
     reason = getattr(error, "orig", None) or error
     cause = secrets.scrub(str(reason), url)
-    options = [
-        value for key, values in address.normalized_query.items() if _SECRET_OPTION.search(key) for value in values
-    ]
+    query = address.normalized_query
+    options = [value for key in query if _SECRET_OPTION.search(key) for value in query[key]]
     for secret in filter(None, [address.password, *options]):
         cause = cause.replace(secret, secrets.MASK)
     return f"{(cause.strip() or type(reason).__name__).splitlines()[0].rstrip('. ')}."

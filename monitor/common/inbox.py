@@ -41,7 +41,7 @@ class InboxFile(Protocol):
 
 
 @dataclass(slots=True)
-class InboxSize:
+class _KnownSize:
     """An inbox's size when it was last measured, and what this process has added since."""
 
     size: int
@@ -49,7 +49,7 @@ class InboxSize:
     holds_until: float
 
 
-_known_sizes: dict[tuple[type, Path], InboxSize] = {}
+_known_sizes: dict[tuple[type, Path], _KnownSize] = {}
 
 
 class Inbox:
@@ -60,7 +60,7 @@ class Inbox:
     def put(
         self, content: bytes, kind: Kind, arrived_ns: int | None = None, *, masked_by: str | None = None
     ) -> InboxFile:
-        """Once this returns, the content survives a power cut. A reader never sees a part of it.
+        """Add a file. Once this returns, it survives a power cut, and a reader never sees a part of it.
 
         `masked_by` is the fingerprint of the Redactor that has masked it. Raises StorageError if the inbox is full.
         """
@@ -76,14 +76,14 @@ class Inbox:
         file.unlink(missing_ok=True)
 
     def remove_abandoned_files(self) -> None:
-        """A writer that is killed leaves a part of its file, which nothing reads."""
+        """Delete the half-written files that killed writers left, which nothing reads."""
         for path in self.folder.glob(".*.tmp"):
             with suppress(FileNotFoundError):
                 if time.time() - path.stat().st_mtime > _ABANDONED_SECONDS:
                     path.unlink()
 
     def files(self) -> list[InboxFile]:
-        """In order of arrival."""
+        """The files that wait, in order of arrival."""
         return sorted(self.folder.glob("[0-9]*-*"), key=lambda path: path.name)
 
     def _reserve(self, size: int) -> None:
@@ -103,11 +103,13 @@ class Inbox:
             )
         use.size += size
 
-    def _measured(self) -> InboxSize:
+    def _measured(self) -> _KnownSize:
         started, changed_ns = time.monotonic(), self._changed_ns()
         size = sum(max(size, _SMALLEST_FILE) for size in self._sizes())
         now = time.monotonic()
-        return InboxSize(size, changed_ns, now + max(_RECOUNT_SECONDS, 100 * (now - started)))  # at most 1% of the time
+        return _KnownSize(
+            size, changed_ns, now + max(_RECOUNT_SECONDS, 100 * (now - started))
+        )  # at most 1% of the time
 
     def _prepare(self, new_bytes: int | None) -> None:
         if not (self.folder / NAME_FILE).exists():

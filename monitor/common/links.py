@@ -21,7 +21,7 @@ def name_in(path_segment: str) -> str:
 
 
 def with_query(path: str, /, **values: object) -> str:
-    """Values that are None or empty are left out."""
+    """The path with these values as its query. Those that are None or empty are left out."""
     query = urlencode({key: value for key, value in values.items() if value not in (None, "")}, safe=":")
     return f"{path}?{query}" if query else path
 
@@ -31,7 +31,7 @@ def monitor_page(base_url: str, endpoint_name: str) -> str:
 
 
 def logs_page(base_url: str, endpoint_name: str, **filters: str) -> str:
-    """The filters: metric, verdict (yes or no), version, and since and until as ISO 8601 times."""
+    """The address of the logs page. Filters: metric, verdict (yes or no), version, since and until (ISO 8601)."""
     return with_query(f"{monitor_page(base_url, endpoint_name)}/logs", **filters)
 
 

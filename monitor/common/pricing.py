@@ -77,7 +77,7 @@ def name_at(url: str, model: str) -> str | None:
 
 @lru_cache(maxsize=4096)
 def _tiers(model: str, period: float) -> tuple[_Tier, ...]:
-    """The dearest tier first; none if the model has no price per token."""
+    """The model's price tiers, the dearest first; none if it has no price per token. `period` renews the cache."""
     from genai_prices.types import TieredPrices
 
     info = _find(model)

@@ -6,13 +6,18 @@ import os
 import signal
 import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import wraps
+from typing import TypeVar
 
 _ALLOCATIONS_A_ROUND = 50_000
 
-CUT_OFF_SECONDS = 40.0  # the jobs allow 45
+CUT_OFF_SECONDS = 40.0  # within the 45 that our service files and manifests allow a process to stop
 
+_SIGNAL_POLL_SECONDS = 0.05
+
+T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 
@@ -40,6 +45,7 @@ def shared_change(change: Callable[[], Iterator[None]]) -> Callable[[], Abstract
 
 @shared_change
 def collecting_seldom() -> Iterator[None]:
+    """Run the garbage collector seldom, for work that makes many objects and few cycles."""
     usual = gc.get_threshold()[0]
     seldom = usual and max(usual, _ALLOCATIONS_A_ROUND)  # 0 turns collection off
     gc.set_threshold(seldom)
@@ -49,7 +55,7 @@ def collecting_seldom() -> Iterator[None]:
 
 
 def stop_on_signal(stop: threading.Event, *, cut_off_status: int) -> None:
-    """The first signal lets the runs save their work, for a limited time. A second ends the process at once."""
+    """Set `stop` on SIGTERM or Ctrl-C, so that runs have a limited time to save. A second signal ends the process."""
 
     def wind_down(signal_number: int, _frame: object) -> None:
         stop.set()
@@ -60,6 +66,13 @@ def stop_on_signal(stop: threading.Event, *, cut_off_status: int) -> None:
 
     for signal_number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(signal_number, wind_down)
+
+
+def result_of(future: Future[T]) -> T:
+    """`future.result()` that lets signal handlers run. Once Polars is imported, Ctrl-C wakes no untimed wait."""
+    while not future.done():
+        wait([future], _SIGNAL_POLL_SECONDS)
+    return future.result()
 
 
 def cut_off(status: int) -> None:

@@ -63,7 +63,7 @@ class S3Path:
             return bytes(stream.readall())
 
     def write_bytes(self, content: bytes) -> None:
-        """An object appears whole or not at all."""
+        """Write the object, which appears whole or not at all."""
         files, key = locate(self)
         with files.open_output_stream(key, compression=None) as stream:
             stream.write(content)

@@ -24,7 +24,7 @@ def expand(text: str) -> str:
 
 
 def expand_url(url: str) -> str:
-    """A password given as ${NAME} may hold any character."""
+    """The URL with each ${NAME} expanded. A password is quoted, so that it may hold any character."""
     return expand(_PASSWORD_REFERENCE.sub(lambda match: match[1] + quote(expand(match[2]), safe=""), url))
 
 
@@ -39,7 +39,7 @@ def scrub(message: str, *settings: str) -> str:
 
 
 def hidden(text: str, *settings: str) -> str:
-    """With ${NAME} in place of each value that the settings refer to. `revealed` undoes it."""
+    """The text with ${NAME} in place of each value that the settings refer to. `revealed` undoes it."""
     return _swapped(text, {value: reference for reference, value in _values(settings).items()})
 
 

@@ -46,7 +46,7 @@ def balanced_accuracy(table: Counts) -> Counts:
 
 
 def kappa(table: Counts) -> Counts:
-    """Cohen's: 1 for full agreement, 0 for what chance would give. The last two axes are label and rating."""
+    """Cohen's kappa: 1 for full agreement, 0 for what chance would give. The last two axes are label and rating."""
     shares = table / table.sum(axis=(-2, -1), keepdims=True)
     chance = (shares.sum(axis=-1) * shares.sum(axis=-2)).sum(axis=-1)
     beyond: Counts = (np.trace(shares, axis1=-2, axis2=-1) - chance) / (1 - chance)

@@ -1,4 +1,4 @@
-"""Showing progress. Logged text is never passed on as a terminal's control codes."""
+"""Output to a terminal: progress lines, and text whose control codes are escaped."""
 
 import re
 import sys
@@ -14,7 +14,7 @@ def printable(text: str) -> str:
 
 @contextmanager
 def progress() -> Iterator[Callable[[str, str], None]]:
-    """On a terminal, a line for each thing in progress; elsewhere nothing."""
+    """A function that shows a line of progress for each subject. It shows nothing unless stderr is a terminal."""
     from rich.console import Console
     from rich.progress import Progress, SpinnerColumn, TaskID, TextColumn, TimeElapsedColumn
 

@@ -11,7 +11,7 @@ from monitor.judges.halts import BUDGET, Halt
 from monitor.judges.llm.providers import BatchError
 from monitor.judges.panel import is_free, judge_for
 from monitor.pipeline.context import Run
-from monitor.pipeline.judge_state import JudgeState
+from monitor.pipeline.judge_state import JudgingRecorder
 from monitor.registry import batches, runs, spend
 from monitor.registry.batches import OpenBatch
 from monitor.warehouse.queue import Queue, Waiting
@@ -22,8 +22,10 @@ _SLACK = timedelta(hours=1)
 
 
 class Batching:
-    def __init__(self, run: Run, state: JudgeState) -> None:
-        self._run, self._state = run, state
+    """Decides which of a run's waiting rows go by batch, sends them, and collects the batches of earlier runs."""
+
+    def __init__(self, run: Run, recorder: JudgingRecorder) -> None:
+        self._run, self._recorder = run, recorder
         self._direct_rows_left = DIRECT_ROWS
         self.unavailable = False
         now, first_run_at = clock.now(), run.monitor.first_run_at
@@ -48,7 +50,7 @@ class Batching:
         for row in waiting:
             # Alerts need the rows that came since the last run, however many they are.
             urgent = judge.batch == "auto" and row.timestamp >= self._new_since
-            (direct if urgent or self._state.has_failed_before(row.id_hash) else batched).append(row)
+            (direct if urgent or self._recorder.has_failed_before(row.id_hash) else batched).append(row)
         if judge.batch == "auto" and not (self._backlog_in_hand and len(batched) > DIRECT_ROWS):
             first, batched = batched[: self._direct_rows_left], batched[self._direct_rows_left :]
             self._direct_rows_left -= len(first)
@@ -57,7 +59,7 @@ class Batching:
         return direct, batched
 
     def send(self, queue: Queue, waiting: Sequence[Waiting], limit_usd: float | None) -> Halt | None:
-        """`limit_usd` is what today's spend may come to."""
+        """Submit these rows in batches, for as long as today's spend stays within `limit_usd`."""
         run = self._run
         while waiting and not run.interrupted():
             with run.lease.registry.read() as db:
@@ -65,9 +67,9 @@ class Batching:
             left = None if limit_usd is None else max(0.0, limit_usd - committed)
             try:
                 judge = run.monitor.config.judge
-                tasks, rejections = queue.tasks(waiting), self._state.rejections(judge)
+                tasks, rejections = queue.tasks(waiting), self._recorder.rejections(judge)
                 prepared = service.prepare(judge, tasks, limit_usd=left, stop=run.interrupted, rejections=rejections)
-                self._state.save(prepared.results)
+                self._recorder.save(prepared.results)
                 self._submit(prepared)
             except BatchError as error:
                 if judge.batch == "auto" and error.status in (403, 404, 405, 501):
@@ -90,7 +92,7 @@ class Batching:
                 self._collect(batch, Intent.model_validate(batch.intent))
             except BatchError as error:
                 halt = replace(error.halt, detail=f"A batch cannot be collected yet. {error}")
-                self._run.report.add_problem(self._state.note_halt(halt))
+                self._run.report.add_problem(self._recorder.note_halt(halt))
                 return
 
     def _submit(self, prepared: service.Prepared[StoredRequest]) -> None:
@@ -98,11 +100,9 @@ class Batching:
         if intent is None:
             return
         # Written first: a run that dies after submitting must find the batch again, and not pay for it twice.
+        id_hashes, saved = [task.tag.id_hash for task in prepared.tasks], intent.model_dump(mode="json")
         with run.lease.write() as db:
-            id_hashes = [task.tag.id_hash for task in prepared.tasks]
-            batch = batches.record_intent(
-                db, run.monitor.id, intent.model_dump(mode="json"), id_hashes, intent.most_usd
-            )
+            batch = batches.record_intent(db, run.monitor.id, saved, id_hashes, intent.most_usd)
         self.open.append(batch)
         try:
             batch_id = service.submit(prepared)
@@ -131,10 +131,10 @@ class Batching:
         elif state == "ended":
             queue = run.queue().of_batch(batch.id_hashes, intent.check_sets)
             tasks = queue.tasks(queue.head(len(batch.id_hashes)))
-            rejections = self._state.rejections(intent.judge)
+            rejections = self._recorder.rejections(intent.judge)
             collected = service.collect(intent, batch_id, tasks, stop=run.interrupted, rejections=rejections)
-            self._state.keep_rejections()
-            self._state.save(collected.results)
+            self._recorder.keep_rejections()
+            self._recorder.save(collected.results)
             self._close(batch, collected.cost_usd, len(collected.results))
             run.report.cost_usd += collected.cost_usd
 

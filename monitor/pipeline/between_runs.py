@@ -58,7 +58,7 @@ def _has_work(db: sa.Connection, monitor: StoredMonitor) -> bool:
 
 
 def prepare_inbox(run: Run) -> None:
-    """Not while the run is reading the inbox, since a masked file gets a new name."""
+    """Mask the inbox and upload it. Not to be called while the run reads the inbox: a masked file is renamed."""
     home, name = run.lease.registry.home, run.monitor.endpoint_name
     redactor = redactor_for(run.monitor.config.redact)
     if redactor:
@@ -67,7 +67,7 @@ def prepare_inbox(run: Run) -> None:
 
 
 def prepare_local_inboxes(registry: Registry, interrupted: Callable[[], bool] = lambda: False) -> None:
-    """For each endpoint with files on this machine, whatever the state of its monitor. One failure stops no other."""
+    """Mask or upload each inbox on this machine, whatever the state of its monitor. One failure stops no other."""
     failures = []
     for name in endpoints(registry.home, except_folders=set()):
         try:
@@ -93,7 +93,7 @@ def _prepare_local_inbox(registry: Registry, name: str, interrupted: Callable[[]
 
 
 def _forward(registry: Registry, name: str, redactor: Redactor | None, interrupted: Callable[[], bool]) -> None:
-    """Another machine may run the monitor. No run reads this machine's own inbox, so no lease is needed."""
+    """Move this machine's inbox to S3, if runs read that. None then reads the local one, so it needs no lease."""
     if shared := shared_inbox(registry.home, name):
         local = Inbox(registry.home, name)
         if redactor:

@@ -6,10 +6,11 @@ A backfill works day by day. Left at its full rate, a day that it never came to 
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import UTC, datetime, time
+from datetime import datetime
 from itertools import groupby
 from operator import itemgetter
 
+from monitor.common import clock
 from monitor.errors import Cause, Problem
 from monitor.judges import batches as service
 from monitor.judges.batches import Intent
@@ -28,7 +29,7 @@ _NOT_STOPPED = Cause(None, "A batch of a cancelled backfill cannot be stopped ye
 
 
 def wind_up_backfills(run: Run) -> None:
-    """It can be repeated, and is, until the last batch that holds their rows has been collected."""
+    """Wind up the cancelled backfills. Each run repeats it until the last batch with their rows is collected."""
     with run.lease.registry.read() as db:
         cancelled = selections.cancelled(db, run.monitor.id)
         sent = batches.open_batches(db, run.monitor.id) if cancelled else []
@@ -41,9 +42,8 @@ def wind_up_backfills(run: Run) -> None:
         reached += _as_reached(run.store, backfill, [*others, *reached])
     with run.lease.write() as db:
         if selections.cancelled(db, run.monitor.id) == cancelled:  # or another was cancelled meanwhile
-            selections.replace_cancelled(
-                db, run.monitor.id, [replace(each, status="cancelled" if theirs else "ended") for each in reached]
-            )
+            pieces = [replace(each, status="cancelled" if theirs else "ended") for each in reached]
+            selections.replace_cancelled(db, run.monitor.id, pieces)
     for batch in theirs:
         if batch.batch_id and (run.monitor.deleted or not replace(queue, only=batch.id_hashes).count()):
             try:
@@ -76,9 +76,9 @@ def _as_reached(store: Store, backfill: Selection, others: Sequence[Selection]) 
 def _stretches(
     store: Store, backfill: Selection, others: Sequence[Selection], check: str
 ) -> tuple[tuple[datetime | None, float], ...]:
-    """When each rate begins. A day's rate is the one that would have added as many rows as the backfill got judged."""
+    """Each stretch of days as its start and rate. A day's rate is the one that adds as many rows as were judged."""
     wanted = probability([replace(backfill, rate=backfill.wanted_rate)], check)
-    days = store.select(f"""
+    days = store.rows(f"""
         SELECT date, CASE WHEN count(judged) = 0 THEN 0
             ELSE coalesce(list_sort(list(sampling_key))[count(judged) + 1], any_value(wanted)) END AS rate
         FROM (
@@ -89,7 +89,6 @@ def _stretches(
             SELECT DISTINCT request_id, revision, true AS judged
             FROM {scan(store.assessments.stored_files, ASSESSMENTS)} WHERE lower(metric) = lower({literal(check)})
         ) USING (request_id, revision)
-        GROUP BY date ORDER BY date""").to_pylist()
-    alike = groupby(days, key=itemgetter("rate"))
-    starts = tuple((datetime.combine(next(same)["date"], time(), UTC), rate) for rate, same in alike)
+        GROUP BY date ORDER BY date""")
+    starts = tuple((clock.start_of(next(same)[0]), rate) for rate, same in groupby(days, key=itemgetter(1)))
     return starts or ((None, 0.0),)

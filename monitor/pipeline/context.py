@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 from itertools import pairwise
-from typing import Any, Protocol
+from typing import Any, Protocol, TypedDict, Unpack
 
 import sqlalchemy as sa
 
@@ -55,6 +55,8 @@ class JudgeTraces(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class Engine:
+    """Where a run's judging and reading are done: on this machine, or on Spark's executors."""
+
     judge: JudgeTraces
     # The budget is drawn for this many reservations at once: fewer writes, and the most that a kill leaves reserved.
     reservations_ahead: int
@@ -64,8 +66,23 @@ class Engine:
 THIS_MACHINE = Engine(judge_traces, reservations_ahead=32)
 
 
+class _Progress(TypedDict, total=False):
+    """The fields of a StoredMonitor that a run writes."""
+
+    first_run_at: datetime
+    cursors_for: dict[str, Any]
+    selected_through: int
+    judged_through: int
+    judged_revision: int
+    waiting_reason: str | None
+    vacuumed_at: datetime
+    clock_readings: clock.Readings
+
+
 @dataclass
 class Run:
+    """One refresh of one monitor, as each of its steps is given it."""
+
     lease: Lease
     monitor: StoredMonitor
     report: RefreshReport
@@ -92,7 +109,7 @@ class Run:
 
     @property
     def kept_since(self) -> datetime | None:
-        """Older rows are not stored. One that only a doubted clock calls expired is stored, and hidden."""
+        """The time before which no row is stored. One that only a doubted clock calls expired is stored, and hidden."""
         return self.monitor.config.kept_since(self.sure_now)
 
     @cached_property
@@ -102,9 +119,8 @@ class Run:
             starts = [run.started_at for run in runs.latest(db, self.monitor.id, _RUNS_THAT_SHOW_A_HABIT)]
         gaps = sorted(later - earlier for later, earlier in pairwise(starts))
         usual = min(gaps[(len(gaps) - 1) // 2], _LONGEST_HABIT) if len(gaps) >= 3 else timedelta()
-        return max(
-            1.5 * usual if usual > _LONGEST_STEP else _LONGEST_STEP, 1.5 * longest_pause(self.monitor.config.schedule)
-        )
+        by_habit = 1.5 * usual if usual > _LONGEST_STEP else _LONGEST_STEP
+        return max(by_habit, 1.5 * longest_pause(self.monitor.config.schedule))
 
     @cached_property
     def sure_now(self) -> datetime:
@@ -122,8 +138,8 @@ class Run:
         with self.lease.registry.read() as db:
             self.monitor, self._edited = monitors.reload(db, self.monitor.id), False
 
-    def note(self, db: sa.Connection, **columns: Any) -> None:
-        """Record progress, without taking up edits that a user made meanwhile."""
+    def note(self, db: sa.Connection, **columns: Unpack[_Progress]) -> None:
+        """Record the run's progress in the monitor's row, without taking up edits that a user made meanwhile."""
         monitors.note_progress(db, self.monitor.id, **columns)
         self.monitor = replace(self.monitor, **columns)
 

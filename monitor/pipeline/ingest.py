@@ -1,4 +1,4 @@
-"""From a source's slices to stored rows. One thread reads ahead while another commits."""
+"""Ingesting: reading a source's slices and storing their rows. One thread reads ahead while another commits."""
 
 import time
 import zlib
@@ -11,12 +11,12 @@ from itertools import chain, groupby
 from typing import Any
 
 from monitor.common import clock, secrets
-from monitor.common.process_state import collecting_seldom
+from monitor.common.process_state import collecting_seldom, result_of
 from monitor.common.shared_storage import open_inbox
 from monitor.config.source import SourceConfig
 from monitor.errors import Cause, Problem
 from monitor.pipeline.context import Run
-from monitor.pipeline.remapping import follow_remapping
+from monitor.pipeline.remapping import follow_remapping, is_forgotten
 from monitor.pipeline.row_watch import RowWatch
 from monitor.privacy.redact import Redactor, redactor_for
 from monitor.registry import forgotten, runs, source_state
@@ -27,19 +27,18 @@ from monitor.sources.files.cursors import log_name
 from monitor.sources.inbox import read_inbox
 from monitor.sources.kinds import read_source
 from monitor.traces.cells.jsontext import to_json
-from monitor.traces.merge import other_names
 from monitor.traces.model import Trace
 from monitor.traces.spans.span import Span
 from monitor.traces.spans.stored import spans_of
 from monitor.warehouse.copies import originals
-from monitor.warehouse.writer import Intake, add_requests, have_ended, stored_times, traces_logged_as
+from monitor.warehouse.writer import WriteCounts, add_requests, have_ended, stored_times, traces_logged_as
 
 FIRST_ROUND_SECONDS, ROUND_SECONDS = 5.0, 60.0  # the first is short, so that first verdicts come soon
 _NO_ROW_READ = Cause("source", "No row of the source could be read.")
 
 
 class Ingest:
-    """Reads on from round to round of one run."""
+    """A run's reading of its inbox and source, which each round takes up where the last one stopped."""
 
     def __init__(self, run: Run) -> None:
         self._run = run
@@ -47,7 +46,7 @@ class Ingest:
         self._seconds = FIRST_ROUND_SECONDS
         self._slices: Iterator[Slice] | None = None
         self._settings: dict[str, Any] | None = None
-        self._admission = Admission(run)
+        self._privacy = _PrivacyFilter(run)
         self._watch = RowWatch()
         self._from_the_start = self._any_readable = False
         self._table_version = 0  # when this reading began
@@ -66,22 +65,21 @@ class Ingest:
             self._slices = self._open()
         with collecting_seldom(), ThreadPoolExecutor(1, "commit") as committer:
             committing: Future[None] | None = None
-            finished = True
+            has_more = False
             for piece in self._slices:
                 if committing:
-                    committing.result()
+                    result_of(committing)
                 committing = committer.submit(self._commit, piece)
-                if piece.is_full() and (time.monotonic() > deadline or run.interrupted()):
-                    finished = False
+                if has_more := piece.is_full() and (time.monotonic() > deadline or run.interrupted()):
                     break
             if committing:
-                committing.result()
-        if finished:
+                result_of(committing)
+        if not has_more:
             self._slices = None
-            self._conclude_the_watch()
-            self._refuse_an_empty_success()
-        self.has_more = not finished
-        return self.has_more
+            self._report_faulty_shares()
+            self._explain_if_nothing_was_read()
+        self.has_more = has_more
+        return has_more
 
     def _source_settings(self) -> dict[str, Any]:
         config, earlier = self._run.monitor.config, self._run.monitor.cursors_for or {}
@@ -93,7 +91,7 @@ class Ingest:
 
     def _open(self) -> Iterator[Slice]:
         follow_remapping(self._run)
-        self._admission = Admission(self._run)  # that may have barred forgotten requests under more names
+        self._privacy = _PrivacyFilter(self._run)  # that may have barred forgotten requests under more names
         run, monitor = self._run, self._run.monitor
         self._settings = self._source_settings()
         if _with_defaults(monitor.cursors_for or {}) != self._settings:
@@ -116,16 +114,16 @@ class Ingest:
             stored=partial(stored_times, run.store),
             logged_as=partial(traces_logged_as, run.store),
             spread=run.engine.spread,
-            masked=self._admission.masked_spans,
+            masked=self._privacy.masked_spans,
             ended=partial(have_ended, run.store),
             lookback=timedelta(days=monitor.config.lookback_days),
         )
         inbox = read_inbox(open_inbox(home, monitor.endpoint_name), context)
         source = read_source(monitor.config.source, context) if monitor.config.source else ()
-        return chain(inbox, source, self._rows_whose_time_has_come())
+        return chain(inbox, source, self._held_rows_now_due())
 
-    def _rows_whose_time_has_come(self) -> Iterator[Slice]:
-        """Last, so that a row which the source now reads with another time is stored with that."""
+    def _held_rows_now_due(self) -> Iterator[Slice]:
+        """Rows that were held as dated in the future. They come last, so that a time corrected in the source wins."""
         run, after = self._run, ""
         while True:
             with run.lease.registry.read() as db:
@@ -151,7 +149,7 @@ class Ingest:
         run, report, url = self._run, self._run.report, (self._settings or {}).get("url", "")
         if run.monitor.config.redact:  # the originals may have been stored before it was set
             self._give_copies_their_ids(piece)
-        self._admission.screen(piece)
+        self._privacy.screen(piece)
         self._keep_within_time(piece)
         self._give_copies_their_ids(piece)
         stored = add_requests(
@@ -161,13 +159,13 @@ class Ingest:
             undated={position for position, row in enumerate(piece.found) if not row.dated},
             logs=[_log_number(row.file) for row in piece.found],
             screen=run.monitor.config.sampling == "risk",
-            mask=self._admission.masked,
+            mask=self._privacy.masked,
         )
         bad_rows = []
         if piece.bad_rows or piece.cursors:
             cursors = {secrets.hidden(key, url): state for key, state in piece.cursors.items()}
             with run.lease.write() as db:
-                bad_rows = source_state.put_aside(db, run.monitor.id, self._admission.bad_rows(piece.bad_rows))
+                bad_rows = source_state.put_aside(db, run.monitor.id, self._privacy.bad_rows(piece.bad_rows))
                 source_state.save_cursors(db, run.monitor.id, cursors)
         if piece.when_stored:
             piece.when_stored()
@@ -194,7 +192,7 @@ class Ingest:
             for position, request_id in copies.items():
                 rows[position].trace.request_id = request_id
 
-    def _report(self, piece: Slice, stored: Intake, bad_rows: list[BadRow], url: str) -> None:
+    def _report(self, piece: Slice, stored: WriteCounts, bad_rows: list[BadRow], url: str) -> None:
         report = self._run.report
         if bad_rows and not report.set_aside:
             report.add_note(f"Set aside: {bad_rows[0]}. All such rows are in the table set_aside_rows.")
@@ -215,7 +213,7 @@ class Ingest:
         for note in piece.notes:
             report.add_note(secrets.scrub(note, url))
 
-    def _conclude_the_watch(self) -> None:
+    def _report_faulty_shares(self) -> None:
         run = self._run
         with run.lease.write() as db:
             tallies = self._watch.conclude(source_state.load_tallies(db, run.monitor.id), clock.now())
@@ -223,7 +221,7 @@ class Ingest:
         for problem in self._watch.problems():
             run.report.add_problem(problem)
 
-    def _refuse_an_empty_success(self) -> None:
+    def _explain_if_nothing_was_read(self) -> None:
         run, report = self._run, self._run.report
         empty = not run.store.requests.stored_files
         if self._any_readable:
@@ -245,18 +243,9 @@ class Ingest:
             report.add_note("The source has no rows yet.")
 
 
-@lru_cache(maxsize=1024)
-def _log_number(file: str) -> int:
-    """Equal for a log and the files that were rotated from it."""
-    return zlib.crc32(f"{file.rpartition('/')[0]}/{log_name(file)}".encode())
+class _PrivacyFilter:
+    """Keeps expired and forgotten requests out of storage, and masks what `redact` names in the others."""
 
-
-def _with_defaults(settings: dict[str, Any]) -> dict[str, Any]:
-    """So that a key which a later release adds does not have the source read again."""
-    return SourceConfig(url=settings["url"]).model_dump(mode="json") | settings if "url" in settings else settings
-
-
-class Admission:
     def __init__(self, run: Run) -> None:
         self._run = run
         with run.lease.registry.read() as db:
@@ -267,7 +256,7 @@ class Admission:
         return redactor_for(self._run.monitor.config.redact)  # an edit counts from the run's next round
 
     def screen(self, piece: Slice) -> None:
-        """Before anything else reads the slice."""
+        """Filter and mask a slice in place, before anything else reads it."""
         if kept_since := self._run.kept_since:
             recent = [row for row in piece.found if (row.trace.timestamp or kept_since) >= kept_since]
             self._run.report.too_old += len(piece.found) - len(recent)
@@ -299,8 +288,7 @@ class Admission:
         kept, of_sessions = [], []
         for row in found:
             request_id, session_id = row.trace.request_id or "", row.trace.session_id
-            names = (request_id, *other_names(row.trace, dated=row.dated))
-            if not self._forgotten.requests.isdisjoint(map(id_hash, names)):
+            if is_forgotten(row, self._forgotten.requests):
                 continue
             if session_id and id_hash(session_id) in self._forgotten.sessions:
                 of_sessions.append(request_id)
@@ -312,3 +300,14 @@ class Admission:
                 forgotten.bar(db, self._run.monitor.id, "request", of_sessions)
         self._run.report.forgotten += len(found) - len(kept)
         return kept
+
+
+@lru_cache(maxsize=1024)
+def _log_number(file: str) -> int:
+    """A number that is equal for a log and the files that were rotated from it."""
+    return zlib.crc32(f"{file.rpartition('/')[0]}/{log_name(file)}".encode())
+
+
+def _with_defaults(settings: dict[str, Any]) -> dict[str, Any]:
+    """The settings with all defaults, so that a key added by a release does not have the source read again."""
+    return SourceConfig(url=settings["url"]).model_dump(mode="json") | settings if "url" in settings else settings

@@ -12,7 +12,7 @@ from monitor.judges.halts import BUDGET, Halt
 from monitor.judges.panel import setup_halt
 from monitor.pipeline.batching import Batching
 from monitor.pipeline.context import Run
-from monitor.pipeline.judge_state import JudgeState
+from monitor.pipeline.judge_state import JudgingRecorder
 from monitor.pipeline.sample import LIVE, HeldBack
 from monitor.registry.database import storable_text
 from monitor.registry.spend import DailyBudget
@@ -32,8 +32,8 @@ class Judging:
 
     def __init__(self, run: Run) -> None:
         self._run = run
-        self._state = JudgeState(run)
-        self._batching = Batching(run, self._state)
+        self._recorder = JudgingRecorder(run)
+        self._batching = Batching(run, self._recorder)
         self._collected = False
         self._halted_at_revision: int | None = None
         self._deadline = 0.0
@@ -51,7 +51,7 @@ class Judging:
         run.report.waiting = queue.count()
         if run.report.waiting and self._halted_at_revision != run.monitor.revision:
             for part, held_back_usd in ((queue.live(now - LIVE), held_back.from_live), (queue, held_back.from_backlog)):
-                waiting = replace(part, without=self._state.put_off | self._batching.id_hashes).head(most_rows)
+                waiting = replace(part, without=self._recorder.put_off | self._batching.id_hashes).head(most_rows)
                 done_before = run.report.judged + run.report.batched
                 halt = self._judge(part, waiting, held_back_usd)
                 full = len(waiting) == most_rows and run.report.judged + run.report.batched > done_before
@@ -66,9 +66,9 @@ class Judging:
         run, judge = self._run, self._run.monitor.config.judge
         # Said even when no row waits yet, since the next one will.
         halt = halt or setup_halt(judge, run.checks.values())
-        problem = self._state.note_halt(halt) if halt else None
+        problem = self._recorder.note_halt(halt) if halt else None
         if not run.interrupted():
-            self._state.forget_halts_unless_this_run_had_one()
+            self._recorder.forget_halts_unless_this_run_had_one()
         if halt and halt.cause == BUDGET:
             problem = Problem(_BUDGET_SPENT, figures={"budget": judge.daily_budget_usd or 0})
         if problem:
@@ -95,7 +95,7 @@ class Judging:
         budget = DailyBudget(run.lease, clock.now().date(), limit_usd, run.engine.reservations_ahead)
 
         def save(results: list[TaskResult[StoredRequest]]) -> None:
-            self._state.save(results)
+            self._recorder.save(results)
             budget.record(traces=len(results))
 
         tasks = takewhile(lambda _: time.monotonic() <= self._deadline, queue.tasks(waiting))
@@ -108,9 +108,9 @@ class Judging:
                 budget=budget,
                 save=save,
                 stop=run.interrupted,
-                rejections=self._state.rejections(judge),
+                rejections=self._recorder.rejections(judge),
             )
         finally:
             run.report.cost_usd += budget.total_spent
             budget.record(release=True)
-            self._state.keep_rejections()
+            self._recorder.keep_rejections()

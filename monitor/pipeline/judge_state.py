@@ -31,8 +31,8 @@ HALTED_RUNS_TO_ALERT, HALTED_FOR_TO_ALERT = 3, timedelta(hours=1)  # whichever c
 REJECTIONS_HOLD = timedelta(days=7)  # services gain features, and organisations change their policies
 
 
-class JudgeState:
-    """Loaded once for a run, and written through as the run learns more."""
+class JudgingRecorder:
+    """Stores a run's assessments, failing rows, halts and rejected options, each as soon as it is known."""
 
     def __init__(self, run: Run) -> None:
         self._run = run
@@ -51,6 +51,7 @@ class JudgeState:
         return id_hash in self._failing
 
     def save(self, results: Sequence[TaskResult[StoredRequest]]) -> None:
+        """Store these results. A row that the judge fails on waits for later runs, and at last gets an error."""
         run, judged, failing, settled = self._run, [], {}, []
         for result in results:
             id_hash, assessments = result.task.tag.id_hash, result.assessments
@@ -118,5 +119,5 @@ class JudgeState:
 
 
 def _service_of(judge: JudgeConfig) -> str:
-    """A digest, since an address may hold a password."""
+    """An id for the judge's service. It is a digest, since an address may hold a password."""
     return hashlib.sha256(repr((judge.model, judge.base_url, judge.region, judge.project)).encode()).hexdigest()[:16]

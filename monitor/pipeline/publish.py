@@ -25,14 +25,21 @@ def publish(run: Run) -> bool:
         return False
     snapshot = Snapshot(run.lease.registry, run.monitor)
     snapshot.store = run.store
+    with (
+        failure_as_problem(run, "Nothing is lost: the next run that succeeds catches up."),
+        _after_removals(run.lease, run.monitor, config) as target,
+    ):
+        return not Publisher(run.lease, snapshot, target, identity(config)).advance(PUBLISHING_SECONDS, run.interrupted)
+    return False
+
+
+@contextmanager
+def failure_as_problem(run: Run, consequence: str) -> Iterator[None]:
+    """Report a failure to publish, with what follows from it, and let the run go on."""
     try:
-        with _after_removals(run.lease, run.monitor, config) as target:
-            publisher = Publisher(run.lease, snapshot, target, identity(config))
-            return not publisher.advance(PUBLISHING_SECONDS, run.interrupted)
+        yield
     except PublishError as error:
-        detail = f"{error} Nothing is lost: the next run that succeeds catches up."
-        run.report.add_problem(Problem(error.cause, detail))
-        return False
+        run.report.add_problem(Problem(error.cause, f"{error} {consequence}"))
 
 
 def remove_rows(lease: Lease, monitor: StoredMonitor, request_ids: Collection[str]) -> None:

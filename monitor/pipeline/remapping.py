@@ -1,11 +1,11 @@
-"""A corrected mapping of a source: tried on the stored rows before it is saved, and followed by them in the next run.
+"""Changing how a source's columns or times are read: the change is tried before it is saved, and applied by a run.
 
 A stored row keeps its id and its text. Its time can be corrected.
 """
 
 from collections.abc import Iterator
 from dataclasses import replace
-from datetime import UTC, datetime, time, timedelta
+from datetime import UTC, datetime, timedelta
 
 from monitor.common import clock, secrets
 from monitor.config.source import SourceConfig
@@ -33,7 +33,7 @@ _CANNOT_MOVE = Cause("source", "The stored rows cannot be moved to their correct
 
 
 def refuse_unsafe_remapping(registry: Registry, monitor: StoredMonitor, source: SourceConfig) -> None:
-    """It may read the whole source several times, so call it outside a transaction."""
+    """Raise ConfigError if stored rows cannot follow the change. It reads the source, so hold no transaction."""
     before = _last_read(monitor)
     changed = [key for key in _READING if before and getattr(before, key) != getattr(source, key)]
     if not (before and changed) or source == monitor.config.source:
@@ -72,13 +72,12 @@ def follow_remapping(run: Run) -> None:
         retiming.move_requests(run.lease.renew)
     finish_move(run)
     if outcome.unknown and remapping.same_place:
-        run.report.add_note(
-            f"Stored rows that keep their time, since the source does not show it: {outcome.unknown:,}."
-        )
+        note = f"Stored rows that keep their time, since the source does not show it: {outcome.unknown:,}."
+        run.report.add_note(note)
 
 
 def finish_move(run: Run) -> None:
-    """The requests move in one commit. If a run was killed after it the rest is done here, and if before, nothing."""
+    """Finish a move whose requests were committed, even by a run that was then killed; forget any other move."""
     settings = dict(run.monitor.cursors_for or {})
     if not (move := settings.pop(MOVE_UNDER_WAY, None)):
         return
@@ -92,6 +91,12 @@ def finish_move(run: Run) -> None:
         run.note(db, cursors_for=settings, judged_through=0)
         if moved:  # a published row is replaced only within its day
             publishing.note(db, run.monitor.id, progress=None, remove_before=_AFTER_EVERY_ROW)
+
+
+def is_forgotten(row: Found, id_hashes: set[int]) -> bool:
+    """Whether the row, under any of its names, is one of the forgotten requests with these id hashes."""
+    names = (row.trace.request_id or "", *other_names(row.trace, dated=row.dated))
+    return not id_hashes.isdisjoint(map(id_hash, names))
 
 
 def _last_read(monitor: StoredMonitor) -> SourceConfig | None:
@@ -115,13 +120,15 @@ def _timed_as(source: SourceConfig, other: SourceConfig) -> SourceConfig:
 
 
 def _content(row: Found) -> int:
-    """Equal for one row in two readings by this process. A made id may follow from the time, and is left out."""
+    """A row's hash, equal in two readings by this process. It omits a made id, which may follow from the time."""
     trace = row.trace
     own_id = None if MADE_ID.fullmatch(trace.request_id or "") else trace.request_id
     return hash((row.file, row.line, own_id, trace.request_raw, trace.response, trace.error, trace.session_id))
 
 
 class _Reading:
+    """One pass over a source with given settings, which remembers the first problem that it meets."""
+
     def __init__(self, source: SourceConfig, context: Context) -> None:
         self._source, self._context = source, context
         self.problem: str | None = None
@@ -141,7 +148,7 @@ class _Reading:
 
 
 class _Remapping:
-    """Each `why_` method gives the end of the sentence that refuses it, or None."""
+    """A trial of new source settings on the stored rows. Each `why_` method gives the end of a refusal, or None."""
 
     def __init__(
         self, registry: Registry, monitor: StoredMonitor, store: Store, before: SourceConfig, after: SourceConfig
@@ -153,11 +160,11 @@ class _Remapping:
             self._forgotten = forgotten.load(db, monitor.id).requests
         self.names_to_bar: list[str] = []  # those of the forgotten requests at their corrected times, after `plan`
         first_day = min((file.day for file in store.requests.stored_files), default=clock.now().date())
-        earliest = datetime.combine(first_day, time(), UTC) - timedelta(days=2)  # further than any two zones are apart
+        earliest = clock.start_of(first_day) - timedelta(days=2)  # further than any two zones are apart
         self._context = Context(registry.home, {}, monitor.config.prices, earliest)
 
     def why_requests_would_change(self) -> str | None:
-        """All of the change but for its settings for times must leave each stored request its id and its text."""
+        """Apart from its settings for times, the change must leave each stored request its id and its text."""
         before, with_old_times = self._before, _timed_as(self._after, self._before)
         if with_old_times.columns == before.columns:
             return None
@@ -196,7 +203,8 @@ class _Remapping:
         forgotten_contents: set[int] = set()
         for page in map(self._as_stored, old.pages()):
             retiming.add([(_content(row), row.trace) for row in page], corrected=False)
-            forgotten_contents.update(map(_content, filter(self._is_forgotten, page)))
+            if self._forgotten:
+                forgotten_contents.update(_content(row) for row in page if is_forgotten(row, self._forgotten))
         for page in map(self._as_stored, new.pages()):
             retiming.add([(_content(row), row.trace) for row in page], corrected=True)
             for row in page if forgotten_contents else ():
@@ -208,17 +216,10 @@ class _Remapping:
     def _as_stored(self, page: list[Found]) -> list[Found]:
         return [row._replace(trace=self._redactor.trace(row.trace)) for row in page] if self._redactor else page
 
-    def _is_forgotten(self, row: Found) -> bool:
-        if not self._forgotten:
-            return False
-        names = (row.trace.request_id or "", *other_names(row.trace, dated=row.dated))
-        return not self._forgotten.isdisjoint(map(id_hash, names))
-
     def _stored_rows(self, reading: _Reading) -> tuple[dict[str, datetime | None], set[str]]:
         """The time of each row that is stored, by its id; and the ids that only other requests are read under."""
         files = self._store.requests.stored_files
-        period = self._store.select(f"SELECT min(timestamp), max(timestamp) FROM {scan(files, REQUESTS)}")
-        [first], [last] = period.to_pydict().values()
+        [(first, last)] = self._store.rows(f"SELECT min(timestamp), max(timestamp) FROM {scan(files, REQUESTS)}")
         times, others = dict[str, datetime | None](), set[str]()
         for key, trace, stored in reading.beside_stored(self._store):
             if stored and not same_request(stored, trace):

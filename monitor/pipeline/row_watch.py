@@ -54,7 +54,7 @@ class _Tally:
             self.faulty, self.rows = self.faulty * kept / self.rows, kept
 
     def _has_recovered(self) -> bool:
-        """Recovery needs evidence of its own, or a share that stays high would flap at low volume."""
+        """Whether the rows show the usual share again. Without such evidence, a high share would flap at low volume."""
         high, sound = min(self.failing_share, 0.9 + self.usual / 10), self.rows - self.faulty
         log_odds = self.faulty * log(self.usual / high) + sound * log((1 - self.usual) / (1 - high))
         return log_odds > _LOG_ODDS_TO_RECOVER
@@ -88,7 +88,7 @@ class RowWatch:
         self._examples = {row.cause: row for row in reversed(set_aside)} | self._examples
 
     def conclude(self, saved: dict[str, Any], now: datetime) -> dict[str, Any]:
-        """Returns the tallies to save for the next reading."""
+        """Add this reading's counts to the saved tallies, and return those to save for the next."""
         self._set_aside, self._ahead = (_Tally(**saved.get(name, {})) for name in ("set_aside", "ahead"))
         self._set_aside.add(self._causes.total(), self._rows, now)
         self._ahead.add(self._rows_ahead, self._rows, now)

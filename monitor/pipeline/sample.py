@@ -42,6 +42,8 @@ class HeldBack:
 
 @dataclass(frozen=True, slots=True)
 class _Outlook:
+    """A forecast of today's spend, against what is left of the budget."""
+
     left_usd: float
     row_usd: float
     coming_usd: float  # if the rest of the day brings traffic as the last 24 hours did
@@ -53,6 +55,7 @@ class _Outlook:
 
 
 def select_new_rows(run: Run) -> HeldBack:
+    """Record the selection that covers the new rows, and return what of the budget to keep for later ones."""
     monitor, config, now = run.monitor, run.monitor.config, clock.now()
     # Until something is judged, the settings can still change for the whole look-back period.
     starting_over = not run.store.assessments.stored_files
@@ -77,19 +80,21 @@ def select_new_rows(run: Run) -> HeldBack:
             selections.clear(db, monitor.id)
         reopened = restore and selections.restore_lowered(db, monitor.id, now - LIVE)
         selections.record(db, monitor.id, new)
-        run.note(db, selected_through=last, **({"judged_through": 0} if reopened or starting_over else {}))
+        run.note(db, selected_through=last)
+        if reopened or starting_over:
+            run.note(db, judged_through=0)
     return held_back
 
 
 def _look_back(earlier: Sequence[Selection], start: datetime) -> datetime | None:
-    """A monitor may count requests for a year before it judges any. Rows that wait already keep their place."""
+    """Where a first sample starts, if rows were stored long before any was judged. Waiting rows keep their place."""
     own = [selection for selection in earlier if not selection.is_backfill]
     reached = [selection.since for selection in own if selection.checks and selection.wanted_rate]
     return None if not own or None in reached else min([clock.start_of_day(start), *filter(None, reached)])
 
 
 def _outlook(run: Run, queue: Queue, now: datetime) -> _Outlook | None:
-    """None where money is no limit."""
+    """The forecast for today, or None if money is no limit."""
     config = run.monitor.config
     if config.judge.daily_budget_usd is None or is_free(config.judge, run.checks.values()):
         return None
@@ -112,7 +117,7 @@ def _outlook(run: Run, queue: Queue, now: datetime) -> _Outlook | None:
 
 
 def usual_row_cost(judge: JudgeConfig, queue: Queue) -> float:
-    """At full price, going by the first rows that wait."""
+    """The expected cost of judging a row at full price, going by the first rows that wait."""
     return fmean([expected_cost(judge, task) for task in queue.tasks(queue.head(_TRACES_TO_TRUST_A_MEAN))] or [0])
 
 
@@ -123,7 +128,7 @@ def _live_rows_unpaid(run: Run, queue: Queue, now: datetime) -> int:
 
 
 def _risk_bands(run: Run, earlier: Sequence[Selection]) -> Bands:
-    """Bands are kept for as long as they fit the latest requests, so that a steady monitor keeps one selection."""
+    """The risk bands to sample by. The last ones are kept while they fit, so a steady monitor has one selection."""
     files: list[DataFile] = []
     rows, rate = 0, run.monitor.config.sample
     for file in sorted(run.store.requests.files, key=lambda file: file.day, reverse=True):
@@ -149,7 +154,7 @@ def _covers_lowered_rows(run: Run, queue: Queue, outlook: _Outlook, now: datetim
 
 
 def _lowered(run: Run, queue: Queue, wanted: Selection, share: float, now: datetime) -> list[Selection]:
-    """Live rows get the rate that can be kept up until midnight. Backlog keeps its rate, and waits."""
+    """The selection with live rows at a rate that lasts until midnight. Backlog keeps its rate, and waits."""
     rate = min(wanted.rate, float(f"{wanted.rate * share:.2g}"))
     figures = {"budget": run.monitor.config.judge.daily_budget_usd or 0, "wanted": wanted.rate, "rate": rate}
     run.report.add_problem(Problem(_RATE_LOWERED, figures=figures))

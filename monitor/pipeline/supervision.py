@@ -9,7 +9,7 @@ from dataclasses import replace
 from datetime import timedelta
 from typing import ParamSpec, TypeVar
 
-from monitor.alerts.delivery import beat, deliver
+from monitor.alerts.delivery import deliver, send_heartbeat
 from monitor.alerts.own_failures import is_stale, report_failures, report_if_runs_keep_dying, report_if_stale
 from monitor.alerts.record import close_incidents
 from monitor.common import clock
@@ -17,7 +17,7 @@ from monitor.errors import Cause, LeaseLostError, MonitorError, Part, Problem
 from monitor.pipeline.batching import Batching
 from monitor.pipeline.cancelling import wind_up_backfills
 from monitor.pipeline.context import Run
-from monitor.pipeline.judge_state import JudgeState
+from monitor.pipeline.judge_state import JudgingRecorder
 from monitor.registry import alerts, leases, monitors, runs, selections
 from monitor.registry.database import Registry
 from monitor.registry.monitors import StoredMonitor
@@ -62,7 +62,7 @@ class Supervisor:
             self.guard(work, run, self)
             if run.monitor.active and not run.stop.is_set():
                 self.guard(self.notify, at_the_end=True)
-                beat(run.monitor.config.heartbeat, report)
+                send_heartbeat(run.monitor.config.heartbeat, report)
             self.guard(wind_down_if_idle, run)
         except LeaseLostError as error:
             report.add_problem(error.problem)
@@ -75,7 +75,7 @@ class Supervisor:
     def attempt(
         self, part: Part, step: Callable[Arguments, Result], *args: Arguments.args, **kwargs: Arguments.kwargs
     ) -> Result | None:
-        """A step of one part. None if it raises, and then no step of that part is tried again in this run."""
+        """Run a step of this part, and return its result. If it raises: None, and the run skips the part's steps."""
         if part not in self._crashed:
             self._crashed.add(part)
             with self._errors_as_problems(part):
@@ -86,16 +86,15 @@ class Supervisor:
         return None
 
     def guard(self, step: Callable[Arguments, object], *args: Arguments.args, **kwargs: Arguments.kwargs) -> None:
-        """A step that reports its own problems. If it raises, storage has failed, and it may be tried again."""
+        """Run a step that reports its own problems. If it raises, storage has failed, and it may be tried again."""
         with self._errors_as_problems("storage"):
             step(*args, **kwargs)
 
     def notify(self, *, at_the_end: bool = False) -> None:
         """Raise an alert for each failed part, and deliver all notices. What works is known only at the end."""
         run = self._run
-        report_failures(
-            run.lease, run.monitor, run.report, self._completed if at_the_end else (), at_the_end=at_the_end
-        )
+        completed = self._completed if at_the_end else ()
+        report_failures(run.lease, run.monitor, run.report, completed, at_the_end=at_the_end)
         _note_undelivered(run.report, deliver(run.lease.registry, run.monitor, by_run=True, retry=not at_the_end))
 
     @contextmanager
@@ -110,13 +109,12 @@ class Supervisor:
             else:
                 log.exception("The refresh of %r failed", self._run.report.endpoint_name)
                 problem = Problem(_UNFORESEEN, f"The run failed: {error!r}.")
-            self._run.report.add_problem(
-                replace(problem, cause=replace(problem.cause, part=problem.cause.part or part))
-            )
+            cause = replace(problem.cause, part=problem.cause.part or part)
+            self._run.report.add_problem(replace(problem, cause=cause))
 
 
 def report_busy(registry: Registry, monitor: StoredMonitor) -> RefreshReport:
-    """For a run that cannot get the lease. A run that hangs cannot report itself, so under cron this one must."""
+    """The report of a run that cannot get the lease. It alerts if the holder hangs: cron has no other watch."""
     report = RefreshReport(monitor.endpoint_name)
     with registry.read() as db:
         idle_for = clock.now() - (leases.last_progress(db, monitor.id) or clock.now())
@@ -140,7 +138,7 @@ def wind_down_if_idle(run: Run) -> None:
         has_cancelled = selections.cancelled(db, run.monitor.id)
     _note_undelivered(run.report, deliver(run.lease.registry, run.monitor, by_run=True))
     if has_cancelled:
-        Batching(run, JudgeState(run)).collect()
+        Batching(run, JudgingRecorder(run)).collect()
         wind_up_backfills(run)
 
 
@@ -151,7 +149,7 @@ def _note_undelivered(report: RefreshReport, reasons: list[str]) -> None:
 
 @contextmanager
 def staggered() -> Iterator[None]:
-    """Runs that fall due together start a few at a time, or they would fight for the registry and for memory."""
+    """Start runs that fall due together a few at a time, or they would fight for the registry and for memory."""
     given_up = threading.Lock()
 
     def give_up_the_place() -> None:

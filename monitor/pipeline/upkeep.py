@@ -4,14 +4,14 @@ import shutil
 import time
 from contextlib import suppress
 from dataclasses import replace
-from datetime import UTC, date, datetime, timedelta
+from datetime import date, datetime, timedelta
 
 from monitor.common import clock
 from monitor.common.inbox import arrival_ns
 from monitor.common.shared_storage import all_inboxes
-from monitor.errors import Problem, PublishError
+from monitor.errors import PublishError
 from monitor.pipeline.context import Run
-from monitor.pipeline.publish import publish, remove_before, remove_rows
+from monitor.pipeline.publish import failure_as_problem, publish, remove_before, remove_rows
 from monitor.pipeline.remapping import finish_move
 from monitor.registry import feedback, forgotten, items, pruning, publishing, runs
 from monitor.registry.evaluations import recount
@@ -22,7 +22,6 @@ from monitor.sources.inbox import erase_traces, traces_of_sessions
 from monitor.traces.merge import names_to_bar
 from monitor.warehouse import upkeep as tables
 from monitor.warehouse.table import READER_GRACE_HOURS
-from monitor.warehouse.upkeep import compact, drop_days_before, first_arrival, missing
 from monitor.warehouse.writer import namesake_ids, stored_traces
 
 SWEEP_INTERVAL = timedelta(hours=6)
@@ -63,13 +62,13 @@ def _bring_back(run: Run, first_day: date) -> None:
 
 
 def tidy(run: Run) -> None:
-    tables = (run.store.requests, run.store.assessments)
-    for table in tables:
-        compact(table, run.lease.renew)
+    """Merge small files, and every few hours delete what has expired or is no longer needed."""
+    for table in run.store.tables:
+        tables.compact(table, run.lease.renew)
     if sweep_is_due(run.monitor):
         _prune(run)
         _remove_abandoned_spills(run)
-        for table in tables:
+        for table in run.store.tables:
             table.vacuum()
         run.store.ids.update(before=(clock.now() - timedelta(days=1)).date())
         with run.lease.write() as db:
@@ -93,13 +92,13 @@ def _prune(run: Run) -> None:
 
 def _delete_expired(run: Run, kept_since: datetime) -> None:
     monitor_id = run.monitor.id
-    for table in (run.store.requests, run.store.assessments):
+    for table in run.store.tables:
         table.delete_retired_files(before=kept_since.date())  # first, so that a query has until the next sweep
-        drop_days_before(table, kept_since.date(), run.lease.renew)
+        tables.drop_days_before(table, kept_since.date(), run.lease.renew)
     with run.lease.registry.read() as db:
         rated = {id_hash(request_id): request_id for request_id, _, _ in feedback.ratings(db, monitor_id)}
         failing = runs.failing_rows(db, monitor_id)
-    gone, first = missing(run.store, {*rated, *failing}), first_arrival(run.store)
+    gone, first = tables.missing(run.store, {*rated, *failing}), tables.first_arrival(run.store)
     with run.lease.write() as db:
         pruning.remove_notes_on(db, monitor_id, [rated[hashed] for hashed in gone & rated.keys()], gone)
         pruning.prune_selections(db, monitor_id, first)
@@ -108,15 +107,12 @@ def _delete_expired(run: Run, kept_since: datetime) -> None:
 
 
 def _unpublish_expired(run: Run) -> None:
-    try:
-        remove_before(run.lease, run.monitor, datetime.combine(run.store.requests.first_day, datetime.min.time(), UTC))
-    except PublishError as error:
-        detail = f"{error} Expired requests stay in the published table until a run reaches it."
-        run.report.add_problem(Problem(error.cause, detail))
+    with failure_as_problem(run, "Expired requests stay in the published table until a run reaches it."):
+        remove_before(run.lease, run.monitor, clock.start_of(run.store.requests.first_day))
 
 
 def _clear_inbox(run: Run, before: datetime) -> None:
-    """An active monitor's runs empty its inbox themselves."""
+    """Delete old files from the inbox of a paused or deleted monitor. An active monitor's runs empty it."""
     if not run.monitor.active:
         inboxes = all_inboxes(run.lease.registry.home, run.monitor.endpoint_name)
         for file in (file for inbox in inboxes for file in inbox.files()):
@@ -125,7 +121,7 @@ def _clear_inbox(run: Run, before: datetime) -> None:
 
 
 def _remove_abandoned_spills(run: Run) -> None:
-    """A query that is killed leaves what it had moved out of memory."""
+    """Delete the folders into which DuckDB spilled for a query that was killed."""
     for folder in run.lease.registry.home.glob("spill-*"):
         with suppress(FileNotFoundError):
             if time.time() - folder.stat().st_mtime > READER_GRACE_HOURS * 3600:
@@ -133,15 +129,12 @@ def _remove_abandoned_spills(run: Run) -> None:
 
 
 def finish_erasures(run: Run) -> bool:
-    """True if there was one, which makes whatever the run had read ahead out of date."""
+    """Erase what users asked to forget. True if there was any, which outdates whatever the run had read ahead."""
     with run.lease.registry.read() as db:
         due = forgotten.unfinished(db, run.monitor.id)
     for erasure in due:
-        try:
+        with failure_as_problem(run, "Forgotten requests stay in the published table until a run reaches it."):
             _erase(run, erasure)
-        except PublishError as error:
-            detail = f"{error} Forgotten requests stay in the published table until a run reaches it."
-            run.report.add_problem(Problem(error.cause, detail))
     return bool(due)
 
 
@@ -165,7 +158,7 @@ def _erase(run: Run, erasure: Erasure) -> None:
 
 
 def _with_all_requests(run: Run, erasure: Erasure) -> Erasure:
-    """Written down, because once their rows are gone nothing else says which requests an id or a session had."""
+    """The erasure with every request of its ids and sessions, saved: once the rows are gone, nothing else says."""
     ids = {*erasure.request_ids, *namesake_ids(run.store, erasure.request_ids)}
     if erasure.session_ids:
         ids.update(tables.stored_ids(run.store, (), erasure.session_ids))

@@ -23,7 +23,9 @@ _DERIVED = ("evaluation_status", "status_reason", "response/", "retrieval/")
 
 
 @dataclass(frozen=True, slots=True)
-class Basis:
+class ViewState:
+    """All that a monitor's view depends on at one moment, from which that moment's rows can be made again."""
+
     endpoint_name: str
     requests_version: int
     assessments_version: int
@@ -62,7 +64,7 @@ class Basis:
         )
 
     def view(self, requests: Sequence[DataFile], assessments: Sequence[DataFile], only: str = "true") -> str:
-        """The wide view of these files. A request that was replaced since is left out, for a later basis to hold."""
+        """The wide view of these files. A request that was replaced since is left out, for a later state to hold."""
         inputs = ViewInputs(
             self.endpoint_name,
             f"(FROM {scan(requests, REQUESTS)} WHERE written_in <= {self.requests_version} AND {only})",
@@ -87,9 +89,9 @@ class Basis:
 
 
 class Changes:
-    """With no `before`, and on `whole_days`, every row counts as changed."""
+    """The rows that differ between two states of a view. With no `before`, and on `whole_days`, that is all rows."""
 
-    def __init__(self, store: Store, before: Basis | None, after: Basis, whole_days: Collection[date]) -> None:
+    def __init__(self, store: Store, before: ViewState | None, after: ViewState, whole_days: Collection[date]) -> None:
         self._store, self._before, self._after, self._whole_days = store, before, after, whole_days
         self._requests, self._assessments = by_day(store.requests.files), by_day(store.assessments.files)
 
@@ -98,12 +100,12 @@ class Changes:
         return self._schema_of(self._after)
 
     def days(self) -> list[date]:
-        """Those that may have changed, the newest first."""
+        """The days that may have changed, the newest first."""
         if self._before is None:
             return sorted(self._requests, reverse=True)
-        requests = _days_written(self._store.requests.files, self._before.requests_version)
-        assessed = _days_written(self._store.assessments.files, self._before.assessments_version)
-        days = {*requests, *assessed, *self._days_to_compare, *self._whole_days}
+        written = self._store.requests.written_after(self._before.requests_version)
+        assessed = self._store.assessments.written_after(self._before.assessments_version)
+        days = {*(file.day for file in written + assessed), *self._days_to_compare, *self._whole_days}
         return sorted(days & self._requests.keys(), reverse=True)
 
     def pages(self, day: date) -> Iterator[pa.Table]:
@@ -140,22 +142,22 @@ class Changes:
         ids = f"SELECT request_id FROM {recent} WHERE written_in > {before.assessments_version}"
         if day in self._days_to_compare:
             now, then = (
-                f"SELECT request_id, {digest} FROM {basis.view(self._requests[day], assessments)}"
-                for basis, digest in zip((self._after, before), self._digests, strict=True)
+                f"SELECT request_id, {digest} FROM {state.view(self._requests[day], assessments)}"
+                for state, digest in zip((self._after, before), self._digests, strict=True)
             )
             ids += f" UNION ALL SELECT request_id FROM ({now} EXCEPT {then})"
         return f"written_in > {before.requests_version} OR request_id IN ({ids})"
 
     @cached_property
     def _days_to_compare(self) -> set[date]:
-        """Where a row may read differently although nothing of it was written."""
+        """The days on which a row may read differently although nothing of it was written."""
         before, after = self._before, self._after
         assert before is not None
         if before.rules_through(before.requests_version) != after.rules_through(before.requests_version):
             return set(self._requests)
         days = set(before.days_awaiting_replies)
         if (before.waiting_reason, before.row_reasons) != (after.waiting_reason, after.row_reasons):
-            days |= _days_written(self._store.requests.files, before.judged_through)
+            days |= {file.day for file in self._store.requests.written_after(before.judged_through)}
         return days
 
     @cached_property
@@ -170,25 +172,17 @@ class Changes:
         ]
         return [f"hash({', '.join(row)})" for row in cells]
 
-    def _schema_of(self, basis: Basis) -> pa.Schema:
-        return self._store.select(f"FROM {basis.view([], [])} LIMIT 0").schema
+    def _schema_of(self, state: ViewState) -> pa.Schema:
+        return self._store.select(f"FROM {state.view([], [])} LIMIT 0").schema
 
 
-def rows_by_day(store: Store, basis: Basis, since: date) -> Counter[date]:
-    """Of the requests that are stored now, those that the basis held."""
-    counts: Counter[date] = Counter()
-    mixed = []
+def rows_by_day(store: Store, state: ViewState, since: date) -> Counter[date]:
+    """The number of requests on each day that are stored now and that the view had in this state."""
+    counts, version = Counter[date](), state.requests_version
     for file in store.requests.files:
-        if file.day >= since and file.written_in > basis.requests_version:
-            mixed.append(file)
-        elif file.day >= since:
+        if file.day >= since and file.written_in <= version:
             counts[file.day] += file.rows
-    if mixed:
-        held = store.select(f"""
-            SELECT date, count(*) FROM {scan(mixed, REQUESTS)} WHERE arrival <= {basis.requests_version} GROUP BY 1""")
-        counts.update(dict(zip(*held.to_pydict().values(), strict=True)))
+    if mixed := store.requests.written_after(version, since):
+        sql = f"SELECT date, count(*) FROM {scan(mixed, REQUESTS)} WHERE arrival <= {version} GROUP BY 1"
+        counts.update(dict(store.rows(sql)))
     return counts
-
-
-def _days_written(files: list[DataFile], after_version: int) -> set[date]:
-    return {file.day for file in files if file.written_in > after_version}

@@ -1,11 +1,10 @@
 """A published Delta table: partitioned by date, and with no feature that an older reader lacks."""
 
-import json
 import time
 import uuid
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from hashlib import sha256
@@ -20,13 +19,13 @@ import pyarrow.parquet as pq
 from deltalake import DeltaTable, Schema
 from deltalake.exceptions import CommitFailedError, DeltaError
 from deltalake.transaction import AddAction, CommitProperties, RemoveAction, Transaction
-from filelock import FileLock
 
 from monitor.common import s3
 from monitor.publishing.target import Target, Unusable
 from monitor.registry.leases import Lease
+from monitor.warehouse import table as delta_files
 from monitor.warehouse.schema import TIME
-from monitor.warehouse.table import READER_GRACE_HOURS, UNUSABLE_IN_PATHS, parquet_content, save_file
+from monitor.warehouse.table import DELTA_LOG_SETTINGS, READER_GRACE_HOURS, UNUSABLE_IN_PATHS
 
 _MARK = "agent-monitor.published"
 _OURS = "-agent-monitor-"
@@ -34,8 +33,7 @@ _SETTINGS = {
     _MARK: "true",
     # Statistics on text would copy customers' words into the log, where no delete reaches them.
     "delta.dataSkippingStatsColumns": "endpoint_name",
-    "delta.logRetentionDuration": "interval 7 days",
-    "delta.checkpointInterval": "25",
+    **DELTA_LOG_SETTINGS,
 }
 _KEYS = pa.schema([("endpoint_name", pa.string()), ("request_id", pa.string()), ("timestamp", TIME)])
 _SMALL_FILE_BYTES = 4 * 2**20  # unpacked
@@ -76,6 +74,7 @@ class PublishedDelta:
         self._uri, self._options = str(folder), s3.delta_options(folder)
         self._filesystem, self._root = s3.locate(folder)
         self._tag = sha256(endpoint_name.encode()).hexdigest()[:16]
+        self._own = pc.field("endpoint_name") == endpoint_name
         self._opened: DeltaTable | None = None
 
     def exists(self) -> bool:
@@ -109,7 +108,7 @@ class PublishedDelta:
             replaced = self._own & pc.field("request_id").isin(rows["request_id"])
             for file in (file for file in self._files() if file.day == day):
                 with self._parquet(file) as parquet:
-                    if file.own and _unpacked_size(parquet) < _SMALL_FILE_BYTES:
+                    if file.own and delta_files.unpacked_size(parquet) < _SMALL_FILE_BYTES:
                         small.append(file)
                     if _matches(parquet, replaced):
                         outdated.append(file)
@@ -126,26 +125,22 @@ class PublishedDelta:
 
     def erase(self, request_ids: Sequence[str]) -> None:
         self._remove(pc.field("request_id").isin(pa.array(request_ids, pa.string())), date.min, date.max)
-        self._sweep(grace_hours=0)
+        self._vacuum(grace_hours=0)
 
     def remove_before(self, moment: datetime) -> None:
         day = moment.astimezone(UTC).date()
         self._remove(pc.field("timestamp") < moment.astimezone(UTC), day, day)
 
     def tidy(self) -> None:
-        self._sweep(READER_GRACE_HOURS)
+        self._vacuum(READER_GRACE_HOURS)
 
     @property
     def _table(self) -> DeltaTable:
         assert self._opened is not None
         return self._opened
 
-    @property
-    def _own(self) -> pc.Expression:
-        return pc.field("endpoint_name") == self._endpoint_name
-
     def _open(self) -> DeltaTable | None:
-        inside = [entry.base_name for entry in self._listing(self._root)]
+        inside = [entry.base_name for entry in self._listing()]
         if "_delta_log" in inside and DeltaTable.is_deltatable(self._uri, self._options):
             table = DeltaTable(self._uri, storage_options=self._options)
             if _MARK not in table.metadata().configuration:
@@ -163,7 +158,7 @@ class PublishedDelta:
 
     def _create(self, schema: pa.Schema) -> None:
         # On S3, the second of two first commits fails. Were it tried again, it would replace the first's columns.
-        with FileLock(self._folder / "_create.lock") if isinstance(self._folder, Path) else nullcontext():
+        with delta_files.creation_lock(self._folder):
             try:
                 if not self.exists():
                     self._opened = DeltaTable.create(
@@ -180,7 +175,7 @@ class PublishedDelta:
                     raise
 
     def _files(self) -> list[_File]:
-        """Those that may hold rows of this monitor."""
+        """The files that may hold rows of this monitor."""
         files = []
         for action in pa.table(self._table.get_add_actions(flatten=True)).to_pylist():
             lowest, highest = action.get("min.endpoint_name"), action.get("max.endpoint_name")
@@ -204,14 +199,14 @@ class PublishedDelta:
             return self._fitted(parquet.read()).filter(~unwanted)
 
     def _fitted(self, rows: pa.Table) -> pa.Table:
-        """With the table's columns, in its spelling. The date is in the file's path."""
+        """The rows with the table's columns, in its spelling. The date is left out, being in the file's path."""
         held = dict(zip(map(str.lower, rows.column_names), rows.columns, strict=True))
         fields = [field for field in pa.schema(self._table.schema().to_arrow()) if field.name != "date"]
         columns = [held.get(field.name.lower(), pa.nulls(rows.num_rows, field.type)) for field in fields]
         return pa.Table.from_arrays(columns, schema=pa.schema(fields))
 
     def _remove(self, condition: pc.Expression, first_day: date, last_day: date) -> None:
-        """Rows that meet the condition, up to `last_day`. All rows before `first_day` are known to."""
+        """Remove the rows up to `last_day` that meet the condition, as all before `first_day` are known to."""
         unwanted = self._own & condition
 
         def plan() -> _Rewrite:
@@ -226,8 +221,8 @@ class PublishedDelta:
         for _ in self._attempts():
             rewrite, now_ms = plan(), int(time.time() * 1000)
             actions: list[AddAction | RemoveAction] = [
-                *(self._add(day, rows, now_ms) for day, rows in rewrite.new if rows.num_rows),
-                *(RemoveAction(file.name, True, now_ms, file.size, {"date": str(file.day)}) for file in rewrite.old),
+                *(self._add(day, rows) for day, rows in rewrite.new if rows.num_rows),
+                *(delta_files.remove_action(file.name, file.day, file.size) for file in rewrite.old),
             ]
             if not actions:
                 return
@@ -251,38 +246,26 @@ class PublishedDelta:
                 self._opened.update_incremental()
         raise Unusable("The table kept changing under this run; is another program writing to it?")
 
-    def _add(self, day: date, rows: pa.Table, now_ms: int) -> AddAction:
-        name = f"date={day}/{self._tag}{_OURS}{uuid.uuid4().hex}.parquet"
-        content = parquet_content(rows, rows.schema, _ROWS_PER_GROUP)
-        save_file(self._folder / name, content)
-        endpoints = pc.min_max(rows["endpoint_name"]).as_py()
-        stats = {
-            "numRecords": rows.num_rows,
-            "minValues": {"endpoint_name": endpoints["min"]},
-            "maxValues": {"endpoint_name": endpoints["max"]},
-            "nullCount": {"endpoint_name": 0},
-        }
-        return AddAction(name, content.size, {"date": str(day)}, now_ms, True, json.dumps(stats))
+    def _add(self, day: date, rows: pa.Table) -> AddAction:
+        name = f"{self._tag}{_OURS}{uuid.uuid4().hex}.parquet"
+        content = delta_files.parquet_content(rows, rows.schema, _ROWS_PER_GROUP)
+        return delta_files.add_file(self._folder, day, name, content, rows.select(["endpoint_name"]))
 
-    def _sweep(self, grace_hours: int) -> None:
-        """A full vacuum would also take strangers' files, and those that another monitor is about to commit."""
+    def _vacuum(self, grace_hours: int) -> None:
+        """Delete unused files. A full vacuum would also take strangers', and other monitors' uncommitted ones."""
         self._table.vacuum(grace_hours, dry_run=False, enforce_retention_duration=False)
         self._table.update_incremental()
         removed_lately = self._table.vacuum(0, dry_run=True, enforce_retention_duration=False)
         live = pa.table(self._table.get_add_actions(flatten=True))["path"].to_pylist()
         kept = {name.rpartition("/")[2] for name in (*live, *(removed_lately if grace_hours else ()))}
-        for entry in self._listing(self._root, recursive=True):
+        for entry in self._listing(recursive=True):
             in_a_partition = entry.path.rpartition("/date=")[0] == self._root
             if in_a_partition and entry.base_name.startswith(self._tag) and entry.base_name not in kept:
                 self._filesystem.delete_file(entry.path)
 
-    def _listing(self, folder: str, *, recursive: bool = False) -> list[pafs.FileInfo]:
-        return list(self._filesystem.get_file_info(pafs.FileSelector(folder, True, recursive)))
+    def _listing(self, *, recursive: bool = False) -> list[pafs.FileInfo]:
+        return list(self._filesystem.get_file_info(pafs.FileSelector(self._root, True, recursive)))
 
 
 def _matches(parquet: pq.ParquetFile, condition: pc.Expression) -> int:
     return int(parquet.read(_KEYS.names).cast(_KEYS).filter(condition).num_rows)
-
-
-def _unpacked_size(parquet: pq.ParquetFile) -> int:
-    return sum(parquet.metadata.row_group(number).total_byte_size for number in range(parquet.num_row_groups))

@@ -1,4 +1,4 @@
-"""Taking a target from the view that it holds to the current one.
+"""Bringing a published table (the target) from the state of the view that it holds to the current one.
 
 A pass is recorded before its first write and finished before the next begins, so what the target holds is always
 known, wherever a run was cut off.
@@ -15,7 +15,7 @@ from pydantic import BaseModel
 from monitor.common import databases, secrets
 from monitor.config.source import PublishConfig, is_database, why_unfit
 from monitor.errors import Cause, ConfigError, MonitorError, PublishError
-from monitor.publishing.changes import Basis, Changes, rows_by_day
+from monitor.publishing.changes import Changes, ViewState, rows_by_day
 from monitor.publishing.database import open_database
 from monitor.publishing.delta import open_delta
 from monitor.publishing.target import Target, Unusable
@@ -27,14 +27,14 @@ DEFAULT_TABLE = "evaluated_traces"
 
 
 class Pass(BaseModel):
-    to: Basis
+    to: ViewState
     whole_days: list[date]  # of which the target had lost rows
     done_from: date = date.max  # it goes from the newest day to the oldest
 
 
 class PublishProgress(BaseModel):
     target: str
-    held: Basis | None = None
+    held: ViewState | None = None
     newest_day: date = date.min
     unfinished: Pass | None = None
 
@@ -54,7 +54,7 @@ class Publisher:
         cut_off = progress.unfinished
         if cut_off and not self._finish(cut_off, deadline, interrupted):
             return False
-        current = Basis.of(self._snapshot, progress.held)
+        current = ViewState.of(self._snapshot, progress.held)
         new_day = progress.held is not None and progress.held.taken_at.date() != current.taken_at.date()
         if new_day:
             self._target.tidy()
@@ -85,7 +85,7 @@ class Publisher:
         return True
 
     def _days_lacking_rows(self, *, check_all: bool) -> list[date]:
-        """A table that was emptied or made anew shows in its newest day, so as a rule only that one is counted."""
+        """The days of which the target has lost rows. An emptied table shows in its newest day, so that goes first."""
         held = self._progress.held
         if held is None:
             return []
@@ -95,7 +95,7 @@ class Publisher:
         return lacking if check_all or (expected and not lacking) else self._days_lacking_rows(check_all=True)
 
     def _tables_went_back(self) -> bool:
-        """As after a restore from a backup."""
+        """Whether the monitor's tables are older than what was published, as after a restore from a backup."""
         latest = self._progress.unfinished.to if self._progress.unfinished else self._progress.held
         return latest is not None and (
             self._store.requests.version < latest.requests_version
@@ -119,10 +119,8 @@ def open_target(config: PublishConfig, lease: Lease, endpoint_name: str) -> Iter
             opened = open_delta(f"{location.rstrip('/')}/{config.table or ''}".rstrip("/"), lease, endpoint_name)
         with opened as target:
             yield target
-    except Unusable as error:
-        raise _failure(config, str(error), error.cause) from None
-    except ConfigError as error:
-        raise _failure(config, str(error)) from None
+    except (Unusable, ConfigError) as error:
+        raise _failure(config, str(error), error.cause if isinstance(error, Unusable) else None) from None
     except MonitorError:
         raise
     except Exception as error:  # a driver may raise anything, and the rest of the run must go on
@@ -139,5 +137,5 @@ def described(config: PublishConfig) -> str:
 
 
 def identity(config: PublishConfig) -> str:
-    """Equal for the same table, also after its password has changed."""
+    """A hash that is equal for the same table, also after its password has changed."""
     return sha256(f"{secrets.scrub(secrets.expand(config.url))}\0{config.table}".encode()).hexdigest()

@@ -13,7 +13,7 @@ class Target(Protocol):
     """One monitor's rows in a table that others may share. Every method is safe to repeat."""
 
     def exists(self) -> bool:
-        """Raises if something is there that publishing did not make."""
+        """Whether the table exists. Raises if something is there that publishing did not make."""
 
     def prepare(self, schema: pa.Schema) -> None:
         """Create the table, or add the columns that it lacks."""
@@ -29,7 +29,7 @@ class Target(Protocol):
     def remove_before(self, moment: datetime) -> None: ...
 
     def tidy(self) -> None:
-        """Called once a day."""
+        """Reclaim the space of removed rows. Called once a day."""
 
 
 class Unusable(PublishError):

@@ -14,7 +14,6 @@ from pyspark import SparkConf, SparkContext, StorageLevel
 from pyspark.errors import PySparkException
 
 from monitor.errors import MonitorError
-from monitor.judges.halts import Halt
 from monitor.pipeline.context import Engine
 from monitor.sources.base import Slice, UnitReader
 from monitor.spark.judging import judge_in_waves
@@ -24,23 +23,16 @@ _MOST_UNITS_A_CORE = 256
 
 @contextmanager
 def spark_engine() -> Iterator[Engine]:
-    """On the cluster that spark-submit or Spark's own configuration names, or else on this machine's cores."""
+    """An engine on the cluster that spark-submit or Spark's configuration names, or else on this machine's cores."""
     os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
     with _explained("start; it needs Java 17 or later"):
         # A speculative copy of a task would pay for the same calls again.
         settings = {"spark.speculation": "false", "spark.ui.showConsoleProgress": "false"}
         spark = SparkContext(conf=SparkConf().setAppName("agent-monitor").setAll(list(settings.items())))
 
-    def judge(*arguments: Any, **options: Any) -> Halt | None:
-        with _explained("judge"):
-            return judge_in_waves(spark, *arguments, **options)
-
-    def spread(reader: UnitReader, units: Sequence[Any]) -> Iterator[Slice]:
-        with _explained("read the source"):
-            yield from read_in_waves(spark, reader, units)
-
-    with spark:
-        yield Engine(judge, reservations_ahead=1, spread=spread)  # a reservation is for a whole wave
+    judge = _explained("judge")(partial(judge_in_waves, spark))
+    with spark:  # a reservation is for a whole wave, so none is made ahead
+        yield Engine(judge, reservations_ahead=1, spread=partial(_read_in_waves, spark))
 
 
 @contextmanager
@@ -52,12 +44,13 @@ def _explained(task: str) -> Iterator[None]:
         raise MonitorError(f"Spark could not {task}: {lines[-1].strip(': ')[:500]}") from error
 
 
-def read_in_waves(spark: SparkContext, reader: UnitReader, units: Sequence[Any]) -> Iterator[Slice]:
-    """In the order of the units. The first waves are small, so that first verdicts come soon."""
+def _read_in_waves(spark: SparkContext, reader: UnitReader, units: Sequence[Any]) -> Iterator[Slice]:
+    """The units' slices, in order, read on executors. The first waves are small, so first verdicts come soon."""
     size = cores = spark.defaultParallelism
     while units:
         wave, units, size = units[:size], units[size:], min(size * 4, cores * _MOST_UNITS_A_CORE)
-        yield from _read_wave(spark, reader, wave)
+        with _explained("read the source"):
+            yield from _read_wave(spark, reader, wave)
 
 
 def _read_wave(spark: SparkContext, reader: UnitReader, units: Sequence[Any]) -> Iterator[Slice]:

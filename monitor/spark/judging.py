@@ -24,7 +24,7 @@ _TASKS_FAIL = Cause("judge", "Spark's tasks keep failing while they judge; the e
 
 
 @dataclass(frozen=True, slots=True)
-class _Part:
+class _WavePart:
     """One executor's share of a wave."""
 
     config: JudgeConfig
@@ -34,7 +34,7 @@ class _Part:
 
 
 @dataclass(frozen=True, slots=True)
-class _Done:
+class _PartResult:
     """What an executor sends back."""
 
     results: dict[int, TaskResult[int]]
@@ -55,7 +55,7 @@ def judge_in_waves(
     stop: Callable[[], bool] = lambda: False,
     rejections: Rejections | None = None,
 ) -> Halt | None:
-    """As `judge_traces`."""
+    """Do what `judge_traces` does, on Spark's executors."""
     source, width = iter(tasks), max(1, min(spark.defaultParallelism, config.concurrency, expected))
     wave: list[Task[Tag]] = []
     rejections = rejections or Rejections()
@@ -87,11 +87,11 @@ def judge_in_waves(
     return None
 
 
-def _judge_parts(spark: SparkContext, parts: list[_Part], stop: Callable[[], bool]) -> list[_Done]:
-    """A wave that outlasts its time, as when it waits out a rate limit, is given up if the run must stop."""
+def _judge_parts(spark: SparkContext, parts: list[_WavePart], stop: Callable[[], bool]) -> list[_PartResult]:
+    """Run one wave. One that overruns, as when it waits out a rate limit, is given up if the run must stop."""
     group = uuid.uuid4().hex
 
-    def run_job() -> list[_Done]:
+    def run_job() -> list[_PartResult]:
         spark.setJobGroup(group, "Judging", interruptOnCancel=True)
         return spark.parallelize(parts, len(parts)).map(_judge_part).collect()
 
@@ -100,7 +100,9 @@ def _judge_parts(spark: SparkContext, parts: list[_Part], stop: Callable[[], boo
         try:
             while wait([job], timeout=0.5).not_done:
                 if time.monotonic() > overdue_at and stop():
-                    return [_Done({}, part.usd, part.rejections) for part in parts]  # each may have spent its share
+                    return [
+                        _PartResult({}, part.usd, part.rejections) for part in parts
+                    ]  # each may have spent its share
         finally:
             if not job.done():
                 spark.cancelJobGroup(group)
@@ -108,7 +110,7 @@ def _judge_parts(spark: SparkContext, parts: list[_Part], stop: Callable[[], boo
 
 
 def _rest_of(task: Task[Tag], result: TaskResult[int] | None) -> Task[Tag] | None:
-    """What a part had no time or money for. A row that keeps failing waits for the next run."""
+    """The checks that the task's part had no time or money for. A row that keeps failing waits for the next run."""
     if result is None:
         return task
     answered = {assessment.check for assessment in result.assessments}
@@ -124,30 +126,24 @@ def _reserve_up_to(budget: Budget, wanted: float) -> float:
 
 def _split(
     config: JudgeConfig, wave: Sequence[Task[object]], usd: float, count: int, rejections: Rejections
-) -> list[_Part]:
-    """Dealt out like cards, so that a wave that is cut short has still judged the first of its tasks."""
+) -> list[_WavePart]:
+    """The wave's parts. Tasks are dealt out like cards, so a wave that is cut short has judged its first ones."""
     placed = [Task(task.trace, task.checks, place, task.reference) for place, task in enumerate(wave)]
     count = min(count, len(wave))
-    return [
-        _Part(
-            config.model_copy(update={"concurrency": len(range(number, config.concurrency, count))}),
-            placed[number::count],
-            usd / count,
-            rejections,
-        )
-        for number in range(count)
-    ]
+    concurrencies = (len(range(number, config.concurrency, count)) for number in range(count))
+    configs = [config.model_copy(update={"concurrency": share}) for share in concurrencies]
+    return [_WavePart(configs[number], placed[number::count], usd / count, rejections) for number in range(count)]
 
 
-def _judge_part(part: _Part) -> _Done:
-    """On an executor."""
+def _judge_part(part: _WavePart) -> _PartResult:
+    """Judge one part of a wave. This runs on an executor."""
     if (context := TaskContext.get()) and context.attemptNumber():
         # The attempt that failed may have spent the whole share, so its tasks wait for a wave with new money.
-        return _Done({}, part.usd, part.rejections, lost=True)
+        return _PartResult({}, part.usd, part.rejections, lost=True)
     cap, deadline = SpendCap(None if is_free(part.config) else part.usd), time.monotonic() + WAVE_SECONDS
     results: list[TaskResult[int]] = []
     tasks = takewhile(lambda task: task is part.tasks[0] or time.monotonic() < deadline, part.tasks)
     halt = judge_traces(
         part.config, tasks, expected=len(part.tasks), budget=cap, save=results.extend, rejections=part.rejections
     )
-    return _Done({result.task.tag: result for result in results}, cap.spent, part.rejections, halt)
+    return _PartResult({result.task.tag: result for result in results}, cap.spent, part.rejections, halt)

@@ -5,7 +5,7 @@ of rows that are all stored, each as often as it occurs.
 """
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from datetime import datetime, time, timedelta
 from itertools import groupby
 
@@ -54,14 +54,15 @@ def originals(store: Store, traces: Sequence[Trace], undated: Collection[int], s
         unique = sum(texts[content[1:]] == 1 for content in telling)
         return unique >= (1 if known else _ROWS_WITH_TIMES) or len(run) >= min(_CANNED_ROWS_WITH_TIMES, len(traces))
 
-    copies = filter(is_a_copy, _runs(pairs))
-    return {position: request_id for run in copies for position, request_id in run.items()}
+    stretches = groupby(pairs, lambda pair: pair[1] is None)
+    runs = ({position: twin for position, twin in stretch if twin} for _, stretch in stretches)
+    return {position: twin for run in runs if run and is_a_copy(run) for position, twin in run.items()}
 
 
 def _made_ids_take_part(
     store: Store, files: Sequence[DataFile], traces: Sequence[Trace], contents: Collection[Content]
 ) -> bool:
-    """Two requests that each came with an id of their own are never taken for one."""
+    """Whether a new or a stored row has an id that we made. Two that each came with their own are never copies."""
     if any(MADE_ID.fullmatch(trace.request_id or "") for trace in traces):
         return True
     made = f"regexp_full_match(request_id, '{MADE_ID.pattern}')"
@@ -110,7 +111,7 @@ def _twins(
         ORDER BY timestamp, request_id
     """
     found: dict[Content, list[tuple[str, str | None]]] = {}
-    for number, request_id, session_id, _ in zip(*store.select(sql, wanted=table).to_pydict().values(), strict=True):
+    for number, request_id, session_id, _ in store.rows(sql, wanted=table):
         found.setdefault(contents[number], []).append((request_id, session_id))
     return found
 
@@ -125,9 +126,3 @@ def _take_twin(twins: list[tuple[str, str | None]], trace: Trace) -> str | None:
         if (made or own) and (session_id == trace.session_id or None in (session_id, trace.session_id)):
             return twins.pop(at)[0]
     return None
-
-
-def _runs(pairs: Sequence[tuple[int, str | None]]) -> Iterator[dict[int, str]]:
-    for _, run in groupby(pairs, lambda pair: pair[1] is None):
-        if twins := {position: twin for position, twin in run if twin}:
-            yield twins

@@ -29,7 +29,7 @@ _SQL_TYPES = {
 
 
 def open_engine(home: Path | None = None) -> duckdb.DuckDBPyConnection:
-    """In memory, on UTC, and never reaching for the network or the caller's variables. It may spill into `home`."""
+    """An in-memory connection on UTC, blind to the network and the caller's variables. It may spill into `home`."""
     db = duckdb.connect(
         config={
             "autoinstall_known_extensions": False,
@@ -51,7 +51,7 @@ def open_engine(home: Path | None = None) -> duckdb.DuckDBPyConnection:
 
 @contextmanager
 def own_query() -> Iterator[None]:
-    """Our own SQL fails only when the storage under it does."""
+    """Raise DuckDB's errors as StorageError, since our own SQL fails only when the storage under it does."""
     try:
         yield
     except duckdb.Error as error:
@@ -98,7 +98,7 @@ def scan(files: Sequence[DataFile], schema: pa.Schema) -> str:
 
 
 def scan_by_age(files: Sequence[DataFile], schema: pa.Schema, now: datetime) -> str:
-    """The same rows, without `filename`, for SQL that may ask only for recent times.
+    """The rows of `scan`, without `filename`, for SQL that may ask only for recent times.
 
     DuckDB cannot tell a file's times from its date, and would open every file to see. Here old files come under
     a condition that is true of all their rows, and it drops them unopened if a query contradicts that.
@@ -115,7 +115,7 @@ def scan_by_age(files: Sequence[DataFile], schema: pa.Schema, now: datetime) -> 
 
 
 def union(selects: Sequence[str]) -> str:
-    """Balanced, because a chain of hundreds of unions passes DuckDB's limit on depth."""
+    """The selects joined by UNION ALL in a balanced tree, since a chain of hundreds passes DuckDB's depth limit."""
     if len(selects) == 1:
         return selects[0]
     middle = len(selects) // 2

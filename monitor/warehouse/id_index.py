@@ -20,11 +20,13 @@ from monitor.common.home import private_folder, sync_to_disk
 from monitor.warehouse.table import DataFile, Table
 
 FILES_WORTH_INDEXING = 4
-ROWS_A_PART = 8_000_000
+ROWS_A_SEGMENT = 8_000_000
 _FILE_BITS = 2**16 - 1  # a key is an id's hash, with its file's number in place of these
 
 
-class _Part(NamedTuple):
+class _Segment(NamedTuple):
+    """One file of the index, which covers the table's files with these names."""
+
     path: Path
     names: list[str]
     keys: NDArray[np.int64]  # sorted, and mapped from the disk
@@ -36,36 +38,36 @@ class IdIndex:
 
     def files_to_search(self, id_hashes: Sequence[int]) -> list[DataFile]:
         wanted, ruled_out = np.sort(np.array(id_hashes, np.int64)), set[str]()
-        for part in self._parts():
-            starts = np.searchsorted(part.keys, wanted & ~_FILE_BITS)
-            ends = np.searchsorted(part.keys, wanted | _FILE_BITS, "right")
+        for segment in self._segments():
+            starts = np.searchsorted(segment.keys, wanted & ~_FILE_BITS)
+            ends = np.searchsorted(segment.keys, wanted | _FILE_BITS, "right")
             found = starts < ends
-            keys = (key for start, end in zip(starts[found], ends[found], strict=True) for key in part.keys[start:end])
-            ruled_out |= set(part.names) - {part.names[key & _FILE_BITS] for key in keys}
+            spans = zip(starts[found], ends[found], strict=True)
+            keys = (key for start, end in spans for key in segment.keys[start:end])
+            ruled_out |= set(segment.names) - {segment.names[key & _FILE_BITS] for key in keys}
         files = self._table.stored_files if self._finds_expired else self._table.files
         return [file for file in files if file.name not in ruled_out]
 
     def update(self, before: date) -> None:
-        """Take in the files of earlier days, which are no longer being merged."""
+        """Index the table's files of earlier days, which are no longer being merged."""
         rows = {file.name: file.rows for file in self._table.stored_files}
-        parts = list(self._parts())
-        indexed = {name for part in parts for name in part.names}
+        segments = list(self._segments())
+        indexed = {name for segment in segments for name in segment.names}
         settled = [file for file in self._table.stored_files if file.day < before]
+        new = []
         if sum(file.name not in indexed for file in settled) >= FILES_WORTH_INDEXING:
-            parts = [part for part in parts if sum(rows.get(name, 0) for name in part.names) >= ROWS_A_PART // 2]
-            indexed = {name for part in parts for name in part.names}
-            new = [self._write(files) for files in _in_parts([file for file in settled if file.name not in indexed])]
-        else:
-            new = []
-        needed = {*new, *(part.path for part in parts if not rows.keys().isdisjoint(part.names))}
+            segments = [s for s in segments if sum(rows.get(name, 0) for name in s.names) >= ROWS_A_SEGMENT // 2]
+            indexed = {name for segment in segments for name in segment.names}
+            new = [self._write(files) for files in _in_segments([f for f in settled if f.name not in indexed])]
+        needed = {*new, *(segment.path for segment in segments if not rows.keys().isdisjoint(segment.names))}
         for path in set(self._folder.glob("*")) - needed:
             path.unlink(missing_ok=True)
 
-    def _parts(self) -> Iterator[_Part]:
+    def _segments(self) -> Iterator[_Segment]:
         for path in self._folder.glob("*.arrow"):
             with suppress(OSError, pa.ArrowException):  # just replaced, or damaged
                 stored = pa.ipc.open_file(pa.memory_map(str(path))).get_batch(0)
-                yield _Part(path, json.loads(stored.schema.metadata[b"names"]), stored["key"].to_numpy())
+                yield _Segment(path, json.loads(stored.schema.metadata[b"names"]), stored["key"].to_numpy())
 
     def _write(self, files: list[DataFile]) -> Path:
         hashes = (self._table.read(file, ["id_hash"])["id_hash"].to_numpy() for file in files)
@@ -79,15 +81,15 @@ class IdIndex:
         return unfinished.replace(unfinished.with_suffix(".arrow"))
 
 
-def _in_parts(files: list[DataFile]) -> Iterator[list[DataFile]]:
-    """By day, so that a part expires as a whole."""
-    part: list[DataFile] = []
+def _in_segments(files: list[DataFile]) -> Iterator[list[DataFile]]:
+    """The files in a group for each segment, in order of day, so that a segment expires as a whole."""
+    segment: list[DataFile] = []
     rows = 0
     for file in sorted(files, key=lambda file: file.day):
-        part.append(file)
+        segment.append(file)
         rows += file.rows
-        if rows >= ROWS_A_PART or len(part) > _FILE_BITS:
-            yield part
-            part, rows = [], 0
-    if part:
-        yield part
+        if rows >= ROWS_A_SEGMENT or len(segment) > _FILE_BITS:
+            yield segment
+            segment, rows = [], 0
+    if segment:
+        yield segment

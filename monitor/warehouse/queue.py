@@ -53,9 +53,8 @@ class Queue:
         """
         reopened = [replace(s, rate=s.wanted_rate, status="open") for s in self.selections if s.status == "cancelled"]
         checks = {check.key: check for checks in check_sets for check in checks} | dict(self.checks)
-        return replace(
-            self.with_selections(reopened), checks=checks, only=id_hashes, with_expired=True, after_version=0
-        )
+        queue = self.with_selections(reopened)
+        return replace(queue, checks=checks, only=id_hashes, with_expired=True, after_version=0)
 
     def with_selections(self, more: Sequence[Selection]) -> Self:
         return replace(self, selections=[*self.selections, *more])
@@ -65,7 +64,7 @@ class Queue:
         return replace(self, selections=[s for s in self.selections if not s.is_backfill], since=since)
 
     def head(self, limit: int) -> list[Waiting]:
-        """Day by day from the newest, live rows counting as one. In key order, so a part done is a random sample."""
+        """The first rows: by day from the newest, live rows as one day; then by key, so any part is a random sample."""
         rows = self._select(f"""
             SELECT id_hash, request_id, timestamp, {"NULL" if self.since else "date"} AS period, list(metric)
             FROM ({self._missing()}) GROUP BY id_hash, request_id, date, timestamp

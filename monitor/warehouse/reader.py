@@ -54,7 +54,7 @@ ALL_TIME = Period(None, None)
 
 
 class Reader:
-    """All its queries see the same stored rows. A query may name `requests`, `verdicts` and `evaluated_traces`.
+    """Queries over one snapshot of a monitor. A query may name `requests`, `verdicts` and `evaluated_traces`.
 
     Those three hold only the requests in the query's period that meet `where`, a condition on a request's own columns,
     and that are among `ids`, if it is given. Any other keyword fills a $name in the SQL.
@@ -100,7 +100,7 @@ class Reader:
         return self.rows(rates_sql(among, by, breakdowns, refusals_fail=refusals_fail), period, where, **values)
 
     def app_versions(self, period: Period, most: int) -> list[str]:
-        """Those that served in the period, the most recent first."""
+        """The app versions that served in the period, the most recent first."""
         sql = "SELECT app_version FROM requests GROUP BY 1 ORDER BY max(timestamp) DESC LIMIT $most"
         return [row["app_version"] for row in self.rows(sql, period, "app_version IS NOT NULL", most=most)]
 
@@ -112,7 +112,7 @@ class Reader:
             return self._run(sql, period, where, **values).to_arrow_table()
 
     def batches(self, sql: str, period: Period, where: str = "true", **values: Any) -> Iterator[pa.RecordBatch]:
-        """At least one, so that the columns are known even where there are no rows."""
+        """The result in batches. There is at least one, so that the columns are known even with no rows."""
         with own_query():
             batches = self._run(sql, period, where, **values).to_arrow_reader(_BATCH_ROWS)
             yield pa.RecordBatch.from_pylist([], batches.schema)

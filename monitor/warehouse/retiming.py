@@ -63,7 +63,7 @@ _FATES = f"""
 
 @dataclass(frozen=True, slots=True)
 class RetimingPlan:
-    """Numbers of stored requests."""
+    """How many stored requests a correction of times would settle, move, lose or leave unknown."""
 
     settled: int  # whose corrected time is known
     moving: int
@@ -82,7 +82,7 @@ class Retiming:
             )""")
 
     def add(self, rows: Sequence[tuple[int, Trace]], *, corrected: bool) -> None:
-        """Rows of one reading, each with a hash of its content that is the same in the other reading."""
+        """Add rows of one reading, each with a hash of its content that is the same in the other reading."""
         traces = [trace for _, trace in rows]
         page = {
             "content": pa.array([content for content, _ in rows], pa.int64()),
@@ -97,7 +97,7 @@ class Retiming:
         )
 
     def plan(self, zones: tuple[str, str] | None, latest: datetime) -> RetimingPlan:
-        """`zones` are the old and the new time zone, where nothing else has changed."""
+        """Find each stored request's new time. `zones` are the old and new time zone, if nothing else has changed."""
         self._db.execute(_PAIRS).execute(_FATES)
         if zones:
             self._infer(*zones)
@@ -109,11 +109,11 @@ class Retiming:
         return RetimingPlan(*figures[0])
 
     def move_requests(self, fence: Callable[[], None]) -> None:
-        """In one commit, since a second pass would shift a row twice. `follow_requests` must come next."""
+        """Move the requests in one commit, since a second would shift a row twice. `follow_requests` must come next."""
         _move(self._db, self._requests, "SELECT file, request_id, becomes FROM fates WHERE becomes != timestamp", fence)
 
     def _infer(self, old_zone: str, new_zone: str) -> None:
-        """If no time in the source names its zone, neither did those of the rows that it has dropped.
+        """Rezone the stored rows that the source has dropped, if none of the times that it still has names a zone.
 
         A row with spans may have come by OTLP, and stays.
         """
@@ -146,12 +146,11 @@ def follow_requests(db: duckdb.DuckDBPyConnection, store: Store, fence: Callable
 
 
 def _move(db: duckdb.DuckDBPyConnection, table: Table, moves: str, fence: Callable[[], None]) -> None:
-    """`moves` selects the hash of a file's path, a request's id and its new time. One file is in memory at a time."""
+    """Rewrite rows, a file at a time. `moves` selects the hash of a file's path, a request's id and its new time."""
     db.execute(f"CREATE OR REPLACE TABLE moves AS FROM ({moves}) ORDER BY file")
     db.register("stored", pa.table({"path": pa.array([file.path for file in table.stored_files], pa.string())}))
-    numbers = dict(
-        db.sql("SELECT path, hash(path) AS file FROM stored WHERE file IN (SELECT file FROM moves)").fetchall()
-    )
+    affected = "SELECT path, hash(path) AS file FROM stored WHERE file IN (SELECT file FROM moves)"
+    numbers = dict(db.sql(affected).fetchall())
     files = [file for file in table.stored_files if file.path in numbers]
 
     def parts(file: DataFile) -> Iterator[tuple[date, pa.Table]]:
@@ -163,9 +162,9 @@ def _move(db: duckdb.DuckDBPyConnection, table: Table, moves: str, fence: Callab
         for day in pc.unique(days):
             yield day.as_py(), rows.filter(pc.equal(days, day))
 
-    def plan() -> tuple[Change, None]:
+    def plan() -> Change:
         if not set(files) <= set(table.stored_files):
             raise StorageError(f"{table.folder} changed while its rows were moved; the next run moves them.")
-        return Change((part for file in files for part in parts(file)), files, label=_LABEL), None
+        return Change((part for file in files for part in parts(file)), files, label=_LABEL)
 
     table.commit(plan, fence)

@@ -1,4 +1,4 @@
-"""The columns of the two tables, and the way between them and the models."""
+"""The columns of the requests and assessments tables, and conversion between their rows and our objects."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -115,7 +115,7 @@ class StoredRequest:
 
 
 def requests_to_arrow(requests: Iterable[StoredRequest]) -> pa.Table:
-    """In sampling-key order, so that fetching a sample reads a few row groups and not all."""
+    """The requests as rows, in sampling-key order, so that fetching a sample reads a few row groups and not all."""
     ordered = sorted(requests, key=attrgetter("id_hash"))
     traces = [request.trace for request in ordered]
     columns = [pa.array(list(map(attrgetter(c.name), traces)), c.type) for c in _TRACE_COLUMNS]
@@ -138,9 +138,8 @@ def _chunks_to_arrow(traces: Sequence[Trace]) -> pa.Array:
         chunks += trace.chunks
         offsets.append(len(chunks))
     members = [pa.array(list(map(attrgetter(member.name), chunks)), pa.string()) for member in _CHUNK]
-    return pa.ListArray.from_arrays(
-        pa.array(offsets, pa.int32()), pa.StructArray.from_arrays(members, fields=list(_CHUNK))
-    )
+    structs = pa.StructArray.from_arrays(members, fields=list(_CHUNK))
+    return pa.ListArray.from_arrays(pa.array(offsets, pa.int32()), structs)
 
 
 def _conversation(trace: Trace) -> bytes | None:
@@ -150,7 +149,7 @@ def _conversation(trace: Trace) -> bytes | None:
 
 
 def request_from_row(row: Mapping[str, Any]) -> StoredRequest:
-    """Columns that the query left out stay empty."""
+    """The request in a row of the table. Columns that the query left out stay empty."""
     trace = Trace(**{name: row[name] for name in _TRACE_COLUMNS.names if name in row})
     trace.chunks = [Chunk(**chunk) for chunk in row["retrieved_context"]]
     if row["conversation"]:

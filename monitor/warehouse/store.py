@@ -1,4 +1,4 @@
-"""One monitor's two tables."""
+"""One monitor's requests and assessments tables, and running our own SQL over them."""
 
 from collections.abc import Callable, Sequence
 from datetime import date
@@ -24,6 +24,7 @@ class Store:
         tables = storage_root(home) / "tables" / folder
         self.requests = Table(tables / "requests", REQUESTS)
         self.assessments = Table(tables / "assessments", ASSESSMENTS)
+        self.tables = (self.requests, self.assessments)
         self.ids = IdIndex(home / "cache" / "ids" / folder, self.requests, finds_expired=finds_expired)
         self._home = home
 
@@ -38,27 +39,25 @@ class Store:
                 db.register(name, pa.table(columns))
             return db.sql(sql).to_arrow_table()
 
+    def rows(self, sql: str, **tables: dict[str, Any]) -> list[Any]:
+        """The result of `select` as a list of tuples."""
+        return list(zip(*(column.to_pylist() for column in self.select(sql, **tables).columns), strict=True))
+
     def count(self, sql: str) -> int:
         return int(self.select(sql)[0][0].as_py())
 
     def add_assessments(self, judged: Sequence[tuple[StoredRequest, Assessment]], fence: Callable[[], None]) -> None:
         table, version_when_queued = self.assessments, self.assessments.version
 
-        def plan() -> tuple[Change, None]:
-            taken = self._assessed_after(version_when_queued)
+        def plan() -> Change:
+            by_others = table.written_after(version_when_queued)  # as a rule there is no other writer
+            sql = f"SELECT request_id, revision, metric FROM {scan(by_others, ASSESSMENTS)}"
+            taken = set(self.rows(sql) if by_others else ())
             days: dict[date, list[tuple[StoredRequest, Assessment]]] = {}
             for request, assessment in judged:
                 if (request.request_id, request.revision, assessment.check.key) not in taken:
                     days.setdefault(request.day, []).append((request, assessment))
             rows = {day: assessments_to_arrow(pairs, table.version + 1, clock.now()) for day, pairs in days.items()}
-            return Change(rows.items()), None
+            return Change(rows.items())
 
         table.commit(plan, fence)
-
-    def _assessed_after(self, version: int) -> set[tuple[str, int, str]]:
-        """What another writer has stored meanwhile; as a rule nothing."""
-        files = [file for file in self.assessments.files if file.written_in > version]
-        if not files:
-            return set()
-        rows = self.select(f"SELECT request_id, revision, metric FROM {scan(files, ASSESSMENTS)}")
-        return set(zip(*rows.to_pydict().values(), strict=True))

@@ -4,11 +4,10 @@ import json
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
-from typing import TypeVar
 from zlib import crc32
 
 import pyarrow as pa
@@ -33,7 +32,7 @@ _WRITER = "agent-monitor"
 _REPETITIVE = {b"encoding": b"dictionary"}
 UNUSABLE_IN_PATHS = "[]*?^|"
 
-T = TypeVar("T")
+DELTA_LOG_SETTINGS = {"delta.logRetentionDuration": "interval 7 days", "delta.checkpointInterval": "25"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,7 +57,7 @@ class Change:
 
 
 class Table:
-    """`version` and the lists of files are a snapshot, which only `reload` and this handle's own writes move.
+    """A snapshot of a table's version and files, which only `reload` and this handle's own writes move on.
 
     The days before `first_day` have expired. Their files are `stored_files` until a commit removes them, but are not
     among the `files` that readers see.
@@ -91,6 +90,10 @@ class Table:
     def expired_files(self) -> list[DataFile]:
         return [file for file in self.stored_files if file.day < self.first_day]
 
+    def written_after(self, version: int, since: date = date.min) -> list[DataFile]:
+        """The files, from the day `since` on, that hold a row which was written after this version."""
+        return [file for file in self.files if file.written_in > version and file.day >= since]
+
     def start_at(self, first_day: date, fence: Callable[[], None]) -> None:
         """Hide the earlier days from readers, and show the later ones."""
         if first_day != self.first_day:
@@ -101,30 +104,28 @@ class Table:
             self.reload()
 
     def version_labelled(self, label: str) -> int | None:
-        """That of the latest commit whose change had this label."""
+        """The version of the latest commit whose change had this label."""
         with self._explained():
             return self._delta.transaction_version(label) if self._delta else None
 
-    def commit(self, plan: Callable[[], tuple[Change, T]], fence: Callable[[], None]) -> T:
+    def commit(self, plan: Callable[[], Change], fence: Callable[[], None]) -> None:
         """Commit what `plan` derives from the snapshot, as version + 1. If someone else commits first, plan again.
 
         `fence` runs just before the commit, and raises if this writer may no longer write.
         """
         self._add_missing_columns(fence)
         for _ in range(_COMMIT_TRIES):
-            change, outcome = plan()
-            if self._try(change, fence):
-                return outcome
+            if self._try(plan(), fence):
+                return
         raise StorageError(f"{self.folder} kept changing under this run; is another program writing to it?")
 
     def read(self, file: DataFile, columns: Sequence[str] | None = None) -> pa.Table:
         with self._explained():
-            return self._completed(self._opened(file).read(columns), columns)
+            return self._completed(open_parquet(file.path).read(columns), columns)
 
     def unpacked_size(self, file: DataFile) -> int:
         with self._explained():
-            footer = self._opened(file).metadata
-        return sum(footer.row_group(number).total_byte_size for number in range(footer.num_row_groups))
+            return unpacked_size(open_parquet(file.path))
 
     def vacuum(self) -> None:
         """Delete the files that commits removed, and those that a killed run never committed."""
@@ -137,7 +138,7 @@ class Table:
             self.reload()
 
     def delete_retired_files(self, before: date) -> None:
-        """Of earlier days, without waiting for the vacuum: it goes by the clock at their removal, right or wrong."""
+        """Delete earlier days' removed files now: the vacuum goes by the clock at their removal, right or wrong."""
         with self._explained():
             for path in self._retired(before):
                 path.unlink()
@@ -149,9 +150,8 @@ class Table:
         """
         with self._explained():
             for path in self._retired():
-                filesystem, name = s3.locate(path)
                 try:
-                    file = pq.ParquetFile(name, filesystem=filesystem)
+                    file = open_parquet(path)
                 except pa.ArrowInvalid:  # its writer was killed
                     path.unlink()
                     continue
@@ -161,9 +161,8 @@ class Table:
     def _retired(self, before: date = date.max) -> list[Path | S3Path]:
         filesystem, root = s3.locate(self.folder)
         listed = filesystem.get_file_info(FileSelector(root, recursive=True, allow_not_found=True))
-        names = {found.path.removeprefix(f"{root}/") for found in listed if found.is_file} - {
-            f.name for f in self.stored_files
-        }
+        names = {found.path.removeprefix(f"{root}/") for found in listed if found.is_file}
+        names -= {file.name for file in self.stored_files}
         return [self.folder / name for name in names if "date=" < name < f"date={before}"]
 
     def _add_missing_columns(self, fence: Callable[[], None]) -> None:
@@ -176,7 +175,7 @@ class Table:
                     self.reload()
 
     def _completed(self, rows: pa.Table, columns: Sequence[str] | None) -> pa.Table:
-        """With the schema's order and types, and NULL in the columns that were added after the file was written."""
+        """The rows in the schema's order and types, with NULL in the columns added after their file was written."""
         schema = pa.schema(map(self.schema.field, columns)) if columns else self.schema
         held = set(rows.column_names)
         arrays = [rows[c.name] if c.name in held else pa.nulls(rows.num_rows, c.type) for c in schema]
@@ -187,18 +186,11 @@ class Table:
             return any((self.folder / "_delta_log").glob("*.json"))
         return DeltaTable.is_deltatable(self._uri, self._options)
 
-    def _opened(self, file: DataFile) -> pq.ParquetFile:
-        filesystem, name = s3.locate(file.path)
-        return pq.ParquetFile(name, filesystem=filesystem)
-
     def _try(self, change: Change, fence: Callable[[], None]) -> bool:
-        now_ms, changes_data = int(time.time() * 1000), not change.moves_rows_only
+        changes_data = not change.moves_rows_only
         with self._explained():
-            added = [self._write(day, rows, now_ms, changes_data) for day, rows in change.parts]
-            removed = [
-                RemoveAction(file.name, changes_data, now_ms, file.size, {"date": str(file.day)})
-                for file in change.replaces
-            ]
+            added = [self._write(day, rows, changes_data) for day, rows in change.parts]
+            removed = [remove_action(file.name, file.day, file.size, changes_data) for file in change.replaces]
             if not added and not removed:
                 return True
             delta = self._delta or self._create()
@@ -223,14 +215,13 @@ class Table:
 
     def _create(self) -> DeltaTable:
         # On S3 the lease keeps two writers apart, and the second of two first commits fails.
-        with FileLock(self.folder / "_create.lock") if isinstance(self.folder, Path) else nullcontext():
+        with creation_lock(self.folder):
             if not self._exists():
                 settings = {
                     # Statistics on text would copy customers' words into the log, where no delete reaches them.
                     "delta.dataSkippingStatsColumns": ",".join(self._versions),
                     "delta.deletedFileRetentionDuration": f"interval {READER_GRACE_HOURS} hours",
-                    "delta.logRetentionDuration": "interval 7 days",
-                    "delta.checkpointInterval": "25",
+                    **DELTA_LOG_SETTINGS,
                 }
                 schema = self.schema.append(pa.field("date", pa.date32()))
                 DeltaTable.create(
@@ -240,17 +231,9 @@ class Table:
         self._delta = DeltaTable(self._uri, version=0, storage_options=self._options)
         return self._delta
 
-    def _write(self, day: date, rows: pa.Table, now_ms: int, changes_data: bool) -> AddAction:
-        name = f"date={day}/{uuid.uuid4().hex}{name_ending(rows.schema)}"
-        content = parquet_content(rows, self.schema)
-        save_file(self.folder / name, content)
-        stats = {
-            "numRecords": rows.num_rows,
-            "minValues": {name: pc.min(rows[name]).as_py() for name in self._versions},
-            "maxValues": {name: pc.max(rows[name]).as_py() for name in self._versions},
-            "nullCount": dict.fromkeys(self._versions, 0),
-        }
-        return AddAction(name, content.size, {"date": str(day)}, now_ms, changes_data, json.dumps(stats))
+    def _write(self, day: date, rows: pa.Table, changes_data: bool) -> AddAction:
+        name, content = f"{uuid.uuid4().hex}{name_ending(rows.schema)}", parquet_content(rows, self.schema)
+        return add_file(self.folder, day, name, content, rows.select(self._versions), changes_data)
 
     def _list(self, delta: DeltaTable) -> list[DataFile]:
         actions = pa.table(delta.get_add_actions(flatten=True))
@@ -271,11 +254,44 @@ class Table:
 
 
 def name_ending(schema: pa.Schema) -> str:
-    """A file's name ends in a checksum of its columns, so that a scan knows them without opening the file."""
+    """The end of a file's name: a checksum of its columns, so that a scan knows them without opening the file."""
     return f"-{crc32(' '.join(schema.names).encode()):08x}.parquet"
 
 
-def save_file(path: Path | S3Path, content: pa.Buffer) -> None:
+def creation_lock(folder: Path | S3Path) -> AbstractContextManager[object]:
+    return FileLock(folder / "_create.lock") if isinstance(folder, Path) else nullcontext()
+
+
+def add_file(
+    folder: Path | S3Path, day: date, name: str, content: pa.Buffer, indexed: pa.Table, changes_data: bool = True
+) -> AddAction:
+    """Save a file in a day's partition. The action that commits it has statistics on the columns of `indexed`."""
+    path = f"date={day}/{name}"
+    _save_file(folder / path, content)
+    stats = {
+        "numRecords": indexed.num_rows,
+        "minValues": {column: pc.min(indexed[column]).as_py() for column in indexed.column_names},
+        "maxValues": {column: pc.max(indexed[column]).as_py() for column in indexed.column_names},
+        "nullCount": dict.fromkeys(indexed.column_names, 0),
+    }
+    return AddAction(path, content.size, {"date": str(day)}, int(time.time() * 1000), changes_data, json.dumps(stats))
+
+
+def remove_action(name: str, day: date, size: int, changes_data: bool = True) -> RemoveAction:
+    return RemoveAction(name, changes_data, int(time.time() * 1000), size, {"date": str(day)})
+
+
+def open_parquet(path: str | Path | S3Path) -> pq.ParquetFile:
+    filesystem, name = s3.locate(path)
+    return pq.ParquetFile(name, filesystem=filesystem)
+
+
+def unpacked_size(parquet: pq.ParquetFile) -> int:
+    footer = parquet.metadata
+    return sum(footer.row_group(number).total_byte_size for number in range(footer.num_row_groups))
+
+
+def _save_file(path: Path | S3Path, content: pa.Buffer) -> None:
     if isinstance(path, Path) and not path.parent.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         sync_to_disk(path.parent)
@@ -289,7 +305,7 @@ def _replace_file(path: Path | S3Path, content: pa.Buffer) -> None:
         path.write_bytes(content)
         return
     unfinished = path.with_name(f"{uuid.uuid4().hex}.tmp")
-    save_file(unfinished, content)
+    _save_file(unfinished, content)
     unfinished.replace(path)
     sync_to_disk(path)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator
 from datetime import date, timedelta
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -18,22 +19,40 @@ MERGED_MEMORY_BYTES = 96 * 2**20
 
 
 def compact(table: Table, fence: Callable[[], None]) -> None:
-    def plan() -> tuple[Change, None]:
-        groups = list(_groups(table))
+    """Merge each day's small files into one."""
+
+    def plan() -> Change:
+        groups = list(_files_to_merge(table))
         parts = ((group[0].day, _merge(table, group)) for group in groups)
-        return Change(parts, [file for group in groups for file in group], moves_rows_only=True), None
+        return Change(parts, [file for group in groups for file in group], moves_rows_only=True)
 
     table.commit(plan, fence)
 
 
-def drop_days_before(table: Table, first_day: date, fence: Callable[[], None]) -> int:
-    """The number of files that were dropped."""
+def _files_to_merge(table: Table) -> Iterator[list[DataFile]]:
+    yesterday = (clock.now() - timedelta(days=1)).date()
+    for day, files in by_day(file for file in table.files if file.size < SMALL_FILE_BYTES).items():
+        fewest = FILES_WORTH_MERGING if day >= yesterday else 2
+        if len(files) < fewest:
+            continue
+        group: list[DataFile] = []
+        memory = 0
+        for file in sorted(files, key=lambda file: file.size):
+            memory += table.unpacked_size(file)
+            if memory > MERGED_MEMORY_BYTES:
+                break
+            group.append(file)
+        if len(group) >= fewest:
+            yield group
 
-    def plan() -> tuple[Change, int]:
-        expired = [file for file in table.stored_files if file.day < first_day]
-        return Change([], expired), len(expired)
 
-    return table.commit(plan, fence)
+def _merge(table: Table, files: list[DataFile]) -> pa.Table:
+    rows = pa.concat_tables([table.read(file) for file in files])
+    return rows.sort_by("id_hash" if "id_hash" in rows.column_names else "timestamp")
+
+
+def drop_days_before(table: Table, first_day: date, fence: Callable[[], None]) -> None:
+    table.commit(lambda: Change([], [file for file in table.stored_files if file.day < first_day]), fence)
 
 
 def first_arrival(store: Store) -> int:
@@ -41,7 +60,7 @@ def first_arrival(store: Store) -> int:
 
 
 def missing(store: Store, id_hashes: set[int]) -> set[int]:
-    """Those of no stored request."""
+    """Those of these id hashes that belong to no stored request."""
     if not id_hashes:
         return set()
     files = store.ids.files_to_search(list(id_hashes))
@@ -51,46 +70,18 @@ def missing(store: Store, id_hashes: set[int]) -> set[int]:
 
 def expired_among(store: Store, request_ids: list[str]) -> set[str]:
     sql = f"SELECT request_id FROM {scan(store.requests.expired_files, REQUESTS)} WHERE request_id IN (FROM wanted)"
-    return set(store.select(sql, wanted={"id": pa.array(request_ids, pa.string())})["request_id"].to_pylist())
-
-
-def _groups(table: Table) -> Iterator[list[DataFile]]:
-    for day, files in by_day(file for file in table.files if file.size < SMALL_FILE_BYTES).items():
-        if len(files) < _worth_merging(day):
-            continue
-        group: list[DataFile] = []
-        memory = 0
-        for file in sorted(files, key=lambda file: file.size):
-            memory += table.unpacked_size(file)
-            if memory > MERGED_MEMORY_BYTES:
-                break
-            group.append(file)
-        if len(group) >= _worth_merging(day):
-            yield group
-
-
-def _worth_merging(day: date) -> int:
-    return FILES_WORTH_MERGING if day >= (clock.now() - timedelta(days=1)).date() else 2
-
-
-def _merge(table: Table, files: list[DataFile]) -> pa.Table:
-    rows = pa.concat_tables([table.read(file) for file in files])
-    return rows.sort_by("id_hash" if "id_hash" in rows.column_names else "timestamp")
+    return set(store.select(sql, wanted={"id": _array(request_ids)})["request_id"].to_pylist())
 
 
 def stored_ids(store: Store, request_ids: Collection[str], session_ids: Collection[str]) -> dict[str, str | None]:
-    """Those of these requests and conversations that the table holds, each with its session."""
-    rows = store.select(
-        f"""SELECT request_id, session_id FROM {scan(store.requests.stored_files, REQUESTS)}
-        WHERE request_id IN (FROM requests) OR session_id IN (FROM sessions)""",
-        requests={"id": _array(request_ids)},
-        sessions={"id": _array(session_ids)},
-    )
-    return dict(zip(*rows.to_pydict().values(), strict=True))
+    """The id and session of each stored request that has one of these ids or belongs to one of these sessions."""
+    sql = f"""SELECT request_id, session_id FROM {scan(store.requests.stored_files, REQUESTS)}
+        WHERE request_id IN (FROM requests) OR session_id IN (FROM sessions)"""
+    return dict(store.rows(sql, requests={"id": _array(request_ids)}, sessions={"id": _array(session_ids)}))
 
 
 def stored_texts(store: Store, request_ids: Collection[str]) -> Iterator[str]:
-    """All that they said, and that judges said of them."""
+    """Every text in these requests and in their assessments."""
     for table, columns in (
         (store.requests, ["request", "response", "error", "request_raw", "conversation", "trace", "retrieved_context"]),
         (store.assessments, ["rationale", "error_message", "chunk_rationales", "chunk_error_messages"]),
@@ -107,27 +98,14 @@ def erase(store: Store, request_ids: Collection[str], session_ids: Collection[st
     def others(rows: pa.Table) -> pa.Table:
         return rows.filter(pc.invert(_chosen(rows, request_ids, session_ids)))
 
-    # Requests first: one that had lost only its verdicts would be sent to the judge again.
-    for table in (store.requests, store.assessments):
-        _remove(store, table, request_ids, others, fence)
-        table.rewrite_retired_files(["request_id", "session_id"], others)
-
-
-def _remove(
-    store: Store,
-    table: Table,
-    request_ids: Collection[str],
-    others: Callable[[pa.Table], pa.Table],
-    fence: Callable[[], None],
-) -> None:
-    def parts(files: list[DataFile]) -> Iterator[tuple[date, pa.Table]]:
-        return ((file.day, kept) for file in files if (kept := others(table.read(file))).num_rows)
-
-    def plan() -> tuple[Change, None]:
+    def plan(table: Table) -> Change:
         files = _files_with(store, table, request_ids)
-        return Change(parts(files), files), None
+        return Change(((file.day, kept) for file in files if (kept := others(table.read(file))).num_rows), files)
 
-    table.commit(plan, fence)
+    # Requests first: one that had lost only its verdicts would be sent to the judge again.
+    for table in store.tables:
+        table.commit(partial(plan, table), fence)
+        table.rewrite_retired_files(["request_id", "session_id"], others)
 
 
 def _files_with(store: Store, table: Table, request_ids: Collection[str]) -> list[DataFile]:

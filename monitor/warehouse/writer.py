@@ -30,7 +30,7 @@ _NAMESAKES_COMPARED = 2  # on each side in time, so that an id which every row s
 
 
 @dataclass(slots=True)
-class Intake:
+class WriteCounts:
     """What became of the traces: each was added, replaced its stored request, or is a duplicate."""
 
     added: list[datetime] = field(default_factory=list)  # their times
@@ -62,15 +62,18 @@ def add_requests(
     logs: Sequence[int] = (),
     screen: bool = False,
     mask: Callable[[Trace], Trace] = lambda trace: trace,
-) -> Intake:
-    """Each trace must have an id and a time. `undated` holds the positions of those whose time is not their own.
+) -> WriteCounts:
+    """Store traces, each with an id and a time. `undated` holds the positions of those whose time is not their own.
 
     `logs` tells each trace's log from others. With `screen`, each trace's risk is stored too. `mask` is what `redact`
     did to the traces; a row from before it was set gets the same before it is compared.
     """
     risks = [risk_of(trace) if screen else None for trace in traces]
 
-    def plan() -> tuple[Change, Intake]:
+    counts = WriteCounts()
+
+    def plan() -> Change:
+        nonlocal counts
         version, now = store.requests.version + 1, clock.now()
         arrivals = [
             StoredRequest(
@@ -78,11 +81,13 @@ def add_requests(
             )
             for trace, risk, log in zip(traces, risks, logs or repeat(None), strict=False)
         ]
-        placing = _Placing(store, arrivals, undated)
-        placing.place_all(mask)
-        return placing.change(), placing.intake
+        deduplication = _Deduplication(store, arrivals, undated)
+        deduplication.place_all(mask)
+        counts = deduplication.counts
+        return deduplication.change()
 
-    return store.requests.commit(plan, fence)
+    store.requests.commit(plan, fence)
+    return counts
 
 
 def stored_traces(store: Store, request_ids: Iterable[str]) -> dict[str, Trace]:
@@ -126,7 +131,7 @@ def namesake_ids(store: Store, ids: Sequence[str]) -> list[str]:
     return [entry.request_id for own in _namesakes(store, ids, store.requests.stored_files).values() for entry in own]
 
 
-class _Doubtful(NamedTuple):
+class _IdCollision(NamedTuple):
     """An arrival whose id is in use, and that is no plain resend."""
 
     arrival: StoredRequest
@@ -134,11 +139,11 @@ class _Doubtful(NamedTuple):
     possible_ids: tuple[str, ...]  # the one that it came with, and those derived from that
 
 
-class _Placing:
+class _Deduplication:
     """Decides for each arrival whether it is a new request, more of a stored one, or another request with its id."""
 
     def __init__(self, store: Store, arrivals: Sequence[StoredRequest], undated: Collection[int]) -> None:
-        self.intake = Intake()
+        self.counts = WriteCounts()
         self._store, self._arrivals, self._undated = store, arrivals, undated
         self._ids = [arrival.request_id for arrival in arrivals]
         self._known: dict[str, StoredRequest] = {}  # with their text
@@ -152,20 +157,20 @@ class _Placing:
         self._namesakes = {key: sorted((e.timestamp, e.request_id) for e in own) for key, own in namesakes.items()}
 
     def place_all(self, mask: Callable[[Trace], Trace]) -> None:
-        doubtful = []
+        collisions = []
         for position, (key, arrival) in enumerate(zip(self._ids, self._arrivals, strict=True)):
             if not (key in self._stored or key in self._known or key in self._namesakes):
                 self._add(arrival)
             elif self._is_resend(arrival, dated=(dated := position not in self._undated)):
-                self.intake.duplicates += 1
+                self.counts.duplicates += 1
             else:
-                doubtful.append(_Doubtful(arrival, dated, (key, *derived_ids(arrival.trace, dated=dated))))
-        wanted = {key for each in doubtful for key in (*each.possible_ids, *self._nearest_namesakes(each.arrival))}
+                collisions.append(_IdCollision(arrival, dated, (key, *derived_ids(arrival.trace, dated=dated))))
+        wanted = {key for each in collisions for key in (*each.possible_ids, *self._nearest_namesakes(each.arrival))}
         unsought = [id_hash(key) for key in wanted if key not in self._stored and key not in self._known]
         self._stored |= _look_up(self._store, unsought)
         loaded = _load(self._store, [self._stored[key] for key in wanted if key in self._stored])
         self._known |= {key: replace(row, trace=mask(row.trace)) for key, row in loaded.items()}
-        for each in doubtful:
+        for each in collisions:
             self._place(*each)
 
     def _place(self, arrival: StoredRequest, dated: bool, possible_ids: tuple[str, ...]) -> None:
@@ -179,15 +184,15 @@ class _Placing:
                 return
         free = next((key for key in possible_ids if key not in self._known), None)
         if free is None:  # the last of those ids stands for its time and all of its text
-            self.intake.duplicates += 1
+            self.counts.duplicates += 1
             return
         self._add(replace(arrival, trace=replace(arrival.trace, request_id=free), id_hash=id_hash(free)))
         if free != arrival.request_id:
             insort(self._namesakes.setdefault(arrival.request_id, []), (arrival.timestamp, free), key=itemgetter(0))
-            self.intake.renamed += 1
+            self.counts.renamed += 1
 
     def change(self) -> Change:
-        """A stored row is replaced by writing its file again, in the same commit."""
+        """The change to commit. A stored row is replaced by writing its file again, in the same commit."""
         days: dict[date, list[StoredRequest]] = {}
         outdated: dict[DataFile, list[str]] = {}
         for request_id, request in self._changed.items():
@@ -222,7 +227,7 @@ class _Placing:
 
     def _add(self, request: StoredRequest) -> None:
         self._changed[request.request_id] = self._known[request.request_id] = request
-        self.intake.added.append(request.timestamp)
+        self.counts.added.append(request.timestamp)
 
     def _merge(self, known: StoredRequest, arrival: StoredRequest, *, dated: bool) -> None:
         trace = merged(known.trace, arrival.trace)
@@ -238,9 +243,9 @@ class _Placing:
                 logged_over_ms=max(known.logged_over_ms, later_by),
             )
         if trace != known.trace and known.request_id in self._stored:
-            self.intake.replaced += 1
+            self.counts.replaced += 1
         else:
-            self.intake.duplicates += 1
+            self.counts.duplicates += 1
 
 
 def _logged_as(
@@ -253,7 +258,7 @@ def _logged_as(
 
 
 def _look_up(store: Store, hashes: list[int]) -> dict[str, _Entry]:
-    """Every day is searched: a resend may carry another time."""
+    """The stored requests with these id hashes, by id. Every day is searched: a resend may carry another time."""
     files = store.ids.files_to_search(hashes) if hashes else []
     entries = _entries(store, files, "id_hash IN (SELECT id_hash FROM wanted)", {"id_hash": hashes})
     return {entry.request_id: entry for entry in entries}

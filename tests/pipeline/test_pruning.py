@@ -50,7 +50,7 @@ def test_the_log_of_a_table_is_cut_at_a_checkpoint(home):
     for number in range(51):
         stored = StoredRequest(Trace(f"r{number}", clock.now()), number, 0, number + 1, clock.now(), number + 1)
         change = Change([(stored.day, requests_to_arrow([stored]))])
-        requests.commit(lambda change=change: (change, None), lambda: None)
+        requests.commit(lambda change=change: change, lambda: None)
         age((requests.folder / "_delta_log").iterdir(), days=8)
     assert min(int(entry.stem) for entry in requests.folder.glob("_delta_log/*.json")) >= 24
     assert len(Store(home, "any").requests.files) == 51

@@ -12,7 +12,7 @@ from deltalake import DeltaTable
 
 from monitor import query, refresh_monitor
 from monitor.common import s3
-from monitor.publishing.sql_table import column_name
+from monitor.publishing.database import column_name
 from tests import helpers
 
 LISTS = ("retrieved_context", "/ratings", "/rationales", "/error_messages")

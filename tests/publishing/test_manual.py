@@ -3,7 +3,7 @@ import re
 import yaml
 
 from monitor import update_monitor
-from monitor.publishing.sql_table import column_name
+from monitor.publishing.database import column_name
 from tests.helpers import append, code_blocks, page_text, row
 from tests.publishing.targets import Sqlite
 

@@ -9,7 +9,7 @@ import pytest
 
 from monitor import ConfigError, get_monitor, refresh_monitor, update_monitor
 from monitor.pipeline import publish
-from monitor.publishing import changes, sql_table
+from monitor.publishing import changes, database
 from monitor.publishing.publisher import Publisher
 from tests.helpers import append, row, watch
 from tests.publishing.targets import days
@@ -192,8 +192,8 @@ def test_postgres_takes_any_id_and_has_lists_as_json(log, postgres):
 
 def test_long_names_are_short_apart_and_readable():
     prefix = "response/llm_judged/guideline_adherence"
-    assert sql_table.column_name(f"{prefix}/english/rating", 63) == f"{prefix}/english/rating"
-    assert sql_table.column_name(f"{prefix}/english/sample_probability", 63) == (
+    assert database.column_name(f"{prefix}/english/rating", 63) == f"{prefix}/english/rating"
+    assert database.column_name(f"{prefix}/english/sample_probability", 63) == (
         "guideline_adherence/english/sample_probability"
     )
     long = [
@@ -203,7 +203,7 @@ def test_long_names_are_short_apart_and_readable():
         for b in "ab"
         for part in ("rating", "error_message")
     ]
-    short = {sql_table.column_name(name, 63) for name in set(long)}
+    short = {database.column_name(name, 63) for name in set(long)}
     assert len(short) == len(set(long))
     assert all(len(name.encode()) <= 63 and name.endswith(("/rating", "/error_message")) for name in short)
 

@@ -40,7 +40,7 @@ def test_old_and_new_files_are_read_merged_and_erased_together(widened, name, tr
 
     file = table.files[0]
     cells = table.read(file).to_pylist()[0] | {"request_id": "~new", "tenant": "acme", "tags": {"plan": "free"}}
-    table.commit(lambda: (Change([(file.day, pa.Table.from_pylist([cells], table.schema))]), None), lambda: None)
+    table.commit(lambda: Change([(file.day, pa.Table.from_pylist([cells], table.schema))]), lambda: None)
     assert scanned(widened, table) == [*old, ("~new", "acme", "free")]
 
     files = len(table.files)

@@ -14,6 +14,7 @@ from monitor.warehouse import id_index
 from monitor.warehouse.duckdb import open_engine
 from monitor.warehouse.store import Store
 from monitor.warehouse.views.catalog import Snapshot
+from monitor.warehouse.views.evaluated import EvaluatedTraces
 from tests.helpers import NAME, append, row, value, watch
 
 DAYS = 56
@@ -27,7 +28,7 @@ def snapshot(since=None):
 
 @pytest.fixture
 def history(log, travel, monkeypatch):
-    monkeypatch.setattr(id_index, "ROWS_A_PART", 20)
+    monkeypatch.setattr(id_index, "ROWS_A_SEGMENT", 20)
     watch(append(log, [row(n, age=timedelta(days=n, hours=1)) for n in range(DAYS)]), metrics=[], lookback_days=99)
     travel(hours=7)
     refresh_monitor(NAME)
@@ -66,5 +67,8 @@ def test_a_window_needs_only_its_own_selections(log, model_server, travel):
     recent, whole = snapshot(clock.now() - timedelta(hours=1)), snapshot()
     assert (len(recent.inputs.selections), len(whole.inputs.selections)) == (2, 3)
     with open_engine() as db:
-        seen = [db.sql(f"from ({s.views.wide_sql()}) where request_id = 'r2'").pl().to_dicts() for s in (recent, whole)]
+        seen = [
+            db.sql(f"from ({EvaluatedTraces(s.inputs).wide_sql()}) where request_id = 'r2'").pl().to_dicts()
+            for s in (recent, whole)
+        ]
     assert seen[0] == seen[1] != []

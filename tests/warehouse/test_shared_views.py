@@ -9,6 +9,7 @@ from monitor import connect, refresh_monitor, update_monitor
 from monitor.registry import monitors
 from monitor.registry.database import Registry
 from monitor.warehouse.views.catalog import Snapshot
+from monitor.warehouse.views.evaluated import EvaluatedTraces
 from monitor.warehouse.views.selected import unassessed_sql
 from tests.helpers import append, row, watch
 
@@ -42,7 +43,7 @@ def test_the_shared_views_are_each_monitors_own_rows(log, model_server, monkeypa
     db, registry = connect(), Registry()
     with registry.read() as reading:
         snapshots = [Snapshot(registry, monitor) for monitor in monitors.all_monitors(reading)]
-    alone = [snapshot.views for snapshot in snapshots]
+    alone = [EvaluatedTraces(snapshot.inputs) for snapshot in snapshots]
     for view, selects in (
         ("evaluated_traces", [a.wide_sql() for a in alone]),
         ("verdicts", [a.long_sql() for a in alone]),

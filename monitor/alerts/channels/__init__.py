@@ -13,7 +13,7 @@ from monitor.errors import ConfigError
 
 
 def send(channel: Channel, notice: Notice) -> DeliveryError | None:
-    """Returns the error if delivery failed. A library's own message is never kept, since it may quote a secret URL."""
+    """Send a notice, and return the error if that fails. No library's message is kept: it may quote a secret URL."""
     try:
         import_module(f"{__name__}.{channel.kind}").send(channel, notice)
     except DeliveryError as error:

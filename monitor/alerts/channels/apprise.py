@@ -1,4 +1,4 @@
-"""Any service that the apprise library knows."""
+"""Notices to any service that the apprise library knows."""
 
 import logging
 import re
@@ -50,5 +50,5 @@ def _fitted(notice: Notice, service: Any) -> dict[str, Any]:
 
 
 def _inert(text: str) -> str:
-    """Chat services find mentions and links even in plain text; a space of no width breaks them."""
+    """The text with zero-width spaces in its mentions and links, which chat services find even in plain text."""
     return re.sub(r"@|<(?=\S)|\](?=\()", "\\g<0>\u200b", text)

@@ -49,7 +49,7 @@ def send(channel: Channel, notice: Notice) -> None:
 
 
 def _needs_starttls(server: smtplib.SMTP, host: str, *, logs_in: bool) -> bool:
-    """No password leaves the machine in the clear. A local relay needs no TLS, and is often self-signed."""
+    """Whether to start TLS. No password leaves the machine in the clear; a local relay is often self-signed."""
     if host in _THIS_MACHINE:
         return logs_in and server.has_extn("starttls")
     return logs_in or server.has_extn("starttls")

@@ -1,4 +1,4 @@
-"""PagerDuty's Events API, version 2."""
+"""Notices as incidents, through version 2 of PagerDuty's Events API."""
 
 import json
 from hashlib import sha256

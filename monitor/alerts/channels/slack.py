@@ -28,5 +28,5 @@ def send(channel: Channel, notice: Notice) -> None:
 
 
 def _escaped(text: str) -> str:
-    """Cut to Slack's limit, and not inside an entity."""
+    """The text escaped for Slack and cut to its limit, though not inside an entity."""
     return re.sub(r"&\w*$", "", html.escape(text, quote=False)[:_LONGEST_SECTION])

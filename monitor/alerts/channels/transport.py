@@ -29,7 +29,7 @@ def call(
     *,
     refusal_is_final: bool = False,
 ) -> None:
-    """No redirect is followed, since it would turn a POST into a GET that seems to succeed. The reply is not read."""
+    """Send a request, or raise DeliveryError. A redirect fails: following it would turn a POST into a GET."""
     address = secrets.expand(url).strip()
     sent = {"User-Agent": "agent-monitor", **({"Content-Type": "application/json"} if body else {}), **(headers or {})}
     try:

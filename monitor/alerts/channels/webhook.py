@@ -24,8 +24,7 @@ def send(channel: Channel, notice: Notice) -> None:
 
 def _key(secret: str) -> bytes:
     try:
-        return (
-            base64.b64decode(f"{secret.removeprefix(_ENCODED)}==") if secret.startswith(_ENCODED) else secret.encode()
-        )
+        is_encoded = secret.startswith(_ENCODED)
+        return base64.b64decode(f"{secret.removeprefix(_ENCODED)}==") if is_encoded else secret.encode()
     except ValueError:
         raise DeliveryError(f"the secret begins with {_ENCODED}, but the rest is not base64.") from None

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from datetime import UTC, date, datetime, time
+from datetime import UTC, date, datetime
 from functools import cached_property
 from typing import Any
 
@@ -109,10 +109,6 @@ class Snapshot:
         return Store(self._registry.home, self.monitor.folder)
 
     @cached_property
-    def views(self) -> EvaluatedTraces:
-        return EvaluatedTraces(self.inputs)
-
-    @cached_property
     def inputs(self) -> ViewInputs:
         # The tables first: every assessment in them then has its selection in what is read next.
         store, monitor = self.store, self.monitor
@@ -140,7 +136,7 @@ class Snapshot:
         own = table.c.monitor_id == self.monitor.id
         if table not in DATED_BY or not self.monitor.config.retention_days:
             return own
-        kept_since = datetime.combine(self.store.requests.first_day, time(), UTC)
+        kept_since = clock.start_of(self.store.requests.first_day)
         return own & (DATED_BY[table].is_(None) | (DATED_BY[table] >= kept_since))
 
     def assessments_sql(self) -> str:
@@ -190,14 +186,10 @@ def open_views(registry: Registry, sql: str | None = None) -> duckdb.DuckDBPyCon
 
 
 def install_views(
-    db: duckdb.DuckDBPyConnection,
-    registry: Registry,
-    scope: Sequence[StoredMonitor],
-    sql: str | None = None,
-    since: datetime | None = None,
+    db: duckdb.DuckDBPyConnection, registry: Registry, scope: Sequence[StoredMonitor], sql: str | None
 ) -> list[str]:
     """Create the views over these monitors; given `sql`, only those it may need. Returns the files under them."""
-    snapshots = [Snapshot(registry, monitor, since) for monitor in scope]
+    snapshots = [Snapshot(registry, monitor) for monitor in scope]
     named = {*SHARED_VIEWS, *(monitor.view_name for monitor in scope)}
     if sql is not None and not re.search(r"\b(show|information_schema|duckdb_\w+|pragma|sqlite_\w+)\b", sql, re.I):
         named &= set(re.findall(r"\w+", sql.lower()))
@@ -210,7 +202,7 @@ def install_views(
         db.execute(shipped_sql("weighted_rate"))
         for snapshot in snapshots:
             if snapshot.monitor.view_name in named:
-                create(snapshot.monitor.view_name, [snapshot.views.wide_sql()])
+                create(snapshot.monitor.view_name, [EvaluatedTraces(snapshot.inputs).wide_sql()])
         if "evaluated_traces" in named:
             create("evaluated_traces", [plan.wide_sql() for plan in plans])
         if named & {"verdicts", "pass_rates"}:
@@ -223,11 +215,11 @@ def install_views(
         for name in named & _FROM_REGISTRY.keys():
             db.from_arrow(_registry_rows(registry, snapshots, _FROM_REGISTRY[name])).to_table(name)
     opened = [snapshot for snapshot in snapshots if "store" in vars(snapshot)]
-    return [file.path for s in opened for table in (s.store.requests, s.store.assessments) for file in s.files(table)]
+    return [file.path for s in opened for table in s.store.tables for file in s.files(table)]
 
 
 def _shared_plans(snapshots: Sequence[Snapshot]) -> list[EvaluatedTraces]:
-    """Monitors with about as many checks share a plan, since each row pays for the most that any of them has."""
+    """A query plan for each group of monitors with about as many checks: each row pays for the group's most."""
     alike: dict[int, list[ViewInputs]] = {}
     for snapshot in snapshots:
         alike.setdefault((len(snapshot.inputs.checks) // 4).bit_length(), []).append(snapshot.inputs)

@@ -273,33 +273,21 @@ class EvaluatedTraces:
         """The columns evaluation_status and status_reason."""
         recent = f"arrived_at > {literal(self._monitors[0].now - REPLY_WAIT)}"
         waits = " OR ".join(f"{result.state} = {VerdictState.WAITING}" for result in self._checks)
+        awaits_reply = f"{UNFINISHED} AND selected AND {recent}"
+        not_drawn_yet = f"arrival > {self._of_each(lambda monitor: str(monitor.selected_through))}"
+        wanted = f"sampling_key < {self._of_each(lambda monitor: wanted_probability(monitor.selections))}"
+        had_metrics = self._of_each(lambda monitor: was_asked_anything(monitor.selections))
         cases = [
             (waits or "false", "to_process", self._of_each(_why_waiting)),
             ("assessment_timestamp IS NOT NULL", "processed", "NULL"),
             ("error IS NOT NULL", "skipped", literal("The request failed, so there is no response to judge.")),
-            (
-                f"{UNFINISHED} AND selected AND {recent}",
-                "to_process",
-                literal("Waiting for the response to be logged."),
-            ),
+            (awaits_reply, "to_process", literal("Waiting for the response to be logged.")),
             ("NOT has_reply", "skipped", literal("No response was logged.")),
-            (
-                f"arrival > {self._of_each(lambda monitor: str(monitor.selected_through))}",
-                "to_process",
-                literal("Just stored; the sample is drawn next."),
-            ),
+            (not_drawn_yet, "to_process", literal("Just stored; the sample is drawn next.")),
             (self._in_cancelled_backfill, "skipped", literal("Its backfill was cancelled before it was judged.")),
             ("selected", "skipped", literal("Its metrics were removed from the monitor before it was judged.")),
-            (
-                f"sampling_key < {self._of_each(lambda monitor: wanted_probability(monitor.selections))}",
-                "skipped",
-                literal("Not in the sample, whose rate was lowered to fit the daily budget."),
-            ),
-            (
-                self._of_each(lambda monitor: was_asked_anything(monitor.selections)),
-                "skipped",
-                literal("Not in the sample."),
-            ),
+            (wanted, "skipped", literal("Not in the sample, whose rate was lowered to fit the daily budget.")),
+            (had_metrics, "skipped", literal("Not in the sample.")),
             ("true", "skipped", literal("The monitor had no metrics when the request arrived.")),
         ]
         status = first((when, f"'{status}'") for when, status, _ in cases)

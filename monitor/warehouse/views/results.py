@@ -110,23 +110,16 @@ def worded(state: str, words: dict[VerdictState, str]) -> str:
 
 def all_guidelines(names: Sequence[str | None], state: str, guidelines: Sequence[VerdictSql]) -> VerdictSql:
     """The verdict on the guidelines together. Evaluations apply the same rule in `scoring.all_followed`."""
-    shown = _by_name(
-        guidelines,
-        lambda part: first([(f"{part.state} = {state} OR {state} != {VerdictState.FAILED}", part.rationale)]),
-    )
+    none_failed = f"{state} != {VerdictState.FAILED}"
+    shown = _by_name(guidelines, lambda part: first([(f"{part.state} = {state} OR {none_failed}", part.rationale)]))
     has_rationale = f"{state} IN ({VerdictState.FAILED}, {VerdictState.PASSED}, {VerdictState.NOT_APPLICABLE})"
     return _combined(names, state, guidelines, first([(has_rationale, shown)]))
 
 
 def overall(names: Sequence[str | None], state: str, metrics: Sequence[VerdictSql]) -> VerdictSql:
     """The verdict on all metrics together. The first of `metrics` that fails is the root cause."""
-    causes = [
-        (
-            f"{metric.state} = {VerdictState.FAILED}",
-            f"concat({metric.label('Root cause: {}. '.format)}, {metric.rationale})",
-        )
-        for metric in metrics
-    ]
+    failed, root_cause = VerdictState.FAILED, "Root cause: {}. ".format
+    causes = [(f"{m.state} = {failed}", f"concat({m.label(root_cause)}, {m.rationale})") for m in metrics]
     passed = (f"{state} = {VerdictState.PASSED}", literal("Every rated metric passed."))
     none_applies = (f"{state} = {VerdictState.NOT_APPLICABLE}", literal("No metric applies to this request."))
     return _combined(names, state, metrics, first([passed, none_applies, *causes]))

@@ -66,7 +66,7 @@ def unassessed_sql(requests: str, assessments: str, selections: Sequence[Selecti
 
 
 def _to_be_redone(backfill: Selection) -> str:
-    """An assessment from before the backfill that failed, or that answered another wording of the question."""
+    """The condition that an assessment is from before the backfill, and failed or answered another wording."""
     rubrics = " ".join(
         f"WHEN lower({literal(check)}) THEN rubric != {literal(rubric)}"
         for check, rubric in zip(backfill.checks, backfill.rubrics, strict=True)
