@@ -13,7 +13,7 @@ from typing import TypeVar
 
 _ALLOCATIONS_A_ROUND = 50_000
 
-CUT_OFF_SECONDS = 40.0  # within the 45 that our service files and manifests allow a process to stop
+CUT_OFF_SECONDS = 40.0  # the files in jobs/ allow a process 45 seconds to stop
 
 _SIGNAL_POLL_SECONDS = 0.05
 

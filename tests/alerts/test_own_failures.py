@@ -42,10 +42,10 @@ def failing(log, receiver, monkeypatch):
     watch(log, metrics=[], notify=receiver.channel)
 
     def run_with(*causes):
-        def advance(ingest, _seconds):
+        def advance(ingest):
             for cause in causes:
                 ingest._run.report.add_problem(Problem(cause, f"Detail at {clock.now()}."))
-            return True
+            return False
 
         monkeypatch.setattr(Ingest, "advance", advance)
         run()

@@ -48,10 +48,10 @@ def hang(monkeypatch):
     """Holds the runs of the monitor named `stuck` until it is set."""
     release, advance = threading.Event(), Ingest.advance
 
-    def held(self, seconds):
+    def held(self):
         if self._run.monitor.endpoint_name == "stuck":
             release.wait(120)
-        return advance(self, seconds)
+        return advance(self)
 
     monkeypatch.setattr(Ingest, "advance", held)
     return release
