@@ -14,11 +14,10 @@ _PUBLIC = {
     "api.evaluation": "compare delete_evaluation evaluate get_evaluation list_evaluations",
     "api.feedback": "add_feedback",
     "api.forget": "forget",
-    "api.monitors": "Monitor create_monitor delete_monitor get_monitor list_monitors pause_monitor resume_monitor "
-    "update_monitor",
+    "api.monitors": "Monitor create_monitor delete_monitor get_monitor list_monitors pause_monitor refresh_monitor "
+    "resume_monitor update_monitor",
     "api.preview": "preview",
     "api.queries": "connect query",
-    "api.runs": "refresh_monitor",
     "errors": "ConfigError MonitorError MonitorExistsError MonitorNotFoundError QueryError StorageError",
     "evaluation.comparison": "Comparison",
     "evaluation.result": "Evaluation",
@@ -48,12 +47,12 @@ if TYPE_CHECKING:  # the same names, for editors and type checkers
     from monitor.api.monitors import get_monitor as get_monitor
     from monitor.api.monitors import list_monitors as list_monitors
     from monitor.api.monitors import pause_monitor as pause_monitor
+    from monitor.api.monitors import refresh_monitor as refresh_monitor
     from monitor.api.monitors import resume_monitor as resume_monitor
     from monitor.api.monitors import update_monitor as update_monitor
     from monitor.api.preview import preview as preview
     from monitor.api.queries import connect as connect
     from monitor.api.queries import query as query
-    from monitor.api.runs import refresh_monitor as refresh_monitor
     from monitor.errors import ConfigError as ConfigError
     from monitor.errors import MonitorError as MonitorError
     from monitor.errors import MonitorExistsError as MonitorExistsError

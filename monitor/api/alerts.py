@@ -58,16 +58,16 @@ def replayed(
     until: date | str | None,
     every: str | None,
 ) -> list[tuple[datetime, Observation]]:
-    registry, monitor = _opened(endpoint_name)
+    registry, monitor = _open_monitor(endpoint_name)
     first = parse_moment("since", since) if since else None
     last = min(parse_moment("until", until), clock.now()) if until else clock.now()
     if first and first > last:
         raise ConfigError("`since` must be before `until`, and in the past.")
     schedule = monitor.config.updated({"schedule": every}).schedule if every else monitor.config.schedule
-    return changes_of_state(registry, monitor, _to_replay(monitor, rule), first, last, schedule)
+    return changes_of_state(registry, monitor, _rule_to_replay(monitor, rule), first, last, schedule)
 
 
-def _to_replay(monitor: StoredMonitor, rule: Mapping[str, Any] | str) -> AlertRule:
+def _rule_to_replay(monitor: StoredMonitor, rule: Mapping[str, Any] | str) -> AlertRule:
     if isinstance(rule, str) and (own := _rule_named(monitor, rule, *ready_made_sql())):
         return own
     named = {"name": "replay", **rule} if isinstance(rule, Mapping) and "sql" in rule else rule
@@ -76,7 +76,7 @@ def _to_replay(monitor: StoredMonitor, rule: Mapping[str, Any] | str) -> AlertRu
 
 @dataclass(frozen=True, slots=True)
 class Trial:
-    """What a rule finds now, or how a test notice fared."""
+    """A row of `monitor alerts test`: a rule's present state, or whether a channel took the test notice."""
 
     subject: str
     result: str
@@ -86,7 +86,7 @@ class Trial:
 
 def try_alerts(endpoint_name: str, alert: str | None) -> Iterator[Trial]:
     """Evaluate the rules, and send a test notice to their channels. No state changes."""
-    registry, monitor = _opened(endpoint_name)
+    registry, monitor = _open_monitor(endpoint_name)
     rule = _rule_named(monitor, alert) if alert is not None else None
     if rule:
         monitor = replace(monitor, config=monitor.config.model_copy(update={"alerts": [rule]}))
@@ -104,7 +104,7 @@ def try_alerts(endpoint_name: str, alert: str | None) -> Iterator[Trial]:
 
 
 def _send_test(channel: Channel, endpoint_name: str, base: str) -> str | None:
-    """Under a name of its own, so that it can neither open nor close a real incident."""
+    """Send a test notice, and return why it failed. Its alert name is its own, so it touches no real incident."""
     states = [State.OK, State.TRIGGERED, *([State.OK] if channel.opens_incidents else [])]
     for previous, state in pairwise(states):
         seen = Observation(state, "This is a test of the channel. Nothing is wrong.", facts={"test": True})
@@ -115,8 +115,8 @@ def _send_test(channel: Channel, endpoint_name: str, base: str) -> str | None:
 
 
 def silence_alerts(endpoint_name: str, alert: str | None, duration: str | None) -> datetime | None:
-    """One alert or all, for this long or, given None, no longer. Returns until when it is now silent."""
-    registry, monitor = _opened(endpoint_name)
+    """Silence one alert or all for `duration`; None ends the silence. Returns when the silence ends, if any."""
+    registry, monitor = _open_monitor(endpoint_name)
     if alert is not None:
         _rule_named(monitor, alert, *(OWN + part for part in PARTS))
     with registry.write() as db:
@@ -128,8 +128,8 @@ def silence_alerts(endpoint_name: str, alert: str | None, duration: str | None) 
 
 
 def accept_lost_sight(endpoint_name: str) -> list[str]:
-    """Take what the logs lack at present as meant. Returns the names of all whose usual share is learnt anew."""
-    registry, monitor = _opened(endpoint_name)
+    """Accept the fields and rows that the logs now lack as the new normal. Returns the names of what was accepted."""
+    registry, monitor = _open_monitor(endpoint_name)
     with registry.write() as db:
         memory = alerts.check_memory(db, monitor.id)
         memory["sight"], accepted = sight.accept(memory.get("sight", {}))
@@ -140,7 +140,7 @@ def accept_lost_sight(endpoint_name: str) -> list[str]:
     return accepted
 
 
-def _opened(endpoint_name: str) -> tuple[Registry, StoredMonitor]:
+def _open_monitor(endpoint_name: str) -> tuple[Registry, StoredMonitor]:
     registry = open_registry()
     with registry.read() as db:
         return registry, monitors.get(db, checked_name(endpoint_name))

@@ -56,7 +56,7 @@ def backfill_monitor(
     batch leaves over is finished by later runs, unless `cancel_backfill` ends it.
     """
     registry = open_registry()
-    plan = BackfillPlan(registry, checked_name(endpoint_name), since, until, sample, metrics)
+    plan = BackfillPlan(registry, endpoint_name, since, until, sample, metrics)
     if dry_run:
         return plan.estimate
     plan.record()
@@ -80,6 +80,8 @@ def cancel_backfill(endpoint_name: str) -> int:
 
 
 class BackfillPlan:
+    """A backfill's requests and estimated cost. Nothing is stored or judged until `record` is called."""
+
     def __init__(
         self,
         registry: Registry,
@@ -90,7 +92,7 @@ class BackfillPlan:
         metrics: Sequence[str] | None,
     ) -> None:
         with registry.read() as db:
-            monitor = monitors.get(db, name)
+            monitor = monitors.get(db, checked_name(name))
         given = {"sample": sample, "metrics": metrics}
         config = monitor.config.updated({key: value for key, value in given.items() if value is not None})
         checks, store = checks_for(config), Store(registry.home, monitor.folder)
@@ -115,7 +117,7 @@ class BackfillPlan:
         )
         queue = Queue(store, [self._selection], {check.key: check for check in checks}, after_version=0)
         count = queue.count()
-        batched = 0 if is_free(config.judge, checks) else _batched(monitor, count)
+        batched = 0 if is_free(config.judge, checks) else _batched_count(monitor, count)
         usd = usual_row_cost(config.judge, queue) * (count - batched * (1 - DISCOUNT))
         where = destination(config.judge, checks)
         self.estimate = Backfill(name, count, usd, _described(monitor, count, batched, usd, start, where))
@@ -126,7 +128,7 @@ class BackfillPlan:
             monitors.edit(db, self._monitor)  # so that a scheduler, or a run in progress, takes it up
 
 
-def _batched(monitor: StoredMonitor, count: int) -> int:
+def _batched_count(monitor: StoredMonitor, count: int) -> int:
     judge = monitor.config.judge
     if not (judge.batch and judge_for(judge).takes_batches):
         return 0

@@ -1,4 +1,4 @@
-"""A copy of the home folder that is consistent, though runs go on while it is made."""
+"""Backing up the home folder: a consistent copy, made while monitors go on running."""
 
 import json
 import shutil
@@ -19,7 +19,7 @@ from monitor.sources.inbox import masked_content, masked_name
 
 
 def back_up(folder: Path) -> None:
-    """The copy is itself a home folder. It appears whole, or not at all."""
+    """Copy the home folder to `folder`, which can then serve as a home. The copy appears whole, or not at all."""
     home, folder = home_path(), folder.absolute()
     if shared := next((name for name in (URL_VARIABLE, TABLES_URL) if shared_setting(home, name)), None):
         raise ConfigError(f"{shared} is set, so the home folder is not all; use the database's and the bucket's tools.")
@@ -40,7 +40,7 @@ def back_up(folder: Path) -> None:
 
 
 def _copy_home(home: Path, copy: Path) -> None:
-    """Against the order of a run's writes, so that each part holds at least what the part before it counts on."""
+    """Copy the parts in the reverse of the order in which a run writes them, so none refers to data not copied."""
     with (
         closing(sqlite3.connect(home / "registry.db")) as live,
         closing(sqlite3.connect(copy / "registry.db")) as saved,
@@ -60,13 +60,13 @@ def _copy_home(home: Path, copy: Path) -> None:
     for table in [*home.glob("tables/*/assessments"), *home.glob("tables/*/requests")]:
         while not _copy(sorted(table.glob("_delta_log/0*")), home, copy):
             pass
-        _copy(table.glob("date=*/*.parquet"), home, copy)  # those that a commit of the copied log needs outlast us
+        _copy(table.glob("date=*/*.parquet"), home, copy)  # files that the copied log names are not deleted so soon
     for path in copy.rglob("*"):
         sync_to_disk(path)
 
 
 def _copy(files: Iterable[Path], home: Path, copy: Path, redactors: Mapping[Path, Redactor] | None = None) -> bool:
-    """False if one had gone before its turn. `redactors` names the inboxes whose spans are masked on the way."""
+    """Copy files, and return False if one had been deleted. Spans in the inboxes of `redactors` are masked."""
     complete = True
     for file in list(files):
         redactor = redactors.get(file.parent) if redactors and file.name != NAME_FILE else None

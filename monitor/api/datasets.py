@@ -34,7 +34,7 @@ def get_dataset(name: str) -> "pl.DataFrame":
 
 
 def export_dataset(name: str, path: str | os.PathLike[str]) -> int:
-    """Write it as .json, .jsonl, .csv or .parquet, and return the number of items."""
+    """Write a dataset as .json, .jsonl, .csv or .parquet, and return the number of items."""
     with Registry().read() as db:
         items = datasets.items_of(db, name, spans=True)
     file = Path(path).expanduser()

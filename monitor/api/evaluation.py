@@ -53,7 +53,7 @@ def compare(
     since: str | date | None = None,
     until: str | date | None = None,
 ) -> Comparison:
-    """How b differs from the baseline a. They are evaluations or, with `endpoint_name`, its app versions."""
+    """Compare b with the baseline a. Both are evaluations or, with `endpoint_name`, that monitor's app versions."""
     a, b = (each.run.number if isinstance(each, Evaluation) else str(each) for each in (alias_a, alias_b))
     if endpoint_name is None:
         if since or until:
@@ -66,19 +66,19 @@ def compare(
 
 
 def get_evaluation(name: str) -> Evaluation:
-    """By its number, such as "run-7", or the newest with this alias."""
+    """The evaluation with this number, such as "run-7", or the newest one with this alias."""
     with Registry().read() as db:
         run = evaluations.get(db, str(name))
         return Evaluation(run, evaluations.items_of(db, run))
 
 
 def list_evaluations(experiment_id: str | None = None) -> list[StoredEvaluation]:
-    """Newest first."""
+    """The stored evaluations, newest first; with `experiment_id`, only those of that experiment."""
     with Registry().read() as db:
         return evaluations.latest(db, None if experiment_id is None else str(experiment_id))
 
 
 def delete_evaluation(name: str) -> None:
-    """One run. Its alias then names the run before it, if there is one."""
+    """Delete one evaluation. Its alias then names the previous evaluation with that alias, if there is one."""
     with Registry().write() as db:
         evaluations.delete(db, evaluations.get(db, str(name)))

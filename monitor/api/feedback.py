@@ -48,7 +48,7 @@ def give_feedback(
 
 
 def labelled_requests(registry: Registry, endpoint_name: str) -> list[tuple[Trace, Check, Rating]]:
-    """The feedback that a judge can be asked the same of."""
+    """Each stored request that a person rated, with the check and the rating, where a judge can answer that check."""
     with registry.read() as db:
         monitor = monitors.get(db, endpoint_name)
         given = feedback.ratings(db, monitor.id)
@@ -62,7 +62,7 @@ def labelled_requests(registry: Registry, endpoint_name: str) -> list[tuple[Trac
 
 
 def rateable_checks(questions: Questions) -> dict[str, Check]:
-    """A person may rate what the monitor does not ask its judge."""
+    """The checks that a person may rate, by key: the monitor's own, and the built-in ones that it does not judge."""
     built_in = [Check(name) for name, metric in METRICS.items() if name != GUIDELINES and not metric.evaluation_only]
     checks = {check.key: check for check in (*built_in, *checks_for(questions))}
     if sentences := tuple(s for check in checks.values() if check.metric == GUIDELINES for s in check.sentences):

@@ -27,8 +27,8 @@ Ids = str | int | Iterable[str | int]
 @dataclass(frozen=True, slots=True)
 class ForgetReport:
     endpoint_name: str
-    requests: int  # that the table held
-    not_stored: list[str]  # the given ids that it did not; they too are never stored
+    requests: int  # how many of them were stored
+    not_stored: list[str]  # the given ids that the table lacked; these too are refused from now on
 
     def __str__(self) -> str:
         count = f"{self.endpoint_name}: {self.requests:,} stored request{'s' * (self.requests != 1)}"
@@ -51,12 +51,12 @@ def forget(endpoint_name: str, request_ids: Ids = (), session_ids: Ids = (), *, 
     if not dry_run:
         with registry.write() as db:
             erasure_id = forgotten.begin(db, monitor.id, requests, spellings)
-        _see_through(registry, monitor, erasure_id)
+        _erase_or_wait(registry, monitor, erasure_id)
     return ForgetReport(name, len(held), not_stored)
 
 
-def _see_through(registry: Registry, monitor: StoredMonitor, erasure_id: int) -> None:
-    """Do the work, or wait for the run that has the monitor to do it."""
+def _erase_or_wait(registry: Registry, monitor: StoredMonitor, erasure_id: int) -> None:
+    """Carry out the erasure, or wait until the run that holds the monitor's lease has done so."""
     deadline = time.monotonic() + PATIENCE_SECONDS
     while time.monotonic() < deadline:
         with leases.hold(registry, monitor.id) as lease:

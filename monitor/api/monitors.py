@@ -1,4 +1,4 @@
-"""Creating, reading, changing and deleting monitors."""
+"""Creating, reading, refreshing, changing and deleting monitors."""
 
 import logging
 import sys
@@ -17,6 +17,7 @@ from monitor.registry import monitors, outbox, selections
 from monitor.registry.database import Registry
 from monitor.registry.discovery import open_registry
 from monitor.registry.monitors import StoredMonitor
+from monitor.report import RefreshReport
 from monitor.sampling.selection import Selection
 
 log = logging.getLogger(__name__)
@@ -42,8 +43,8 @@ def create_monitor(
 
     name, registry = checked_name(endpoint_name), open_registry()
     config = MonitorConfig.parse(_keys(monitoring_config)).anchored(Path.cwd())
-    _try_rules(registry, name, config)
-    _try_source(registry, name, config, creating=True)
+    _check_rules(registry, name, config)
+    _check_source(registry, name, config, creating=True)
     with registry.write() as db:
         stored = _create(registry, db, name, config, _experiment(experiment_id))
     print(introduction(registry, stored), file=sys.stderr)
@@ -55,15 +56,13 @@ def update_monitor(
 ) -> Monitor:
     """Change the named keys, and keep the others. Lists and `global_guidelines` are replaced whole."""
     name, changes, registry = checked_name(endpoint_name), _keys(monitoring_config), open_registry()
+    with registry.read() as db:
+        config = monitors.get(db, name).config.updated(changes).anchored(Path.cwd())
     if changes.keys() & {"alerts", "metrics", "global_guidelines"}:
-        with registry.read() as db:
-            config = monitors.get(db, name).config.updated(changes)
-        _try_rules(registry, name, config)
+        _check_rules(registry, name, config)
     if "source" in changes:
-        with registry.read() as db:
-            config = monitors.get(db, name).config.updated(changes).anchored(Path.cwd())
-        _try_source(registry, name, config)
-    with registry.write() as db:
+        _check_source(registry, name, config)
+    with registry.write() as db:  # read again, since the checks are slow and another change may have come meanwhile
         stored = monitors.get(db, name)
         config = stored.config.updated(changes).anchored(Path.cwd())
         experiment = stored.experiment_id if experiment_id is None else _experiment(experiment_id)
@@ -80,6 +79,13 @@ def get_monitor(endpoint_name: str) -> Monitor:
 def list_monitors() -> list[Monitor]:
     with open_registry().read() as db:
         return [Monitor.of(stored) for stored in monitors.all_monitors(db)]
+
+
+def refresh_monitor(endpoint_name: str) -> RefreshReport:
+    """Ingest, judge and alert, now. Problems such as a missing key are in the report, and are not raised."""
+    from monitor.refresh import refresh
+
+    return refresh(open_registry(), checked_name(endpoint_name))
 
 
 def pause_monitor(endpoint_name: str) -> Monitor:
@@ -109,8 +115,8 @@ Applied = Literal["created", "updated", "unchanged"]
 def apply_monitors(registry: Registry, specs: Sequence[MonitorSpec]) -> list[tuple[StoredMonitor, Applied]]:
     """Make these monitors what the specs say, all of them or none. A pause is never undone."""
     for spec in specs:
-        _try_rules(registry, spec.endpoint_name, spec.monitoring_config)
-        _try_source(registry, spec.endpoint_name, spec.monitoring_config)
+        _check_rules(registry, spec.endpoint_name, spec.monitoring_config)
+        _check_source(registry, spec.endpoint_name, spec.monitoring_config)
     results: list[tuple[StoredMonitor, Applied]] = []
     with registry.write() as db:
         for spec in specs:
@@ -138,7 +144,7 @@ def _change(
 
 
 def _removed_checks(before: MonitorConfig, after: MonitorConfig, backfills: Sequence[Selection]) -> set[str]:
-    """Those that left `metrics`, and those that only a backfill named and that lost their definition."""
+    """The checks that a change removes: those that left `metrics`, and a backfill's that lost their definition."""
     from monitor.warehouse.views.selected import asked_checks
 
     def asked(config: MonitorConfig, named_by: Sequence[Selection]) -> set[str]:
@@ -148,7 +154,7 @@ def _removed_checks(before: MonitorConfig, after: MonitorConfig, backfills: Sequ
 
 
 def _follow_up(registry: Registry, monitor: StoredMonitor) -> None:
-    """Do now what a change has left to do. `monitor serve` and `monitor run` try again what fails here."""
+    """Send the notices and end the backfills that a change leaves pending. Later runs try again what fails here."""
     with registry.read() as db:
         has_notices = not monitor.active and outbox.undelivered(db, monitor.id)
         has_cancelled = selections.cancelled(db, monitor.id)
@@ -186,7 +192,7 @@ def _experiment(experiment_id: str | int | None) -> str | None:
     return None if experiment_id in (None, "") else checked_name(str(experiment_id), "experiment_id")
 
 
-def _try_source(registry: Registry, name: str, config: MonitorConfig, *, creating: bool = False) -> None:
+def _check_source(registry: Registry, name: str, config: MonitorConfig, *, creating: bool = False) -> None:
     with registry.read() as db:
         earlier = monitors.find(db, name)
     if config.source and earlier and earlier.first_run_at and (earlier.deleted or not creating):
@@ -195,7 +201,7 @@ def _try_source(registry: Registry, name: str, config: MonitorConfig, *, creatin
         refuse_unsafe_remapping(registry, earlier, config.source)
 
 
-def _try_rules(registry: Registry, name: str, config: MonitorConfig) -> None:
+def _check_rules(registry: Registry, name: str, config: MonitorConfig) -> None:
     if config.alerts:
         from monitor.alerts.evaluate import try_rules
 

@@ -35,31 +35,31 @@ _SHOWN = (
     *("request_id", "timestamp", "request", "response", "error", "status_code", "execution_time_ms"),
     *("app_version", "session_id", "model", "input_tokens", "output_tokens", "cost_usd"),
 )
-_SHORTEST_SPAN = timedelta(hours=1)  # from which a day is estimated
+_SHORTEST_SPAN = timedelta(hours=1)  # of logged times, from which a day's traffic may be estimated
 _CELL_CHARACTERS = 100
 
 
 @dataclass(slots=True)
-class Survey:
+class _Survey:
     columns: dict[str, list[str]] = field(default_factory=dict)
     first: list[Trace] = field(default_factory=list)
     times: dict[str, datetime | None] = field(default_factory=dict)  # of the requests that would be kept, by id
-    examples: list[Trace] = field(default_factory=list)  # a random sample of those
+    examples: list[Trace] = field(default_factory=list)  # a random sample of those requests
     too_old: int = 0
     set_aside: int = 0
-    bad_rows: list[BadRow] = field(default_factory=list)  # the first
+    bad_rows: list[BadRow] = field(default_factory=list)  # only the first one is kept
     share_read: float = 1.0
     problems: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     why_empty: str | None = None
 
 
-def survey(source: SourceConfig, context: Context, rows: int) -> Survey:
-    seen, deadline = Survey(), time.monotonic() + SECONDS
+def _survey(source: SourceConfig, context: Context, rows: int) -> _Survey:
+    seen, deadline = _Survey(), time.monotonic() + SECONDS
     with closing(read_source(source, context)) as slices:
         for piece in slices:
             seen.first += [found.trace for found in piece.found[: rows - len(seen.first)]]
-            _add(seen, piece, context.earliest)
+            _add_slice(seen, piece, context.earliest)
             if 0 < piece.share_read < 1 and time.monotonic() > deadline:
                 seen.share_read = piece.share_read
                 break
@@ -68,7 +68,7 @@ def survey(source: SourceConfig, context: Context, rows: int) -> Survey:
     return seen
 
 
-def _add(seen: Survey, piece: Slice, earliest: datetime) -> None:
+def _add_slice(seen: _Survey, piece: Slice, earliest: datetime) -> None:
     piece.keep_within(earliest, clock.now())
     for trace, *_ in piece.found:
         if (request_id := trace.request_id or "") not in seen.times:
@@ -102,9 +102,9 @@ class Forecast:
 
 @dataclass(frozen=True, slots=True)
 class Preview:
-    columns: dict[str, list[str]]  # each of the source's, with what it is read as
+    columns: dict[str, list[str]]  # each column of the source, with the fields that it is read as
     rows: list[dict[str, Any]]
-    backlog: Forecast  # the look-back period
+    backlog: Forecast  # for the look-back period
     day: Forecast | None  # None if the times that were read span less than an hour
     share_read: float  # below 1, the figures are scaled up from this part
     too_old: int
@@ -122,10 +122,8 @@ class Preview:
         for number, row in enumerate(self.rows, 1):
             lines += ["", f"Row {number}"]
             lines += [f"  {name:17}  {_short(cell)}" for name, cell in row.items() if cell not in (None, [])]
-        lines += [
-            "",
-            f"Judging {self.sample * 100:g}% on {', '.join(self.metrics) or 'nothing'} with {self.judge_model}",
-        ]
+        metrics = ", ".join(self.metrics) or "nothing"
+        lines += ["", f"Judging {self.sample * 100:g}% on {metrics} with {self.judge_model}"]
         lines.append(f"  backlog  {self.backlog}")
         lines.append(f"  a day    {self.day or 'not known, since the rows read span less than an hour'}")
         if self.share_read < 1:
@@ -149,22 +147,22 @@ def preview(
         raise ConfigError("Name the source to preview.")
     start = now - timedelta(days=config.lookback_days)
     context = Context(home_path(), {}, config.prices, max(start, config.kept_since(now) or start), lambda _: {})
-    seen = survey(config.source, context, rows)
+    seen = _survey(config.source, context, rows)
     first = seen
     if seen.too_old and not seen.first:  # a table leaves its old rows unread
-        first = survey(config.source, replace(context, earliest=now - timedelta(days=20_000)), rows)
+        first = _survey(config.source, replace(context, earliest=now - timedelta(days=20_000)), rows)
     redactor = redactor_for(config.redact)
     safe = redactor.excerpt if redactor else str
     if not (seen.times or seen.too_old):
         causes = seen.problems or [f"No row of the source could be read. {bad}." for bad in seen.bad_rows]
         raise SourceError(safe(next(iter(causes), seen.why_empty or "The source has no rows yet.")))
     backlog, per_day = len(seen.times) / seen.share_read, _per_day(seen)
-    estimate = _Forecaster(config, seen.examples, now)
+    forecast = _Forecaster(config, seen.examples, now)
     return Preview(
         first.columns,
         [_row(redactor.trace(trace) if redactor else trace) for trace in first.first],
-        estimate(backlog),
-        None if per_day is None else estimate(per_day),
+        forecast(backlog),
+        None if per_day is None else forecast(per_day),
         seen.share_read,
         seen.too_old,
         seen.set_aside,
@@ -172,7 +170,7 @@ def preview(
         list(config.metrics),
         config.judge.model,
         list(map(safe, seen.problems)),
-        list(map(safe, _notes(config, seen, estimate(per_day or 0)))),
+        list(map(safe, _notes(config, seen, forecast(per_day or 0)))),
     )
 
 
@@ -193,13 +191,13 @@ class _Forecaster:
         return Forecast(round(requests), round(requests * self._bytes), round(judged), usd)
 
 
-def _per_day(seen: Survey) -> float | None:
+def _per_day(seen: _Survey) -> float | None:
     times = [time for time in seen.times.values() if time]
     span = max(times) - min(times) if times else timedelta()
     return (len(times) - 1) / (span / timedelta(days=1)) if span >= _SHORTEST_SPAN else None
 
 
-def _notes(config: MonitorConfig, seen: Survey, day: Forecast) -> list[str]:
+def _notes(config: MonitorConfig, seen: _Survey, day: Forecast) -> list[str]:
     notes, budget = list(seen.notes), config.judge.daily_budget_usd
     if seen.too_old:
         notes.append(f"Rows from before the look-back period: {seen.too_old:,}. Raise lookback_days to take them.")

@@ -1,10 +1,9 @@
-"""What a monitor will do, and what it lacks to do it."""
+"""What a user is told of a new monitor: what it will do, and what setup it still lacks."""
 
 from importlib.util import find_spec
 
 from monitor.alerts.channels.apprise import NOT_INSTALLED
 from monitor.common import links, secrets
-from monitor.config.alerts import Alerting
 from monitor.errors import MonitorError
 from monitor.judges.functions import unusable_functions
 from monitor.judges.panel import destination, is_free, missing_setup
@@ -41,7 +40,7 @@ def introduction(registry: Registry, monitor: StoredMonitor) -> str:
 
 
 def gaps(registry: Registry, monitor: StoredMonitor) -> list[str]:
-    """As this process sees them; a scheduler may have other environment variables."""
+    """A sentence for each missing piece of setup, as this process sees it; a scheduler's environment may differ."""
     from monitor.sources.kinds import why_unreadable
 
     config, checks = monitor.config, checks_for(monitor.config)
@@ -58,15 +57,10 @@ def gaps(registry: Registry, monitor: StoredMonitor) -> list[str]:
             found.append(secrets.scrub(f"Cannot read {config.source.url}: {error}", config.source.url))
     if config.global_guidelines and GUIDELINES not in config.metrics:
         found.append(f"The guidelines are not judged until {GUIDELINES} is among the metrics.")
-    found += alerting_gaps(config)
-    return [gap for gap in found if gap]
-
-
-def alerting_gaps(config: Alerting) -> list[str]:
-    found = [f"The alert {r.name!r} has no channel to notify." for r in config.alerts if not config.channels_of(r)]
+    found += [f"The alert {r.name!r} has no channel to notify." for r in config.alerts if not config.channels_of(r)]
     settings = [config.heartbeat or "", *(channel.model_dump_json() for channel in config.channels)]
     unset = sorted({name for setting in settings for name in secrets.unset_names(setting)})
     found += [f"The environment variable {name} is not set, so its channel cannot be notified." for name in unset]
     if any(channel.apprise for channel in config.channels) and not find_spec("apprise"):
         found.append(NOT_INSTALLED)
-    return found
+    return [gap for gap in found if gap]

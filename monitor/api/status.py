@@ -1,4 +1,4 @@
-"""How each monitor is doing."""
+"""A monitor's last run, backlog, spend and problems, for `monitor status` and the pages."""
 
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -46,7 +46,7 @@ def status_of(registry: Registry, monitor: StoredMonitor) -> Status:
     problems = list(last.report["problems"]) if last and last.report else gaps(registry, monitor)
     if history and not running and not monitor.config.paused:
         problems += _lapses(monitor, history[0], now)
-    # An own failure can be open and in no report: it was found over several runs, or between them, or in this one.
+    # An alert on the monitor's own failure may be in no report, if it arose over several runs or outside the last.
     failures = [state.detail or name for name, state in rules.items() if name.startswith(OWN)]
     problems += [failure for failure in failures if not any(problem in failure for problem in problems)]
     requests = backlog = None

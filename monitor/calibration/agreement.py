@@ -1,4 +1,4 @@
-"""From labels and verdicts to figures."""
+"""The statistics of a calibration: how a judge's verdicts agree with the labels, and how two judges differ."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -15,7 +15,7 @@ Verdicts = Sequence[Verdict | None]
 
 @dataclass(frozen=True, slots=True)
 class Agreement:
-    """Accuracy and kappa are over the rated rows, and None unless those have both labels."""
+    """A judge's agreement with the labels on one metric. Accuracy and kappa need rated rows of both labels."""
 
     metric: str
     source: str | None  # None for all sources together
@@ -36,7 +36,7 @@ class Agreement:
 
 @dataclass(frozen=True, slots=True)
 class Difference:
-    """The second judge against the first, on the rows that both rated."""
+    """How the second judge compares with the first on one metric, over the rows that both rated."""
 
     metric: str
     rows: int
@@ -57,7 +57,7 @@ class Disagreement:
 
 
 def agreements(rows: Sequence[Labelled], verdicts: Verdicts) -> Iterator[Agreement]:
-    """For each metric, and for each of its sources if it has several."""
+    """The agreement on each metric, followed by that on each source of its rows if it has several."""
     for metric, places in _by_metric(rows).items():
         yield _agreement(metric, None, rows, verdicts, places)
         sources: dict[str, list[int]] = {}

@@ -14,6 +14,7 @@ from monitor.errors import BadRowError, ConfigError, SourceError
 from monitor.metrics import GUIDELINES
 from monitor.metrics.verdicts import Check, Rating
 from monitor.registry.database import Registry
+from monitor.sources.files.cursors import MARK_BYTES
 from monitor.sources.files.folders import UNREADABLE, opened
 from monitor.sources.formats import format_of
 from monitor.sources.formats.records import Position, ReadOptions, Record
@@ -27,7 +28,6 @@ _RATINGS: dict[str, Rating] = {
     **dict.fromkeys(["yes", "y", "pass", "true", "1", "1.0"], "yes"),
     **dict.fromkeys(["no", "n", "fail", "false", "0", "0.0"], "no"),
 }
-_HEAD_BYTES = 1024
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +48,7 @@ def from_feedback(registry: Registry, endpoint_name: str) -> list[Labelled]:
 
 
 def from_file(path: Path, checks: Mapping[str, Check], metric: str | None = None) -> Iterator[Labelled | None]:
-    """None for each row whose label is blank. `metric` is for the rows that name none."""
+    """The file's rows, with None for each whose label is blank. `metric` is for the rows that name no metric."""
     reader = RowReader({"timestamp": None})
     for number, record in enumerate(_records(path, reader), 1):
         place = f"line {record.line}" if record.line else f"row {number}"
@@ -63,7 +63,7 @@ def from_file(path: Path, checks: Mapping[str, Check], metric: str | None = None
 def _records(path: Path, reader: RowReader) -> Iterator[Record]:
     try:
         with opened(str(path)) as stream:
-            kind = format_of(str(path), stream.read(_HEAD_BYTES), stream)
+            kind = format_of(str(path), stream.read(MARK_BYTES), stream)
             stream.seek(0)
             with closing(kind.read(stream, ReadOptions(Position(), reader, settled=True))) as records:
                 yield from records
@@ -93,7 +93,7 @@ def _labelled(
 
 
 def metric_named(name: str, checks: Mapping[str, Check]) -> str:
-    """In any letter case, since no two metrics or guidelines may differ in that alone."""
+    """The key of the check with this name in any letter case, or else the name as it was given."""
     return next((key for key in (*checks, GUIDELINES) if key.casefold() == name.casefold()), name)
 
 
@@ -114,7 +114,7 @@ def _check(metric: str | None, guideline: Any, checks: Mapping[str, Check]) -> C
 
 
 def shuffled(rows: Sequence[Labelled], most_of_a_metric: int | None) -> list[Labelled]:
-    """In a fixed random order, so that a limit or a halt leaves a fair sample."""
+    """The rows in a fixed random order, so that a limit or a halt leaves a fair sample."""
     seen: Counter[str] = Counter()
     kept = []
     for row in sorted(rows, key=lambda row: hashlib.sha256(row.id.encode()).digest()):

@@ -6,7 +6,8 @@ from collections.abc import Callable
 
 import typer
 
-from monitor.cli import alerts, calibrate, data, datasets, evaluate, evaluations, manage, operate
+from monitor.cli import alerts, calibrate, data, datasets, evaluate, manage, operate
+from monitor.common.terminal import printable
 from monitor.errors import MonitorError
 
 app = typer.Typer(
@@ -45,7 +46,7 @@ for name, command in _COMMANDS.items():
     app.command(name, context_settings={"ignore_unknown_options": name == "sql"})(command)
 app.add_typer(alerts.app, name="alerts")
 app.add_typer(datasets.app, name="datasets")
-app.add_typer(evaluations.app, name="evaluations")
+app.add_typer(evaluate.evaluations, name="evaluations")
 
 
 def main() -> None:
@@ -54,7 +55,5 @@ def main() -> None:
     try:
         app(prog_name="monitor")
     except MonitorError as error:
-        from monitor.cli.output import printable
-
         print(printable(f"Error: {error}"), file=sys.stderr)
         sys.exit(1)

@@ -6,7 +6,9 @@ from typing import Annotated
 
 import typer
 
-from monitor.cli.output import JsonFlag, Name, OptionalName, print_json, print_table, progress, say
+from monitor.cli.operate import chosen_monitors
+from monitor.cli.output import JsonFlag, Name, OptionalName, print_json, print_table, say
+from monitor.common.terminal import progress
 from monitor.errors import ConfigError
 
 app = typer.Typer(help="List, test, silence and replay alerts.", no_args_is_help=True)
@@ -19,31 +21,20 @@ _WHEN = "A UTC time such as 2026-05-01, or a duration back from now such as 7d."
 def list_alerts(name: OptionalName = None, as_json: JsonFlag = False) -> None:
     """Show each alert's state."""
     from monitor.alerts.overview import overview
-    from monitor.registry import monitors
     from monitor.registry.discovery import open_registry
 
     registry = open_registry()
-    with registry.read() as db:
-        chosen = monitors.all_monitors(db) if name is None else [monitors.get(db, name)]
-    found = [status for monitor in chosen for status in overview(registry, monitor)]
+    found = [status for monitor in chosen_monitors(registry, name) for status in overview(registry, monitor)]
     if as_json:
         print_json([asdict(status) for status in found])
         return
     if not found:
         say("There are no alerts. Add rules under `alerts` in a monitor's configuration.")
         return
-    rows = [
-        (
-            s.endpoint_name,
-            s.alert,
-            s.state,
-            s.since or "",
-            _rounded(s.value),
-            s.condition,
-            ", ".join(s.channels) or "nobody",
-        )
-        for s in found
-    ]
+    rows = []
+    for each in found:
+        since, channels = each.since or "", ", ".join(each.channels) or "nobody"
+        rows.append((each.endpoint_name, each.alert, each.state, since, _rounded(each.value), each.condition, channels))
     print_table(["monitor", "alert", "state", "since (UTC)", "value", "fires when", "notifies"], rows)
     for status in found:
         remarks = [

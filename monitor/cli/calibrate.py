@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from monitor.cli.output import JsonFlag, print_json, print_table, progress, say
+from monitor.cli.output import JsonFlag, print_json, print_table, say
+from monitor.common.terminal import progress
 
 if TYPE_CHECKING:
     from monitor.calibration.agreement import Agreement, Difference

@@ -7,7 +7,8 @@ from typing import Annotated
 
 import typer
 
-from monitor.cli.output import JsonFlag, Name, print_json, print_table, printable, progress, say
+from monitor.cli.output import JsonFlag, Name, print_json, print_table, say
+from monitor.common.terminal import printable, progress
 
 MOST_ROWS_SHOWN = 1000
 

@@ -66,20 +66,20 @@ def export(
 ) -> None:
     """Write a dataset to a file."""
     from monitor.api.datasets import export_dataset
-    from monitor.evaluation.result import count_of
+    from monitor.evaluation.result import counted
 
-    say(f"Wrote {count_of(export_dataset(name, file), 'item')} to {file}.")
+    say(f"Wrote {counted(export_dataset(name, file), 'item')} to {file}.")
 
 
 @app.command()
 def remove(name: DatasetName, ids: Annotated[list[str], typer.Argument(metavar="ID...", help="Items' ids.")]) -> None:
     """Take items out of a dataset."""
     from monitor.evaluation.datasets import remove_items
-    from monitor.evaluation.result import count_of
+    from monitor.evaluation.result import counted
     from monitor.registry.database import Registry
 
     remove_items(Registry(), name, ids)
-    say(f"Removed {count_of(len(set(ids)), 'item')} from {name}.")
+    say(f"Removed {counted(len(set(ids)), 'item')} from {name}.")
 
 
 @app.command()

@@ -40,19 +40,19 @@ def apply(file: Annotated[Path, typer.Argument(help="A YAML file of monitors.")]
 
 def create(name: Name, settings: Settings = None, experiment_id: Experiment = None) -> None:
     """Create a monitor."""
-    api.create_monitor(name, parsed_settings(settings or []), experiment_id)
+    api.create_monitor(name, _parsed_settings(settings or []), experiment_id)
 
 
 def update(name: Name, settings: Settings = None, experiment_id: Experiment = None) -> None:
     """Change some of a monitor's settings, and keep the others."""
     if not settings and experiment_id is None:
         raise ConfigError("Name what to change, as in: monitor update NAME sample=0.05")
-    api.update_monitor(name, parsed_settings(settings or [], api.get_monitor(name).monitoring_config), experiment_id)
+    api.update_monitor(name, _parsed_settings(settings or [], api.get_monitor(name).monitoring_config), experiment_id)
     say(f"{name}: updated")
 
 
-def parsed_settings(settings: list[str], current: dict[str, Any] | None = None) -> dict[str, Any]:
-    """A dotted key changes one entry of its section, and keeps the others that `current` has."""
+def _parsed_settings(settings: list[str], current: dict[str, Any] | None = None) -> dict[str, Any]:
+    """KEY=VALUE arguments as a configuration. A dotted key changes one entry of its section in `current`."""
     keys: dict[str, Any] = {}
     for setting in settings:
         key, equals, text = setting.partition("=")
@@ -62,7 +62,7 @@ def parsed_settings(settings: list[str], current: dict[str, Any] | None = None) 
             )
         value = _value(key, text)
         *parents, last = key.split(".")
-        # An update merges these two itself.
+        # `update_monitor` itself merges the sections judge and source.
         if parents and parents[0] not in ("judge", "source") and current and isinstance(current.get(parents[0]), dict):
             keys.setdefault(parents[0], current[parents[0]])
         section = keys
@@ -79,7 +79,7 @@ def parsed_settings(settings: list[str], current: dict[str, Any] | None = None) 
 
 
 def _value(key: str, text: str) -> Any:
-    """YAML if it is one word, or begins with a bracket or a quote. A sentence keeps its colons and # signs."""
+    """A setting's value: YAML if it is one word or opens with a bracket or quote, and otherwise the text as typed."""
     from monitor.config.files import yaml_documents
 
     if not text.strip():  # as an unset shell variable leaves it
@@ -101,12 +101,11 @@ def list_all(as_json: JsonFlag = False) -> None:
     elif not shown:
         say(f"There are no monitors in {home_path()}. Add one with `monitor create` or `monitor apply`.")
     else:
-        rows = [
-            (m["endpoint_name"], "paused" if config["paused"] else config["schedule"], config["sample"],
-             ", ".join(config["metrics"]), m["evaluated_traces_table"])
-            for m in shown
-            for config in [m["monitoring_config"]]
-        ]  # fmt: skip
+        rows = []
+        for each in shown:
+            config, table = each["monitoring_config"], each["evaluated_traces_table"]
+            schedule = "paused" if config["paused"] else config["schedule"]
+            rows.append((each["endpoint_name"], schedule, config["sample"], ", ".join(config["metrics"]), table))
         print_table(["monitor", "schedule", "sample", "metrics", "table"], rows)
 
 
@@ -153,7 +152,7 @@ def preview(
     as_json: JsonFlag = False,
 ) -> None:
     """Show how a source would be read, and what it would cost."""
-    config = parsed_settings([f"source={source}", *(settings or [])])
+    config = _parsed_settings([f"source={source}", *(settings or [])])
     place = config.pop("source")
     if table:
         place = (place if isinstance(place, dict) else {"url": place}) | {"table": table}

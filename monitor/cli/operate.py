@@ -11,9 +11,19 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from monitor.cli.output import JsonFlag, Name, OptionalName, log_to_stderr, print_json, print_table, progress, say
+from monitor.cli.output import (
+    JsonFlag,
+    Name,
+    OptionalName,
+    comma_separated,
+    log_to_stderr,
+    print_json,
+    print_table,
+    say,
+)
 from monitor.common.links import DEFAULT_PORT
 from monitor.common.process_state import stop_on_signal
+from monitor.common.terminal import progress
 from monitor.errors import MonitorError, MonitorNotFoundError
 
 if TYPE_CHECKING:
@@ -37,10 +47,10 @@ def run(
 
     registry = open_registry()
     tidy_idle_monitors(registry)
-    chosen = [monitor.endpoint_name for monitor in _chosen(registry, name)]
+    chosen = [monitor.endpoint_name for monitor in chosen_monitors(registry, name)]
     if not chosen:
         raise MonitorNotFoundError(f"There are no monitors in {registry.place}. Is MONITOR_HOME set as it should be?")
-    reports = refresh_all(registry, chosen, quiet=as_json, engine_name=engine)
+    reports = _refresh_all(registry, chosen, quiet=as_json, engine_name=engine)
     if as_json:
         print_json([report.to_dict() for report in reports])
     stopped = any(report.status == "stopped" for report in reports)
@@ -50,10 +60,10 @@ def run(
         raise typer.Exit(1)
 
 
-def refresh_all(
+def _refresh_all(
     registry: "Registry", names: list[str], *, quiet: bool, engine_name: EngineName = "local"
 ) -> list["RefreshReport"]:
-    """Side by side, so that a slow one holds up no other."""
+    """Refresh the named monitors, each in a thread of its own, so that a slow one holds up no other."""
     from concurrent.futures import ThreadPoolExecutor
 
     from monitor.refresh import refresh
@@ -99,7 +109,7 @@ def status(name: OptionalName = None, as_json: JsonFlag = False) -> None:
     from monitor.registry.discovery import open_registry
 
     registry = open_registry()
-    statuses = [status_of(registry, monitor) for monitor in _chosen(registry, name)]
+    statuses = [status_of(registry, monitor) for monitor in chosen_monitors(registry, name)]
     if as_json:
         print_json([asdict(each) for each in statuses])
         return
@@ -113,9 +123,8 @@ def status(name: OptionalName = None, as_json: JsonFlag = False) -> None:
         ]  # fmt: skip
         print_table(headings, rows)
     for each in statuses:
-        for line in [
-            f"alert {alert}: {state}" for alert, state in each.alerts.items() if state != "OK"
-        ] + each.problems:
+        alerts = [f"alert {alert}: {state}" for alert, state in each.alerts.items() if state != "OK"]
+        for line in alerts + each.problems:
             say(f"{each.endpoint_name}: {line}")
     with registry.read() as db:
         url = runs.scheduler_url(db)
@@ -123,7 +132,7 @@ def status(name: OptionalName = None, as_json: JsonFlag = False) -> None:
     say(f"{len(statuses)} monitor{'' if len(statuses) == 1 else 's'} in {registry.place}; {serving}.")
 
 
-def _chosen(registry: "Registry", name: str | None) -> list["StoredMonitor"]:
+def chosen_monitors(registry: "Registry", name: str | None) -> list["StoredMonitor"]:
     from monitor.config.monitoring import checked_name
     from monitor.registry import monitors
 
@@ -172,7 +181,6 @@ def backfill(
 ) -> None:
     """Judge history after a rate, a metric or a guideline has changed."""
     from monitor.api.backfill import BackfillPlan, cancel_backfill
-    from monitor.config.monitoring import checked_name
     from monitor.registry.discovery import open_registry
 
     if cancel:
@@ -187,8 +195,7 @@ def backfill(
     if since is None:
         raise typer.BadParameter("Give --since, or --cancel.")
     registry = open_registry()
-    named = [metric.strip() for metric in ",".join(metrics).split(",")] if metrics else None
-    plan = BackfillPlan(registry, checked_name(name), since, until, sample, named)
+    plan = BackfillPlan(registry, name, since, until, sample, comma_separated(metrics))
     outcome = plan.estimate
     if not as_json:
         say(outcome)
@@ -196,7 +203,7 @@ def backfill(
         if outcome.estimated_cost_usd and sys.stdin.isatty() and not yes:
             typer.confirm(f"Spend about ${outcome.estimated_cost_usd:,.4f}?", abort=True, err=True)
         plan.record()
-        outcome = replace(outcome, report=refresh_all(registry, [name], quiet=as_json)[0])
+        outcome = replace(outcome, report=_refresh_all(registry, [name], quiet=as_json)[0])
         if outcome.report and outcome.report.status in ("busy", "paused", "stopped") and not as_json:
             say("The backfill is recorded, and the monitor's runs will finish it unless you --cancel it.")
     if as_json:

@@ -1,4 +1,4 @@
-"""Printing. Logged text is never taken for markup, or passed on as a terminal's control codes."""
+"""The commands' shared options and output. Logged text is never printed as markup or as control codes."""
 
 import json
 import logging
@@ -12,14 +12,17 @@ from typing import Annotated, Any
 
 import typer
 
-from monitor.common.terminal import printable as printable
-from monitor.common.terminal import progress as progress
+from monitor.common.terminal import printable
 
 JsonFlag = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The monitor's endpoint name.")]
 OptionalName = Annotated[str | None, typer.Argument(metavar="[NAME]", help="One monitor; by default, all.")]
 
 _WIDTH_WHEN_PIPED = 100_000
+
+
+def comma_separated(options: list[str] | None) -> list[str] | None:
+    return [word.strip() for word in ",".join(options).split(",")] if options else None
 
 
 def say(text: object) -> None:

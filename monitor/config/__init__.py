@@ -1,1 +1,1 @@
-"""Models of everything that a user writes."""
+"""The pydantic models that check the settings of monitors and evaluations."""

@@ -13,7 +13,7 @@ from monitor.config.base import Duration, Number, Section, Text, one_or_many, un
 from monitor.config.channels import Channel, Channels, HttpUrl
 from monitor.metrics import metric_of
 
-OWN = "monitor/"  # how the names of the monitor's own failures begin
+OWN = "monitor/"  # the prefix of the names of alerts on the monitor's own failures
 MOST_RULES = 100
 NULL_TESTS = ("is null", "is not null")
 _SPELLINGS = {"=": "==", "<>": "!="}
@@ -143,7 +143,7 @@ class Alerting(Section):
         return [*self.notify, *(channel for rule in self.alerts for channel in rule.notify)]
 
     def channels_of(self, rule: Rule | None) -> list[Channel]:
-        """Who hears of this rule or, given None, of the monitor's own failures."""
+        """The channels to notify of this rule or, given None, of the monitor's own failures."""
         chosen = (rule.notify or self.notify) if rule else (self.notify or self.channels)
         return list({channel.destination: channel for channel in chosen}.values())
 

@@ -73,7 +73,7 @@ Text = Annotated[str, Field(min_length=1), AfterValidator(_without_nul)]
 
 
 class Section(BaseModel):
-    """A part of a configuration."""
+    """The base of every configuration model: it is frozen, and refuses an unknown key with a suggestion."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, str_strip_whitespace=True, defer_build=True)
 

@@ -83,7 +83,7 @@ class Channel(Section):
 
     @property
     def destination(self) -> str:
-        """The same for two channels that reach the same people, whatever their options. It may be a secret."""
+        """An id that two channels share if they reach the same people, whatever their options. It may be a secret."""
         return f"{self.kind} {getattr(self, self.kind)}"
 
     @field_validator("smtp")

@@ -35,7 +35,7 @@ def checked_dataset_name(name: object) -> str:
 
 
 class AppConfig(Section):
-    """A function, or a server that speaks OpenAI's Chat Completions. The other keys concern a server."""
+    """The app to evaluate: a function, or a Chat Completions server. The keys after `url` concern a server."""
 
     function: Callable[..., Any] | Text | None = None
     url: Text | None = None
@@ -62,7 +62,7 @@ class AppConfig(Section):
 
     @property
     def name(self) -> str:
-        """Without the parts of a URL that may hold a key."""
+        """The app's name for display, without the parts of a URL that may hold a key."""
         if self.url:
             parts = urlsplit(self.url)
             address = parts._replace(netloc=parts.netloc.rpartition("@")[2], query="", fragment="").geturl()

@@ -1,4 +1,4 @@
-"""The YAML file that `monitor apply` reads."""
+"""Reading YAML strictly, and the file of monitors that `monitor apply` takes."""
 
 import re
 from collections import Counter
@@ -103,7 +103,7 @@ def read_yaml(path: Path) -> list[Any]:
 
 
 def read_monitors(path: Path) -> list[MonitorSpec]:
-    """Each document is `monitors: [...]`, such a list alone, or one monitor."""
+    """The monitors of a file. Each YAML document is `monitors: [...]`, such a list alone, or one monitor."""
     specs = []
     for document in read_yaml(path) or [{}]:
         if isinstance(document, list):

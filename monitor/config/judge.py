@@ -154,7 +154,7 @@ class JudgeConfig(Section):
 
 
 class CustomMetric(Section):
-    """A question for the judge, or a Python function. The other keys concern a function."""
+    """A user's metric: a question for the judge, or a Python function. The later keys concern a function."""
 
     question: Annotated[str, Field(min_length=1, max_length=10_000)] | None = None
     function: Annotated[str, Field(max_length=250)] | None = None
@@ -245,7 +245,7 @@ class Questions(Section):
         return self
 
     def anchored(self, folder: Path) -> Self:
-        """Remembers that a function's module is in `folder`, since runs start in other folders."""
+        """A copy that records `folder` for each function whose module is there, since runs start in other folders."""
         metrics = {name: metric.anchored(folder) for name, metric in self.custom_metrics.items()}
         return self.model_copy(update={"custom_metrics": metrics})
 

@@ -1,22 +1,54 @@
-"""A monitor's whole configuration."""
+"""A monitor's whole configuration, with the kinds of personal data and the patterns that `redact` names."""
 
 from collections.abc import Mapping
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, field_validator
+from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, field_validator
 
 from monitor.common import clock
 from monitor.config.alerts import Alerting
-from monitor.config.base import Number, Section
+from monitor.config.base import Number, Section, one_or_many, unknown
 from monitor.config.judge import JudgeConfig, Price, Questions
-from monitor.config.privacy import Redact
 from monitor.config.schedule import checked_schedule
 from monitor.config.source import PublishConfig, SourceConfig
 from monitor.errors import ConfigError
+from monitor.privacy.personal_data import ALL, KINDS, compiled
 
 LONGEST_NAME = 256
+MOST_REDACTIONS = 100
+
+
+def _checked_kind(kind: str) -> str:
+    if kind not in (*KINDS, ALL):
+        hint = "" if kind.isidentifier() else " A pattern of your own is written {pattern: ...}."
+        raise ValueError(unknown("kind", kind, [*KINDS, ALL]) + hint)
+    return kind
+
+
+def _checked_pattern(pattern: str) -> str:
+    if compiled(pattern).fullmatch(b""):
+        raise ValueError("the pattern also matches an empty text; use + in place of * or ?")
+    return pattern
+
+
+def _entries(value: Any) -> Any:
+    if isinstance(value, str):
+        return [kind.strip() for kind in value.split(",")]
+    return ([ALL] if value else []) if isinstance(value, bool) else one_or_many(value)
+
+
+class CustomPattern(Section):
+    pattern: Annotated[str, Field(min_length=1, max_length=10_000), AfterValidator(_checked_pattern)]
+    name: Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_]{0,39}$")] = "redacted"
+
+
+_Entry = Annotated[
+    Annotated[str, AfterValidator(_checked_kind), Tag("kind")] | Annotated[CustomPattern, Tag("custom")],
+    Discriminator(lambda entry: "kind" if isinstance(entry, str) else "custom"),
+]
+Redact = Annotated[list[_Entry], BeforeValidator(_entries), Field(max_length=MOST_REDACTIONS)]
 
 
 class MonitorConfig(Alerting, Questions):
@@ -48,7 +80,7 @@ class MonitorConfig(Alerting, Questions):
         return {"PAUSED": True, "UNPAUSED": False}.get(paused.upper(), paused) if isinstance(paused, str) else paused
 
     def kept_since(self, now: datetime) -> datetime | None:
-        """Requests expire a whole UTC day at a time, once the last of them is `retention_days` old."""
+        """The time before which requests have expired. A UTC day expires whole, once it is `retention_days` old."""
         return clock.start_of_day(now - timedelta(days=self.retention_days)) if self.retention_days else None
 
     def as_dict(self) -> dict[str, Any]:
@@ -72,13 +104,9 @@ class MonitorConfig(Alerting, Questions):
         return config
 
     def anchored(self, folder: Path) -> Self:
-        """With relative paths resolved against `folder`, since runs start in other folders."""
-        places = {"source": self.source, "publish": self.publish}
-        return (
-            super()
-            .anchored(folder)
-            .model_copy(update={key: place and place.anchored(folder) for key, place in places.items()})
-        )
+        """A copy with relative paths resolved against `folder`, since runs start in other folders."""
+        source, publish = self.source and self.source.anchored(folder), self.publish and self.publish.anchored(folder)
+        return super().anchored(folder).model_copy(update={"source": source, "publish": publish})
 
 
 def checked_name(name: object, key: str = "endpoint_name") -> str:

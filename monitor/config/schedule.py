@@ -32,7 +32,7 @@ def trigger_for(schedule: str) -> Any:
 
 
 def longest_pause(schedule: str) -> timedelta:
-    """Between two of the next few runs."""
+    """The longest time between two of the schedule's next few runs."""
     if len(schedule.split()) != 5:
         return parse_duration(schedule)
     trigger, times = trigger_for(schedule), [clock.now()]

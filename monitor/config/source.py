@@ -90,15 +90,15 @@ class SourceConfig(Section):
     def anchored(self, folder: Path) -> Self:
         if "://" not in self.url and glob.has_magic(self.url) and not (folder / with_home(self.url)).exists():
             folder = Path(glob.escape(str(folder)))
-        return self.model_copy(update={"url": anchored_location(self.url, folder)})
+        return self.model_copy(update={"url": _anchored_location(self.url, folder)})
 
 
 def is_database(url: str) -> bool:
-    """Ask this of a URL whose ${NAME} references are expanded."""
+    """Whether the URL names a database. Expand its ${NAME} references first."""
     return bool(_DATABASE.match(url))
 
 
-def anchored_location(url: str, folder: Path) -> str:
+def _anchored_location(url: str, folder: Path) -> str:
     """A relative path, or the one in a SQLite or DuckDB URL, resolved against `folder`."""
     if file := _DATABASE_FILE.fullmatch(url):
         return f"{file[1]}{_absolute(file[2], folder)}{file[3]}"
@@ -132,7 +132,7 @@ class PublishConfig(Section):
         return table
 
     def anchored(self, folder: Path) -> Self:
-        return self.model_copy(update={"url": anchored_location(self.url, folder)})
+        return self.model_copy(update={"url": _anchored_location(self.url, folder)})
 
 
 def why_unfit(url: str) -> str | None:

@@ -86,7 +86,7 @@ def _keywords(text: str) -> frozenset[str]:
 
 
 def _match(question: str, text: str) -> float:
-    """Shared keywords, the rare ones counting most."""
+    """How well the text matches the question: a sum over shared keywords, in which the rare ones count most."""
     return math.fsum(math.log(len(PAGES) / _PAGES_WITH[term]) for term in _keywords(question) & _keywords(text))
 
 
@@ -97,7 +97,7 @@ def _retrieve(question: str) -> tuple[Document, ...]:
 
 
 def answer(question: str, version: str) -> Answer:
-    """The same question and version always get the same answer."""
+    """The app's answer, which is always the same for the same question and version."""
     if version not in (OLD_VERSION, NEW_VERSION):
         raise ValueError(f"The demo app has versions {OLD_VERSION} and {NEW_VERSION}, not {version!r}.")
     rng = random.Random(f"{version} {question}")

@@ -64,7 +64,7 @@ def run_demo(home: Path | None, say: Callable[[str], None], show: Callable[[str,
 
 
 def _this_command() -> str:
-    """`make demo` installs it into a folder that is not on the PATH."""
+    """How to start `monitor` here; `make demo` installs it into a folder that is not on the PATH."""
     return "monitor" if shutil.which("monitor") else f"{shlex.quote(sys.executable)} -m monitor"
 
 

@@ -8,7 +8,7 @@ import subprocess
 import threading
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextvars import Context, copy_context
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
@@ -48,7 +48,7 @@ class _Call:
     spans: list[Span] = field(default_factory=list)
 
 
-class CallThreads:
+class _CallThreads:
     """Threads for a sync app's calls. Unlike with a ThreadPoolExecutor, one that hangs does not hold up the exit.
 
     A thread is added whenever none is idle, so a call never waits for another.
@@ -93,8 +93,7 @@ def answer_all(app: App, items: Sequence[Item], config: EvaluationConfig, show: 
     """The same items, each with the trace of this app's answer."""
     calls: dict[str, _Call] = {}
     waiting, seconds = iter(items), parse_duration(config.timeout).total_seconds()
-
-    threads, finished = CallThreads(), threading.Event()
+    threads, finished = _CallThreads(), threading.Event()
 
     async def work() -> None:
         for item in waiting:
@@ -111,7 +110,8 @@ def answer_all(app: App, items: Sequence[Item], config: EvaluationConfig, show: 
     with following_threads(), _running_loop():
         running = asyncio.run_coroutine_threadsafe(work_together(), _loop(os.getpid()))
         try:
-            while not finished.wait(_PROGRESS_SECONDS):
+            # Once Polars is imported, Ctrl-C does not wake a wait that has no timeout.
+            while wait([running], _PROGRESS_SECONDS).not_done:
                 show(f"{len(calls):,} of {len(items):,} answered")
             running.result()
         finally:
@@ -125,7 +125,7 @@ def answer_all(app: App, items: Sequence[Item], config: EvaluationConfig, show: 
 
 @cache
 def _loop(process: int) -> asyncio.AbstractEventLoop:
-    """One for all evaluations, since an app's async client stays bound to the loop that it first ran on."""
+    """The event loop of all this process's evaluations, since an app's async client stays bound to its first loop."""
     loop = asyncio.new_event_loop()
 
     @atexit.register
@@ -153,7 +153,7 @@ def _running_loop() -> Iterator[None]:
     thread.join(_WIND_DOWN_SECONDS)
 
 
-async def _call(app: App, item: Item, seconds: float, threads: CallThreads) -> _Call:
+async def _call(app: App, item: Item, seconds: float, threads: _CallThreads) -> _Call:
     call, deadline, started = _Call(), asyncio.timeout(seconds), time.perf_counter()
     with captured() as spans:
         try:
@@ -172,7 +172,7 @@ async def _call(app: App, item: Item, seconds: float, threads: CallThreads) -> _
     return call
 
 
-async def _answer(app: App, item: Item, call: _Call, threads: CallThreads) -> Any:
+async def _answer(app: App, item: Item, call: _Call, threads: _CallThreads) -> Any:
     turns = [{"role": turn.role, "content": turn.content} for turn in item.earlier_turns]
     history = {"history": turns} if app.takes_history else {}
 
@@ -200,7 +200,7 @@ def _joined(chunks: list[Any]) -> Any:
 
 
 def _trace_of(item: Item, call: _Call, reader: RowReader, config: EvaluationConfig) -> Trace:
-    """What the app returned goes before what its spans say. Nothing is taken from the answer that the item had."""
+    """The trace of one call. What the app returned overrides its spans, and the item's earlier answer is not used."""
     traced = trace_from_spans(call.spans, config.prices) or Trace()
     trace = Trace(error=call.error)
     if isinstance(call.value, str | bytes):
@@ -242,11 +242,8 @@ def following_threads() -> Iterator[None]:
     A new thread starts with no context, so its spans would be missing from the item's trace and pass for live traffic.
     Work that does not come from an evaluation is left as it is, since the same process may be serving real requests.
     """
-    plain_start, plain_submit, plain_popen = (
-        threading.Thread.start,
-        ThreadPoolExecutor.submit,
-        subprocess.Popen.__init__,
-    )
+    plain_start, plain_submit = threading.Thread.start, ThreadPoolExecutor.submit
+    plain_popen = subprocess.Popen.__init__
 
     def start(thread: threading.Thread) -> None:
         if _in_capture():

@@ -4,10 +4,10 @@ import inspect
 import pkgutil
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 from urllib.parse import urlsplit
 
 import requests
@@ -47,7 +47,7 @@ class Payload:
 def open_app(app: AppConfig, config: EvaluationConfig, folders: Sequence[Path]) -> Iterator[App]:
     """`folders` are searched for the module of an import path."""
     if app.url:
-        with ChatApp(app, config.concurrency, parse_duration(config.timeout).total_seconds()) as chat:
+        with closing(ChatApp(app, config.concurrency, parse_duration(config.timeout).total_seconds())) as chat:
             yield App(app.name, chat.ask, takes_history=True)
         return
     # The folders stay on the path while the app runs, since it may import more.
@@ -60,7 +60,7 @@ def open_app(app: AppConfig, config: EvaluationConfig, folders: Sequence[Path]) 
 
 @contextmanager
 def _on_the_path(folders: Sequence[Path]) -> Iterator[None]:
-    """Entries of its own, even for a folder that is there already, since another evaluation may take that one out."""
+    """Put the folders on sys.path for a while, even those already there: another evaluation may remove its own."""
     sys.path[:0] = entries = list(map(str, folders))
     try:
         yield
@@ -105,10 +105,7 @@ class ChatApp:
         self._session = requests.Session()
         self._session.mount(f"{urlsplit(self._url).scheme}://", HTTPAdapter(1, concurrency, _RETRY))
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         self._session.close()
 
     def ask(self, question: str, history: list[dict[str, str]]) -> Payload:

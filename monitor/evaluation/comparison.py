@@ -61,7 +61,7 @@ class MeasureDifference:
 
     @property
     def cells(self) -> dict[str, str]:
-        """As text, for a table."""
+        """The difference as a table's row of text, by column."""
         counts = dict.fromkeys(f"{count:,}" for count in (self.count_a, self.count_b))
         return {
             "name": self.name,
@@ -92,7 +92,7 @@ class ChangedItem:
 
     @classmethod
     def between(cls, a: Item, b: Item, metrics: list[str]) -> "ChangedItem | None":
-        """A rating that one side lacks is no change."""
+        """The change between the two items, or None if there is none. A rating that one lacks is no change."""
         if (a.trace.error is None) != (b.trace.error is None):
             return cls(a, b, [APP_ERRORS])
         changed = [name for name in metrics if (both := values_of(a, b, name)) and both[0] != both[1]]
@@ -100,7 +100,7 @@ class ChangedItem:
 
     @property
     def gain(self) -> float:
-        """Below 0 if b did worse."""
+        """The sum of b's scores minus a's, which is below 0 if b did worse."""
         if self.metrics == [APP_ERRORS]:
             return -1 if self.a.trace.error is None else 1
         return sum(both[1] - both[0] for name in self.metrics if (both := values_of(self.a, self.b, name)))
@@ -115,7 +115,7 @@ class ChangedItem:
 
 
 def values_of(a: Item, b: Item, metric: str) -> tuple[float, float] | None:
-    """None unless both were rated."""
+    """The two items' scores on the metric, or None unless both were rated."""
     one, other = a.scores.get(metric), b.scores.get(metric)
     return None if not (one and other) or one.value is None or other.value is None else (one.value, other.value)
 

@@ -45,7 +45,7 @@ def load_data(registry: Registry, data: Any, prices: Prices, *, spans: bool = Tr
     """`data` is a dataset's name, a run's number, a file, a DataFrame or a list."""
     if isinstance(data, os.PathLike) or (isinstance(data, str) and names_a_file(data)):
         path = Path(data).expanduser()
-        found = Data(path.name, read_items(path, prices), path)
+        found = Data(path.name, _read_items(path, prices), path)
     elif isinstance(data, str):
         with registry.read() as db:
             if RUN_NUMBER.fullmatch(data):
@@ -76,7 +76,7 @@ def _rows_in(data: Any) -> Iterable[Any]:
     raise ConfigError(f"data must be a dataset's name, a file, a DataFrame or a list of items, not {data!r:.60}.")
 
 
-def read_items(path: Path, prices: Prices) -> list[Item]:
+def _read_items(path: Path, prices: Prices) -> list[Item]:
     from monitor.sources.base import UnknownColumnsError
     from monitor.sources.files.folders import UNREADABLE
 
@@ -145,7 +145,7 @@ def json_bytes(value: Any) -> bytes:
 
 
 def write_file(path: Path, content: bytes) -> None:
-    """Whole or not at all, so that a full disk does not cost the file that was there."""
+    """Write the file whole or not at all, so that a full disk does not destroy the one that was there."""
     draft = path.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

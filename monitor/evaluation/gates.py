@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from monitor.config.base import unknown
 from monitor.errors import ConfigError
 from monitor.evaluation.comparison import Comparison
-from monitor.evaluation.result import count_of
+from monitor.evaluation.result import counted
 from monitor.metrics import metric_of
 from monitor.registry.evaluations import MetricSummary
 
@@ -40,9 +40,9 @@ def shortfalls(metrics: Sequence[MetricSummary], floors: Floors) -> list[str]:
             "judge error": metric.judge_errors * metric_of(metric.name).refusal_fails,
         }
         if (mean := metric.mean * metric.rated / (metric.rated + sum(unrated.values()))) < floor - _ROUNDING:
-            zeros = " and ".join(count_of(count, kind) for kind, count in unrated.items() if count)
-            counted = f" with {zeros} counted as 0" if zeros else ""
-            failures.append(f"{metric.name} is {mean:.4g}{counted}, under {floor:g}.")
+            zeros = " and ".join(counted(count, kind) for kind, count in unrated.items() if count)
+            caveat = f" with {zeros} counted as 0" if zeros else ""
+            failures.append(f"{metric.name} is {mean:.4g}{caveat}, under {floor:g}.")
     return failures
 
 

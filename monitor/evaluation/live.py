@@ -66,7 +66,10 @@ def compare_versions(
         pairs = reader.rows(_CHANGES, period, chosen, a=a, b=b, most=MOST_CHANGES)
         changes = _changes(reader, period, pairs, metrics)
 
-    differences = [_pass_rates(name, quality.get((name, a), {}), quality.get((name, b), {})) for name in metrics]
+    differences = []
+    for name in metrics:
+        in_a, in_b = quality.get((name, a), {}), quality.get((name, b), {})
+        differences.append(_rates(name, "score", in_a, in_b, (in_a.get("rated", 0), in_b.get("rated", 0))))
     unrated = [each.name for each in differences if each.count_a and not each.count_b]
     of_b = [MetricSummary(each.name, each.b, each.count_b) for each in differences]
     counts = traffic[a]["requests"], traffic[b]["requests"]
@@ -99,10 +102,6 @@ def _no_such_version(reader: Reader, period: Period, version: str) -> ConfigErro
     return ConfigError(f"{name!r}{when}: {unknown('app_version', version, known)}")
 
 
-def _pass_rates(metric: str, a: Row, b: Row) -> MeasureDifference:
-    return _rates(metric, "score", a, b, (a.get("rated", 0), b.get("rated", 0)))
-
-
 def _rates(name: str, kind: Kind, a: Row, b: Row, counts: tuple[int, int]) -> MeasureDifference:
     known = [Estimate(row["pass_rate"], row["lower"], row["upper"]) for row in (a, b) if min(counts) > 1]
     estimate = independent_difference(*known) if known else None
@@ -127,6 +126,5 @@ def _changes(reader: Reader, period: Period, pairs: list[Row], metrics: list[str
         if row["rating"] and row["metric"] in metrics:
             score = Score("rated", float(row["rating"] == "yes"), row["rationale"])
             items[row["request_id"]].scores[row["metric"]] = score
-    return list(
-        filter(None, (ChangedItem.between(items[pair["id_a"]], items[pair["id_b"]], metrics) for pair in pairs))
-    )
+    changes = (ChangedItem.between(items[pair["id_a"]], items[pair["id_b"]], metrics) for pair in pairs)
+    return list(filter(None, changes))

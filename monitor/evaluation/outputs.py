@@ -29,7 +29,7 @@ def would_replace(folder: Path, source: Path | None) -> bool:
 
 
 def write_answers(folder: Path, items: Sequence[Item], metrics: Iterable[str]) -> None:
-    """Earlier scores go first, as they are not those of these answers."""
+    """Write workflow_output.json. Earlier score files are deleted first, as they belong to other answers."""
     for name in metrics:
         (folder / f"{name}_output.json").unlink(missing_ok=True)
     write_file(folder / ANSWERS, json_bytes([_workflow_entry(item) for item in items]))
@@ -44,7 +44,7 @@ def write_scores(folder: Path, items: Sequence[Item], metrics: Iterable[MetricSu
 
 
 def _id(item: Item) -> int | str:
-    """A number where it is one, as the toolkit has it."""
+    """The item's id, as a number if it is one, as the toolkit writes it."""
     return int(item.id) if len(item.id) < 16 and item.id.isdecimal() and str(int(item.id)) == item.id else item.id
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from monitor.common.stats import paired_difference
 from monitor.errors import ConfigError
 from monitor.evaluation.comparison import APP_ERRORS, ChangedItem, Comparison, Kind, MeasureDifference, values_of
-from monitor.evaluation.result import count_of
+from monitor.evaluation.result import counted
 from monitor.metrics import metric_of
 from monitor.registry import evaluations
 from monitor.registry.database import Registry
@@ -40,10 +40,10 @@ def compare_runs(registry: Registry, name_a: str, name_b: str) -> Comparison:
     metrics = [name for name in a.scores if name in b.scores]
     notes = _cautions(a, b, names)
     if alone := len(items_a) + len(items_b) - 2 * len(pairs):
-        notes.append(f"Left out: {count_of(alone, 'item')} that only one of them has, by id and question.")
+        notes.append(f"Left out: {counted(alone, 'item')} that only one of them has, by id and question.")
     for metric in metrics:
         if metric_of(metric).evaluation_only and (edited := _drop_edited_references(pairs, metric)):
-            notes.append(f"Left out of {metric}: {count_of(edited, 'item')} whose reference changed.")
+            notes.append(f"Left out of {metric}: {counted(edited, 'item')} whose reference changed.")
 
     differences = [_difference(m, "score", [both for x, y in pairs if (both := values_of(x, y, m))]) for m in metrics]
     unrated = [each.name for each in differences if not each.count_a and a.scores[each.name] is not None]

@@ -47,7 +47,7 @@ class Evaluation:
 
     @cached_property
     def rows(self) -> "pl.DataFrame":
-        """One for each item, in the order of the data."""
+        """A DataFrame with a row for each item, in the order of the data."""
         import polars as pl
 
         items, traces = self.items, [item.trace for item in self.items]
@@ -88,10 +88,10 @@ class Evaluation:
 
     def __repr__(self) -> str:
         scores = [f"{name} {'not rated' if mean is None else f'{mean:.3f}'}" for name, mean in self.scores.items()]
-        return "\n  ".join([f"{self.name}: {count_of(len(self.items), 'item')}", *scores, *self.notes])
+        return "\n  ".join([f"{self.name}: {counted(len(self.items), 'item')}", *scores, *self.notes])
 
 
-def count_of(count: int, noun: str) -> str:
+def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 

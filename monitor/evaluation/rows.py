@@ -52,7 +52,7 @@ class _ItemReader(RowReader):
 
 
 def row_reader(prices: Prices) -> RowReader:
-    """An item has no time, so a column of dates is never a reason to refuse it."""
+    """A reader of items' rows. It ignores times, so that a column of dates is never a reason to refuse one."""
     return _ItemReader({"timestamp": None}, prices=prices)
 
 

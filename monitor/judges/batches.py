@@ -130,13 +130,13 @@ def prepare(
             prepared.requests.append({"custom_id": f"{mark}-{digest}", "params": parameters})
     _add_other_verdicts(config, prepared.results, stop)
     if digests:
-        facts = {
+        facts: dict[str, Any] = {
+            "judge": config,
+            "mark": mark,
+            "prepared_at": time.time(),
             "request_count": len(digests),
-            "most_usd": usd,
-            "check_sets": list(check_sets),
-            "rejections": rejections,
         }
-        prepared.intent = Intent.model_validate({"judge": config, "mark": mark, "prepared_at": time.time(), **facts})
+        prepared.intent = Intent(**facts, most_usd=usd, check_sets=list(check_sets), rejections=rejections)
     return prepared
 
 

@@ -39,7 +39,7 @@ HEADERS = {
 _HOST = re.compile(r"(?:\[([0-9a-fA-F:.]+)\]|([^:]+))(?::\d+)?")
 
 
-def is_loopback(host: str) -> bool:
+def _is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
@@ -50,7 +50,7 @@ def token_for(host: str) -> str | None:
     """The token that a server on this address asks for, if any."""
     token = os.environ.get(TOKEN_VARIABLE, "").strip()
     example = "`openssl rand -hex 24` makes one"
-    if not token and not is_loopback(host):
+    if not token and not _is_loopback(host):
         raise ConfigError(f"Other machines can reach {host!r}, so set {TOKEN_VARIABLE} to a secret first; {example}.")
     if token and not re.fullmatch(rf"[!-~]{{{SHORTEST_TOKEN},}}", token):
         raise ConfigError(f"{TOKEN_VARIABLE} must be {SHORTEST_TOKEN} or more ASCII characters, no spaces; {example}.")
@@ -62,7 +62,7 @@ def is_token(given: str, token: str) -> bool:
 
 
 def new_session(token: str) -> str:
-    """A cookie's value. It does not give the token away, and a new token ends it."""
+    """The value of a new session cookie. It does not reveal the token, and changing the token ends the session."""
     return _signed(str(int((clock.now() + SESSION).timestamp())), token)
 
 
@@ -80,7 +80,7 @@ def _holds(request: Request, token: str) -> bool:
 
 
 def from_another_site(request: Request) -> bool:
-    """Browsers say where a request comes from. Other programs, such as exporters, say nothing."""
+    """Whether a browser says that another site's page made the request. Programs such as exporters never do."""
     if site := request.headers.get("sec-fetch-site"):
         return site not in ("same-origin", "none")
     origin = request.headers.get("origin")
@@ -88,7 +88,7 @@ def from_another_site(request: Request) -> bool:
 
 
 class Gate:
-    """Stands before every route, so that a new one cannot be left open by mistake."""
+    """The middleware that checks access. It stands before every route, so that none is left open by mistake."""
 
     def __init__(self, app: ASGIApp, token: str | None) -> None:
         self._app, self._token = app, token
@@ -111,7 +111,7 @@ class Gate:
     def _answerer(self, request: Request) -> ASGIApp:
         path, host = request.scope["path"], _HOST.fullmatch(request.headers.get("host", ""))
         # Anyone can point a name of theirs at 127.0.0.1, and have a visitor's browser read from it.
-        if not self._token and not (host and is_loopback(host[1] or host[2])):
+        if not self._token and not (host and _is_loopback(host[1] or host[2])):
             return _refusal(request, 403, f"This server answers only as localhost until {TOKEN_VARIABLE} is set.")
         follows_a_link = request.method == "GET" and request.headers.get("sec-fetch-mode") == "navigate"
         if from_another_site(request) and not follows_a_link:

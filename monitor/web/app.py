@@ -11,18 +11,7 @@ from monitor.web import assets
 from monitor.web.access import HEADERS, Gate
 from monitor.web.health import health_routes
 from monitor.web.otlp import otlp_routes
-from monitor.web.pages import (
-    charts,
-    datasets,
-    detail,
-    evaluations,
-    failing,
-    history,
-    logs,
-    overview,
-    sign_in,
-    sql,
-)
+from monitor.web.pages import charts, datasets, detail, evaluations, failing, history, logs, overview, sign_in, sql
 from monitor.web.rendering import render
 
 _PAGES = (overview, charts, logs, detail, failing, history, sql, datasets, evaluations, sign_in)
@@ -44,7 +33,7 @@ def _error_page(request: Request, error: Exception) -> Response:
     status, message, headers = 500, "The page failed; the server's log says why.", HEADERS
     if isinstance(error, HTTPException):
         status, headers = error.status_code, HEADERS | dict(error.headers or {})
-        message = "There is no page at this address." if error.detail == "Not Found" else error.detail
+        message = "There is no page at this address." if status == 404 else error.detail
     elif isinstance(error, MonitorError):
         status = 503 if isinstance(error, StorageError) else 404 if isinstance(error, LookupError) else 400
         message = str(error)

@@ -29,7 +29,7 @@ def _packed(name: str) -> bytes:
 
 @cache
 def asset_url(name: str) -> str:
-    """It changes with the content, so browsers may keep the file for good."""
+    """The file's address, which changes with its content, so that browsers may cache it for good."""
     return f"/static/{name}?v={zlib.crc32(_content(name)):x}"
 
 

@@ -1,4 +1,4 @@
-"""Numbers, times and names as the pages write them."""
+"""Numbers, times and names as the pages write them. Each function here is a filter in the templates."""
 
 import json
 import re
@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from monitor.common import clock
+from monitor.evaluation.result import counted
 from monitor.metrics import GUIDELINES
 from monitor.registry.evaluations import StoredEvaluation
 from monitor.traces.cells.jsontext import as_text
@@ -22,10 +23,6 @@ def count(number: float | None) -> str:
     return NOTHING if number is None else f"{number:,.0f}"
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def compact(number: float | None) -> str:
     for size, suffix in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
         if number is not None and number >= max(size * 0.99995, 10_000):
@@ -38,7 +35,7 @@ def figure(number: float | None) -> str:
 
 
 def percent(share: float | None) -> str:
-    """Rounding never hides the last failure, or the first."""
+    """A share as a percentage. It is never rounded to 0% or 100%, which would hide a lone failure or pass."""
     if share is None:
         return NOTHING
     text = f"{share:.1%}"
@@ -112,7 +109,7 @@ def indented(value: Any) -> str:
 
 
 def cell(value: Any) -> str:
-    """A value from a query."""
+    """A value from a query, as text for a table."""
     if isinstance(value, float):
         return f"{value:.6f}".rstrip("0").removesuffix(".") if 0.001 <= abs(value) < 1e15 else f"{value:.6g}"
     return as_text(value)

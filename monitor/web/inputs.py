@@ -61,7 +61,7 @@ TheReader = Annotated[Reader, Depends(_reader)]
 
 
 def checked_filters(params: QueryParams, reader: Reader) -> Filters:
-    """A misspelt metric is refused, since it would look like one that never failed."""
+    """The address's filters. A misspelt metric is refused, since it would look like one that never failed."""
     filters, known = filters_of(params), metrics_of(reader.monitor, [OVERALL])
     if not filters.metric or filters.metric in known:
         return filters

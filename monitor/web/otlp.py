@@ -101,7 +101,7 @@ def _inflated(packed: bytearray, encoding: str) -> bytes:
 
 
 def _store(registry: Registry, body: bytes, media_type: str, signal: Signal) -> list[str]:
-    """The reason for each span that was not taken."""
+    """Write the body's spans to their endpoints' inboxes, and return the reason for each span that was rejected."""
     rejected: list[str] = []
     by_endpoint: defaultdict[str, list[Span]] = defaultdict(list)
     for span in _decoded(body, media_type, signal, rejected):

@@ -106,7 +106,7 @@ class Plots:
 
 
 def radar(comparison: Comparison) -> dict[str, Any] | None:
-    """None with under three axes, which make no shape."""
+    """The data of a comparison's radar chart, or None with under three axes, which make no shape."""
     if len(comparison.radar) < 3:
         return None
     axes, a, b = map(list, zip(*comparison.radar, strict=True))

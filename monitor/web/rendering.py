@@ -1,5 +1,6 @@
 """Templates to responses. Every value is escaped; no template marks one as safe."""
 
+import inspect
 from collections.abc import Iterable
 from typing import Any
 from urllib.parse import quote, unquote
@@ -19,28 +20,6 @@ from monitor.web.window import PRESETS
 
 _NOTICE = "monitor_notice"  # a cookie, so that no link can put words on a page
 _LONGEST_NOTICE = 300
-_FORMATS = (
-    formats.ago,
-    formats.around,
-    formats.cell,
-    formats.compact,
-    formats.count,
-    formats.counted,
-    formats.cut,
-    formats.dollars,
-    formats.duration,
-    formats.figure,
-    formats.indented,
-    formats.iso,
-    formats.mean,
-    formats.metric_title,
-    formats.moment,
-    formats.percent,
-    formats.run_choices,
-    formats.step,
-    links.segment,
-    to_json,
-)
 
 _templates = jinja2.Environment(
     loader=jinja2.PackageLoader("monitor.web"),
@@ -50,7 +29,8 @@ _templates = jinja2.Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_templates.filters |= {function.__name__: function for function in _FORMATS}
+_templates.filters |= dict(inspect.getmembers(formats, inspect.isfunction))
+_templates.filters |= {"segment": links.segment, "to_json": to_json}
 _templates.tests["guideline"] = is_guideline
 _templates.globals |= {"asset_url": asset_url, "url": links.with_query}
 _templates.globals |= {"OVERALL": OVERALL, "PRESETS": PRESETS, "VERDICTS": VERDICTS}
@@ -76,7 +56,7 @@ def render(request: Request, template: str, status_code: int = 200, /, **values:
 
 
 def see(address: str, notice: str | None = None) -> RedirectResponse:
-    """The next page shows the notice, once."""
+    """A redirect to the address, whose page shows the notice once."""
     response = RedirectResponse(address, 303)
     if notice:
         response.set_cookie(_NOTICE, quote(notice[:_LONGEST_NOTICE], safe=""), max_age=60, httponly=True)

@@ -63,7 +63,7 @@ def quality(reader: Reader, window: Window, breakdowns: Sequence[str] = ("bar", 
 
 
 def metrics_of(monitor: StoredMonitor, also: Iterable[str] = ()) -> list[str]:
-    """In the order of the pages: overall first, and single guidelines last."""
+    """The monitor's metrics and `also`, in the pages' order: overall first, and single guidelines last."""
     names = [*monitor.config.metrics, *(check.key for check in checks_for(monitor.config)), *sorted(set(also))]
     ordered = sorted(dict.fromkeys(names), key=is_guideline)
     return list(dict.fromkeys([OVERALL, *ordered])) if ordered else []

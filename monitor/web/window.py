@@ -77,7 +77,7 @@ def day_of(day: date) -> Window:
 def window_of(params: Mapping[str, str], stored_days: list[date], default: str | None = None) -> Window:
     """From `since` and `until` if either is given, and otherwise from `range`."""
     now = clock.now()
-    since, until = (time_in(params, name) for name in ("since", "until"))
+    since, until = (_time_in(params, name) for name in ("since", "until"))
     starts = [day_of(day).since for day in stored_days] or [clock.start_of_day(now)]
     everything = Window(min(*starts, clock.start_of_day(now)), max(now, max(starts) + timedelta(days=1)), ALL)
     if since or until:
@@ -100,7 +100,7 @@ def _fitting(days: list[datetime], now: datetime) -> str:
     return next((preset for preset in ("24h", "7d") if min(days) >= now - parse_duration(preset)), "30d")
 
 
-def time_in(params: Mapping[str, str], name: str) -> datetime | None:
+def _time_in(params: Mapping[str, str], name: str) -> datetime | None:
     text = params.get(name, "")[:64]
     try:
         # An offset's "+" that was not encoded arrives as a space.

@@ -4,7 +4,7 @@ from itertools import product
 
 from monitor import refresh_monitor
 from monitor.common import clock
-from monitor.evaluation.scoring import all_followed
+from monitor.evaluation.run import all_followed
 from monitor.metrics.verdicts import Assessment, Outcome, Verdict, checks_for
 from monitor.registry import monitors
 from monitor.registry.database import Registry

@@ -2,11 +2,13 @@
 
 import asyncio
 import gc
+import importlib
 import os
 import signal
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -111,3 +113,27 @@ def test_only_the_apps_own_subprocesses_have_tracing_off():
         of_real_traffic = server.submit(lambda: began.wait(60) and child())
         [row] = answers(lambda question: began.set() or f"{child()} {of_real_traffic.result()}")
     assert row["generated_answer"] == "off None"
+
+
+def test_ctrl_c_ends_the_wait_for_a_loop_that_the_app_blocks_after_its_last_answer():
+    importlib.import_module("polars")  # its SIGINT handler resumes a wait that has no timeout
+    released, woke = threading.Event(), threading.Event()
+
+    def block_the_loop():
+        if asyncio.all_tasks():  # the evaluation's own are still running
+            asyncio.get_running_loop().call_soon(block_the_loop)
+            return
+        time.sleep(0.3)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        released.wait(10)
+        woke.set()
+
+    async def app(question):
+        asyncio.get_running_loop().call_soon(block_the_loop)
+        return "Because."
+
+    with pytest.raises(KeyboardInterrupt):
+        answer_all(App("app", app, False), [Item("1", "Why?")], EvaluationConfig(data="d"), lambda _: None)
+    waited_for_the_loop = woke.is_set()
+    released.set()
+    assert (waited_for_the_loop, evaluation_threads_end()) == (False, True)

@@ -10,7 +10,7 @@ import pytest
 from monitor import delete_monitor, forget, pause_monitor, refresh_monitor, resume_monitor, scheduler, update_monitor
 from monitor.common.inbox import Inbox
 from monitor.common.s3 import S3Path
-from monitor.config.privacy import CustomPattern
+from monitor.config.monitoring import CustomPattern
 from monitor.pipeline.between_runs import prepare_local_inboxes
 from monitor.privacy.redact import Redactor, pseudonym
 from monitor.registry import leases

@@ -68,9 +68,8 @@ class AnswerSheet:
         for check in call.checks:
             if check.definition.per_chunk:
                 self._refused |= verdict.outcome is Outcome.REFUSED
-                self._add_chunks(
-                    call, check, [ChunkVerdict(error_message=verdict.error_message)] * len(call.trace.chunks)
-                )
+                failures = [ChunkVerdict(error_message=verdict.error_message)] * len(call.trace.chunks)
+                self._add_chunks(call, check, failures)
             else:
                 self._add(call, check, verdict)
 

@@ -68,7 +68,7 @@ class RetryingClient:
                     await asyncio.wait_for(self._client.ping(), SILENCE_SECONDS)
                 except TimeoutError:
                     if self._client.silence > 2 * SILENCE_SECONDS:
-                        self._halt(CallError(Fault.UNAVAILABLE, "no answer"))
+                        self._signal.halt_with(halt_for(self._config, CallError(Fault.UNAVAILABLE, "no answer")))
                 except CallError:
                     pass  # it is there, and the calls in flight will say what is wrong
 
@@ -92,10 +92,7 @@ class RetryingClient:
     def _halt_if_hopeless(self, error: CallError) -> None:
         out_of_patience = error.fault in TRANSIENT and error.retry_after >= self._patience_left(error)
         if out_of_patience or error.fault in (Fault.BILLING, Fault.NO_CREDENTIALS, Fault.SETUP):
-            self._halt(error)
-
-    def _halt(self, error: CallError) -> None:
-        self._signal.halt_with(halt_for(self._config, error))
+            self._signal.halt_with(halt_for(self._config, error))
 
     def _patience_left(self, error: CallError) -> float:
         now, client = time.monotonic(), self._client

@@ -97,7 +97,7 @@ class Call:
 
     @property
     def form(self) -> "Form":
-        return form_for(self.checks, len(self.trace.chunks), self.reading)
+        return _form_for(self.checks, len(self.trace.chunks), self.reading)
 
     def prompt(self, room: int, *, thinks: bool, cache: CacheTime | None) -> tuple[Prompt, "Transcript"]:
         """`room` is for the form and the trace together, in characters."""
@@ -183,7 +183,7 @@ class Form:
         return " or ".join(orjson.dumps(rating).decode() for rating in self.scores)
 
 
-def form_for(checks: list[Check], chunk_count: int, reading: int = 0) -> Form:
+def _form_for(checks: list[Check], chunk_count: int, reading: int = 0) -> Form:
     if checks[0].definition.scale:
         return _scale_form(checks[0], reading)
     rates_chunks = any(check.definition.per_chunk for check in checks)

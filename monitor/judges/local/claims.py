@@ -104,13 +104,13 @@ def without_filler(claim: str) -> str:
 
 
 def read_tone(sentence: str) -> Reading:
-    """For the head that knows small talk, which has more forms than a list could hold: "Enjoy the show!" """
+    """The features for the head that recognises small talk, which has too many forms for a list of phrases."""
     marks = {"exclaims": float(sentence.endswith("!")), "length": min(len(terms(sentence)), 10) / 10}
     return Reading([marks | encode(sentence).features()], [sentence])
 
 
 def is_small_talk(sentence: str, head: Head) -> Rating | None:
-    """None if the head cannot tell."""
+    """Whether the sentence is small talk, or None if the head cannot tell."""
     return "no" if numbers(sentence) else head.decide(read_tone(sentence)).rating
 
 

@@ -124,7 +124,7 @@ def quote(text: str, most: int = 160) -> str:
 
 
 class Evidence:
-    """Every sentence is indexed, however many there are, so no claim fails for evidence that was skipped."""
+    """A word index over every sentence of the documents, so that no claim fails for evidence that was skipped."""
 
     def __init__(self, documents: Iterable[str]) -> None:
         self.sentences = list(dict.fromkeys(sentence for document in documents for sentence in sentences(document)))

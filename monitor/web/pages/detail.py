@@ -8,7 +8,7 @@ from fastapi import APIRouter, Request, Response
 
 from monitor.api.feedback import give_feedback
 from monitor.common import links
-from monitor.errors import MonitorError
+from monitor.errors import UnknownNameError
 from monitor.metrics import METRICS, metric_of
 from monitor.registry.schema import feedback
 from monitor.traces.cells.jsontext import to_json
@@ -26,10 +26,6 @@ from monitor.web.series import SHOWN_VERDICT, is_guideline, metrics_of
 router = APIRouter(prefix="/monitors/{name}/requests/{segment}")
 MOST_SPANS = 300
 _THINNEST_BAR = 0.4
-
-
-class RequestNotFoundError(MonitorError, LookupError):
-    pass
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,10 +52,10 @@ class Detail:
         return list(zip(self.trace.chunks, chain(verdicts, repeat(dict.fromkeys(lists))), strict=False))
 
 
-def detail_of(reader: Reader, request_id: str) -> Detail:
+def _detail_of(reader: Reader, request_id: str) -> Detail:
     monitor, trace = reader.monitor, stored_traces(reader.store, [request_id]).get(request_id)
     if trace is None or trace.timestamp is None:
-        raise RequestNotFoundError(f"{monitor.endpoint_name!r} has no request with the id {request_id!r:.80}.")
+        raise UnknownNameError(f"{monitor.endpoint_name!r} has no request with the id {request_id!r:.80}.")
     instant = Period.spanning(trace.timestamp, trace.timestamp)
     [row] = reader.rows("FROM evaluated_traces", instant, ids=[request_id])
     verdicts = {each["metric"]: each for each in reader.verdicts(instant, SHOWN_VERDICT, ids=[request_id])}
@@ -77,7 +73,7 @@ def detail_of(reader: Reader, request_id: str) -> Detail:
 
 @router.get("")
 def detail(request: Request, reader: TheReader, segment: str) -> Response:
-    found = detail_of(reader, links.name_in(segment))
+    found = _detail_of(reader, links.name_in(segment))
     waterfall = waterfall_of(found.trace, found.failed)
     return render(
         request,
@@ -92,7 +88,7 @@ def detail(request: Request, reader: TheReader, segment: str) -> Response:
 
 @router.get("/json")
 def as_json(reader: TheReader, segment: str) -> Response:
-    found = detail_of(reader, links.name_in(segment))
+    found = _detail_of(reader, links.name_in(segment))
     conversation = {name: getattr(found.trace, name) for name in ("history", "tool_calls", "tool_results")}
     return download([to_json(found.row | conversation)], "request.json", "application/json")
 

@@ -16,10 +16,8 @@ from monitor.web.window import window_of
 
 PAGE_RUNS = 50
 PAGE_ITEMS = 25
-
 PAGE_CHANGES = 20
 MOST_CHOICES = 100
-
 
 router = APIRouter()
 

@@ -35,9 +35,9 @@ router = APIRouter()
 def failing(request: Request, reader: TheReader) -> Response:
     params = request.query_params
     window, metric = window_of(params, reader.days), checked_filters(params, reader).metric or OVERALL
-    failures = failures_of(reader, window, metric)
+    failures = _failures_of(reader, window, metric)
     try:
-        topics, problem = topics_of(failures), None
+        topics, problem = _topics_of(failures), None
     except MonitorError as error:
         topics, problem = [], str(error)
     return render(
@@ -80,7 +80,7 @@ class Failures:
     recent_share: float  # of all ratings: how many failures would be recent if nothing had changed
 
 
-def failures_of(reader: Reader, window: Window, metric: str) -> Failures:
+def _failures_of(reader: Reader, window: Window, metric: str) -> Failures:
     """A random draw of the requests that failed the metric, each with the judge's rationale."""
     of_metric = "FROM verdicts WHERE lower(metric) = lower($metric)"
     sql = f"""
@@ -100,7 +100,7 @@ def _recent_from(window: Window) -> datetime:
     return window.until - (window.until - window.since) / 4
 
 
-def topics_of(failures: Failures) -> list[Topic]:
+def _topics_of(failures: Failures) -> list[Topic]:
     """The largest first. Raises MonitorError if the embedding model is not to be had."""
     if not (rows := failures.rows):
         return []

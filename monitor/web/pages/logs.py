@@ -62,13 +62,13 @@ class Page:
     older: PageKey | None
 
 
-def page_of(reader: Reader, window: Window, filters: Filters, before: PageKey | None, after: PageKey | None) -> Page:
+def _page_of(reader: Reader, window: Window, filters: Filters, before: PageKey | None, after: PageKey | None) -> Page:
     total = None
-    if after and len(keys := keys_past(reader, window, filters, after, PAGE_ROWS + 1, newer=True)) > PAGE_ROWS:
+    if after and len(keys := _keys_past(reader, window, filters, after, PAGE_ROWS + 1, newer=True)) > PAGE_ROWS:
         keys, more = keys[PAGE_ROWS - 1 :: -1], True
     else:
         if before:
-            keys = keys_past(reader, window, filters, before, PAGE_ROWS + 1, newer=False)
+            keys = _keys_past(reader, window, filters, before, PAGE_ROWS + 1, newer=False)
         else:
             total, keys = _first_keys(reader, window, filters.condition(), filters, PAGE_ROWS + 1, 1)
         keys, more = keys[:PAGE_ROWS], len(keys) > PAGE_ROWS
@@ -76,7 +76,7 @@ def page_of(reader: Reader, window: Window, filters: Filters, before: PageKey | 
     return Page(_with_verdicts(reader, keys), total, newer, keys[-1] if more else None)
 
 
-def keys_past(
+def _keys_past(
     reader: Reader, window: Window, filters: Filters, start: PageKey, most: int, *, newer: bool
 ) -> list[PageKey]:
     """The nearest keys on one side of `start`, looked for in ever longer stretches of time."""
@@ -141,7 +141,7 @@ def logs(request: Request, reader: TheReader) -> Response:
         window=window,
         datasets=dataset_names(reader.registry),
         filters=filters,
-        page=page_of(reader, window, filters, _parse_key(params.get("before")), _parse_key(params.get("after"))),
+        page=_page_of(reader, window, filters, _parse_key(params.get("before")), _parse_key(params.get("after"))),
         metrics={metric: metric_title(metric) for metric in metrics_of(reader.monitor)},
         statuses=STATUSES,
         versions={version: version for version in versions},

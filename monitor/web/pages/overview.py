@@ -1,6 +1,6 @@
 """The first page: every monitor at a glance, and the buttons that run, pause and resume one."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
@@ -22,7 +22,6 @@ DEFAULT_RANGE = "24h"
 _THREADS = 4
 PAGE_MONITORS = 12
 
-
 router = APIRouter()
 
 
@@ -34,11 +33,6 @@ class Summary:
     status: Status | None = None  # None, like the rest, if its tables cannot be read
     traffic: series.Series | None = None
     quality: dict[str, Row] = field(default_factory=dict)
-
-
-def summaries_of(registry: Registry, monitors: Sequence[StoredMonitor], params: Mapping[str, str]) -> list[Summary]:
-    with ThreadPoolExecutor(_THREADS) as threads:
-        return list(threads.map(lambda monitor: _summary(registry, monitor, params), monitors))
 
 
 def _summary(registry: Registry, monitor: StoredMonitor, params: Mapping[str, str]) -> Summary:
@@ -61,7 +55,9 @@ def overview(request: Request, registry: TheRegistry) -> Response:
     shown = every[(page - 1) * PAGE_MONITORS : page * PAGE_MONITORS]
     if page > 1 and not shown:
         raise HTTPException(404)
-    summaries, more = summaries_of(registry, shown, request.query_params), len(every) > page * PAGE_MONITORS
+    with ThreadPoolExecutor(_THREADS) as threads:
+        summaries = list(threads.map(lambda monitor: _summary(registry, monitor, request.query_params), shown))
+    more = len(every) > page * PAGE_MONITORS
     return render(
         request, "overview", summaries=summaries, alarms=alarms(registry, every), every=every, page=page, more=more
     )

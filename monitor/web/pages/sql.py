@@ -20,7 +20,6 @@ from monitor.web.rendering import download, render, see
 
 SHOWN_ROWS = 500
 EXPORTED_ROWS = 100_000
-
 SECONDS = 10
 LONGEST_QUERY = 5000  # it travels in the address
 EXAMPLES = {
@@ -49,6 +48,8 @@ router = APIRouter()
 
 @router.get("/sql")
 def sql_page(request: Request, registry: TheRegistry, sql: str = "") -> Response:
+    with registry.read() as db:
+        scope = monitors.all_monitors(db, with_deleted=True)
     result, problem = None, None
     if sql.strip() and from_another_site(request):
         problem = "This query came by a link from another site. Read it, then press Run."
@@ -63,7 +64,7 @@ def sql_page(request: Request, registry: TheRegistry, sql: str = "") -> Response
         sql=sql,
         result=result,
         problem=problem,
-        tables=table_names(registry),
+        tables=[*SHARED_VIEWS, *(monitor.view_name for monitor in scope)],
         examples=EXAMPLES,
         seconds=SECONDS,
         longest=LONGEST_QUERY,
@@ -86,11 +87,6 @@ class QueryResult:
     numeric: list[bool]
     rows: list[tuple[Any, ...]]
     more: bool  # whether rows were left out
-
-
-def table_names(registry: Registry) -> list[str]:
-    with registry.read() as db:
-        return [*SHARED_VIEWS, *(monitor.view_name for monitor in monitors.all_monitors(db, with_deleted=True))]
 
 
 def _run(registry: Registry, sql: str, most_rows: int) -> QueryResult:

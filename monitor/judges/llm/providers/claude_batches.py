@@ -28,9 +28,8 @@ class BatchService:
     def create(self, requests: list[dict[str, Any]]) -> str:
         timeout = httpx2.Timeout(SUBMIT_SECONDS, connect=faults.CONNECT_SECONDS)
         body = {"requests": requests}
-        return str(
-            self._client.post(_PATH, cast_to=httpx2.Response, body=body, options={"timeout": timeout}).json()["id"]
-        )
+        response = self._client.post(_PATH, cast_to=httpx2.Response, body=body, options={"timeout": timeout})
+        return str(response.json()["id"])
 
     def newest_first(self) -> Iterator[anthropic.types.messages.MessageBatch]:
         return iter(self._client.messages.batches.list(limit=_PAGE))

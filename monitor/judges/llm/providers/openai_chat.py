@@ -104,9 +104,8 @@ class OpenAIChat:
         if form := prompt.form:
             # Other servers may hold a reply to the schema without showing it to the model, or ignore it.
             shown = "schema" in options and not self._compatible
-            messages.insert(
-                0, {"role": "system", "content": form.instructions if shown else form.instructions_with_shape}
-            )
+            instructions = form.instructions if shown else form.instructions_with_shape
+            messages.insert(0, {"role": "system", "content": instructions})
             if "schema" in options:
                 schema = {"name": "verdicts", "strict": True, "schema": form.schema}
                 body["response_format"] = {"type": "json_schema", "json_schema": schema}
