@@ -13,7 +13,6 @@ from monitor.errors import BadRowError, Cause, SourceError
 from monitor.sources.base import UnknownColumnsError
 from monitor.sources.formats.records import (
     LARGEST_ROW_BYTES,
-    ROW_TOO_LARGE,
     Header,
     Position,
     ReadOptions,
@@ -40,6 +39,10 @@ _CUT_OFF = Cause("source", "They were cut in two when the log was rotated; have 
 
 class NoHeaderError(SourceError):
     cause = Cause("source", "A CSV file has no header that is recognised; add one, or set source.columns.")
+
+
+class _RowTooLargeError(csv.Error):
+    pass
 
 
 class _EndOfHugeLine(str):  # stands for a line that is too long to hold
@@ -78,7 +81,7 @@ class _Lines:
         self._taken.append(line)
         self._size += len(line)
         if self._size > LARGEST_ROW_BYTES or isinstance(line, _EndOfHugeLine):
-            raise csv.Error(ROW_TOO_LARGE)
+            raise _RowTooLargeError
         return line.lstrip("\ufeff\0")  # a log truncated under its writer starts with NULs
 
     def _read_line(self) -> str:
@@ -148,7 +151,7 @@ def _records(lines: _Lines, header: Header, options: ReadOptions, row_type: type
             # A stray quote swallows the lines after it, which are rows of their own.
             raw = lines.finish_row(first_line_only=True)
             stray = BadRowError(f"a quote is out of place ({error})", cause=_STRAY_QUOTE)
-            row = row_too_large() if str(error) == ROW_TOO_LARGE else stray
+            row = row_too_large() if isinstance(error, _RowTooLargeError) else stray
         else:
             raw = lines.finish_row()
             row = _as_row(cells, header.names, raw, row_type)

@@ -9,7 +9,6 @@ import pyarrow.parquet as pq
 from monitor.errors import BadRowError, Cause, SourceError
 from monitor.sources.formats.records import (
     LARGEST_ROW_BYTES,
-    ROW_TOO_LARGE,
     Position,
     ReadOptions,
     Record,
@@ -58,16 +57,14 @@ def _arrow_rows(batch: pa.RecordBatch) -> list[dict[str, Any] | BadRowError]:
     """The batch as rows. A value that Python cannot hold, such as a date after 9999, costs only its own row."""
     schema = pa.schema(column.with_type(_in_microseconds(column.type)) for column in batch.schema)
     batch = batch if schema == batch.schema else batch.cast(schema, safe=False)
+    fault = row_too_large()
     try:
-        if batch.nbytes > LARGEST_ROW_BYTES:
-            raise ValueError(ROW_TOO_LARGE)
-        return list(batch.to_pylist(maps_as_pydicts="strict"))
+        if batch.nbytes <= LARGEST_ROW_BYTES:
+            return list(batch.to_pylist(maps_as_pydicts="strict"))
     except (ValueError, OverflowError, KeyError) as error:
-        if middle := batch.num_rows // 2:
-            return _arrow_rows(batch.slice(0, middle)) + _arrow_rows(batch.slice(middle))
-        if str(error) == ROW_TOO_LARGE:
-            return [row_too_large()]
-        return [BadRowError(f"a value cannot be read: {error}", cause=_OUT_OF_RANGE)]
+        fault = BadRowError(f"a value cannot be read: {error}", cause=_OUT_OF_RANGE)
+    middle = batch.num_rows // 2
+    return _arrow_rows(batch.slice(0, middle)) + _arrow_rows(batch.slice(middle)) if middle else [fault]
 
 
 def _in_microseconds(kind: pa.DataType) -> pa.DataType:

@@ -9,12 +9,11 @@ from monitor.traces.rows.reader import RowReader
 
 LARGEST_ROW_BYTES = 32 * 2**20
 LARGEST_DOCUMENT_BYTES = 256 * 2**20
-ROW_TOO_LARGE = f"the row is larger than {LARGEST_ROW_BYTES // 2**20} MB"
 TOO_LARGE = Cause("source", "They are larger than 32 MB; log less of each request, such as no attachments.")
 
 
 def row_too_large() -> BadRowError:
-    return BadRowError(ROW_TOO_LARGE, cause=TOO_LARGE)
+    return BadRowError(f"the row is larger than {LARGEST_ROW_BYTES // 2**20} MB", cause=TOO_LARGE)
 
 
 class Position(NamedTuple):
