@@ -152,7 +152,7 @@ def test_a_limit_that_is_no_number_of_seconds_is_refused(text, monkeypatch):
 
 def test_sigterm_ends_a_run_that_waits_for_a_lock(postgres_url):
     watch(None, source=log_table(postgres_url), metrics=[])
-    program = "from monitor import cli, shutdown; shutdown.CUT_OFF_SECONDS = 1; cli.main()"
+    program = "import monitor.cli, monitor.common.process_state as state; state.CUT_OFF_SECONDS = 1; monitor.cli.main()"
     with (
         transaction(postgres_url, "alter table logs add column note text") as db,
         subprocess.Popen([sys.executable, "-c", program, "run"], stderr=subprocess.PIPE, text=True) as process,
