@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, replace
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from typing import Any
 
 from monitor.alerts.sequential import DAY, HOUR, Phase, Verdicts, forgettable_until, phases
@@ -14,10 +14,11 @@ from monitor.config.base import unknown
 from monitor.config.judge import Questions
 from monitor.errors import ConfigError
 from monitor.metrics.verdicts import checks_for
+from monitor.traces.cells.times import EPOCH
 from monitor.warehouse.views.evaluated import OVERALL
 
 FIELDS = ["metric", "max_fail_rate", "lower", "upper", "failed", "rated", "refused", "began", "by", "group"]
-_EPOCH, _MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
+_MICROSECOND = timedelta(microseconds=1)
 STALE = 3 * DAY  # a rule whose newest verdict is older has no data
 FEWEST_VERDICTS = 10
 _HORIZON = HORIZON // _MICROSECOND
@@ -152,11 +153,11 @@ def _shown(group: str) -> str:
 
 
 def _micros(time: datetime) -> int:
-    return (time - _EPOCH) // _MICROSECOND
+    return (time - EPOCH) // _MICROSECOND
 
 
 def _time(micros: int) -> datetime:
-    return _EPOCH + micros * _MICROSECOND
+    return EPOCH + micros * _MICROSECOND
 
 
 def _unless_over(phase: Phase, own: Verdicts, whole: Verdicts, limit: float, now: int, *, is_new: bool) -> Phase:

@@ -4,12 +4,12 @@ import asyncio
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Generic
 
-from monitor.common.process_state import collecting_seldom
+from monitor.common.process_state import collecting_seldom, result_of
 from monitor.config.judge import JudgeConfig
 from monitor.judges.base import Budget, Judge, Rejections, Session, SessionContext, StopSignal, Tag, Task, TaskResult
 from monitor.judges.halts import Halt
@@ -45,10 +45,7 @@ def judge_traces(
     # In its own thread the run is out of reach of Ctrl-C, and of any event loop that the caller is inside.
     with collecting_seldom(), ThreadPoolExecutor(1, "judge") as thread:
         try:
-            running = thread.submit(asyncio.run, run.over(tasks))
-            while not running.done():  # once Polars is imported, Ctrl-C does not wake a wait that has no timeout
-                wait([running], timeout=_POLL_SECONDS)
-            running.result()
+            result_of(thread.submit(asyncio.run, run.over(tasks)))
         finally:
             signal.end()
     if signal.error:

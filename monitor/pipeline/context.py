@@ -160,6 +160,5 @@ class Run:
 def queue_of(registry: Registry, monitor: StoredMonitor, store: Store) -> Queue:
     with registry.read() as db:
         chosen = selections.load(db, monitor.id)
-    done_through = monitor.judged_through if monitor.judged_revision == monitor.revision else 0
     checks = asked_checks(monitor.config, chosen)
-    return Queue(store, chosen, checks, done_through, redactor=redactor_for(monitor.config.redact))
+    return Queue(store, chosen, checks, monitor.nothing_waits_through, redactor=redactor_for(monitor.config.redact))

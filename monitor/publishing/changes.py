@@ -59,7 +59,7 @@ class ViewState:
             inputs.waiting_reason,
             dict(inputs.row_reasons),
             inputs.now,
-            monitor.judged_through if monitor.judged_revision == monitor.revision else 0,
+            monitor.nothing_waits_through,
             awaiting["date"].to_pylist(),
         )
 

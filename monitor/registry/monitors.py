@@ -43,6 +43,11 @@ class StoredMonitor:
     def active(self) -> bool:
         return not self.deleted and not self.config.paused
 
+    @property
+    def nothing_waits_through(self) -> int:
+        """The version of the requests table up to which no row waits for a judge. An edit may select rows anew."""
+        return self.judged_through if self.judged_revision == self.revision else 0
+
 
 def all_monitors(db: sa.Connection, *, with_deleted: bool = False) -> list[StoredMonitor]:
     return _select(db) if with_deleted else _select(db, ~monitors.c.deleted)

@@ -10,9 +10,9 @@ from datetime import timedelta
 
 from monitor import StorageError, refresh, refresh_monitor
 from monitor.common import clock
-from monitor.pipeline import upkeep
 from monitor.pipeline.ingest import Ingest
 from monitor.pipeline.judge import Judging
+from monitor.warehouse import upkeep
 from tests.helpers import NAME
 
 STEPS = {
