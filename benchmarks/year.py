@@ -103,11 +103,13 @@ def _age_the_logs(store: Store, days: int) -> None:
 
 def refresh(folder: Path, count: int) -> None:
     now = clock.now().isoformat()
-    rows = ({"id": f"{now}-{n}", "timestamp": now, "request": f"{now} {n}?", "response": "Yes."} for n in range(count))
+    shared = {"timestamp": now, "response": "Yes.", "execution_time_ms": 100}
+    rows = ({"id": f"{now}-{n}", "request": f"{now} {n}?"} | shared for n in range(count))
     with (folder / "log.jsonl").open("a") as log:
         log.writelines(json.dumps(row) + "\n" for row in rows)
     report = monitor.refresh_monitor(NAME)
-    assert report.ok and report.ingested == count, report
+    # These rows have no context, so that no model is needed. The monitor rightly notices that they go unrated.
+    assert {cause.part for cause in report.by_cause} <= {"sight"} and report.ingested == count, report
 
 
 def dashboard() -> None:
