@@ -45,6 +45,7 @@ def refresh(
 
 def _work(run: Run, steps: Supervisor) -> None:
     """A backlog is worked in rounds, so that first verdicts come soon, and alerts never wait for all of it."""
+    run.reload()  # it may have been edited while this run waited for its turn
     ingest, judging = Ingest(run), Judging(run)
     while run.monitor.active and not run.stop.is_set():
         if steps.attempt("storage", finish_erasures, run):

@@ -58,7 +58,6 @@ class Supervisor:
         try:
             if runs_keep_dying:  # first, since this one may die too
                 deliver(run.lease.registry, run.monitor, by_run=True)
-            self.guard(run.reload)
             self.guard(work, run, self)
             if run.monitor.active and not run.stop.is_set():
                 self.guard(self.notify, at_the_end=True)
