@@ -46,7 +46,6 @@ class Ingest:
         self._seconds = FIRST_ROUND_SECONDS
         self._slices: Iterator[Slice] | None = None
         self._settings: dict[str, Any] | None = None
-        self._privacy = _PrivacyFilter(run)
         self._watch = RowWatch()
         self._from_the_start = self._any_readable = False
         self._table_version = 0  # when this reading began
@@ -91,7 +90,7 @@ class Ingest:
 
     def _open(self) -> Iterator[Slice]:
         follow_remapping(self._run)
-        self._privacy = _PrivacyFilter(self._run)  # that may have barred forgotten requests under more names
+        self._privacy = _PrivacyFilter(self._run)  # only now: a remapping may bar forgotten requests by more names
         run, monitor = self._run, self._run.monitor
         self._settings = self._source_settings()
         if _with_defaults(monitor.cursors_for or {}) != self._settings:
@@ -185,8 +184,10 @@ class Ingest:
             row.trace.timestamp = now
 
     def _give_copies_their_ids(self, piece: Slice) -> None:
-        for file, group in groupby(piece.found, lambda row: row.file) if piece.reread else ():
-            rows = list(group) if file in piece.reread else []
+        for file, group in groupby(piece.found, lambda row: row.file):
+            if file not in piece.reread:
+                continue
+            rows = list(group)
             undated = {position for position, row in enumerate(rows) if not row.dated}
             copies = originals(self._run.store, [row.trace for row in rows], undated, self._table_version)
             for position, request_id in copies.items():

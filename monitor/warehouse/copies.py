@@ -32,8 +32,10 @@ def originals(store: Store, traces: Sequence[Trace], undated: Collection[int], s
     Only requests that the table's version `stored_by` held count, so that a file is no copy of its own first half.
     """
     files = [file for file in store.requests.stored_files if file.first_arrival <= stored_by]
+    if not (files and traces):
+        return {}
     contents = [(None if n in undated else t.timestamp, t.request, t.response) for n, t in enumerate(traces)]
-    if not (files and traces) or not _made_ids_take_part(store, files, traces, contents):
+    if not _made_ids_take_part(store, files, traces, contents):
         return {}
     known = stored_times(store, [trace.request_id or "" for trace in traces])
     new = {n: contents[n] for n, trace in enumerate(traces) if trace.request_id not in known}

@@ -269,10 +269,9 @@ def _namesakes_near(
 ) -> dict[str, list[_Entry]]:
     if not times:
         return {}
-    first, last = min(times), max(times)
-    days = {(moment + shift).date() for moment in (first, last) for shift in (-within, within)}
-    files = [file for file in store.requests.stored_files if min(days) <= file.day <= max(days)]
-    return _namesakes(store, ids, files, f"timestamp BETWEEN {literal(first - within)} AND {literal(last + within)}")
+    first, last = min(times) - within, max(times) + within
+    files = [file for file in store.requests.stored_files if first.date() <= file.day <= last.date()]
+    return _namesakes(store, ids, files, f"timestamp BETWEEN {literal(first)} AND {literal(last)}")
 
 
 def _namesakes(
